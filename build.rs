@@ -1,0 +1,39 @@
+//! Builds the guest agent as a static binary, which `sandlot` carries inside itself.
+
+use std::env;
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed=SANDLOT_AGENT_BINARY");
+    println!("cargo::rustc-env=SANDLOT_TARGET={}", env::var("TARGET")?);
+    let agent = match env::var_os("SANDLOT_AGENT_BINARY") {
+        Some(prebuilt) => PathBuf::from(prebuilt),
+        None => build_agent()?,
+    };
+    println!("cargo::rustc-env=SANDLOT_AGENT_PATH={}", agent.display());
+    Ok(())
+}
+
+/// A nested build, because `+crt-static` cannot be set for one package of a workspace.
+fn build_agent() -> Result<PathBuf, Box<dyn Error>> {
+    for input in ["crates/agent", "crates/protocol", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    let target = env::var("TARGET")?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    // Beside the profile folders, so that debug, release and clippy runs share one build.
+    let build = out.ancestors().nth(4).unwrap_or(&out).join("guest");
+    let status = Command::new(env::var("CARGO")?)
+        .args(["build", "--locked", "--package", "sandlot-agent", "--profile", "agent", "--target", &target])
+        .arg("--target-dir")
+        .arg(&build)
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()?;
+    if !status.success() {
+        return Err("building the guest agent failed; static linking needs the C library's development package".into());
+    }
+    Ok(build.join(target).join("agent/sandlot-agent"))
+}

@@ -1,0 +1,1 @@
+//! Sandlot's public request and reply types, and its Rust client.

@@ -1,0 +1,50 @@
+//! The runtimes that give a sandbox its kernel.
+//!
+//! A backend only boots, saves and restores. Killing, adopting and freezing are the same for all
+//! of them, through the slot's cgroup, and a slot's folder is simply removed: so a backend leaves
+//! no mount in the host's namespace and nothing outside that folder.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::host::{Limits, Process};
+use crate::network::Wire;
+use crate::slot::Slot;
+use crate::{Resources, Result};
+
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    fn traits(&self) -> &Traits;
+
+    /// The host's limits for a guest of this size, the runtime's own needs included.
+    fn limits(&self, resources: Resources) -> Limits;
+
+    /// Starts the agent on an EROFS root and an empty write layer. The node waits for it to answer.
+    async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process>;
+
+    /// Saves the guest into an empty folder and leaves it running, also after a failure.
+    /// The folder gets hard links to all else that a restore needs: root, kernel, runtime.
+    async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()>;
+
+    /// The snapshot's folder may be deleted as soon as this returns.
+    async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored>;
+}
+
+pub struct Restored {
+    pub process: Process,
+    /// The memory could not be used here, so the disk is booting cold, with a new agent.
+    pub memory_lost: bool,
+}
+
+pub struct Traits {
+    pub name: &'static str,
+    /// Runtime version and whatever else a template depends on.
+    pub fingerprint: String,
+    pub wire: Wire,
+    /// A real Linux kernel runs the guest and ends its own out-of-memory processes.
+    pub is_vm: bool,
+    /// The longest that a boot may take on a busy host.
+    pub boot_deadline: Duration,
+}

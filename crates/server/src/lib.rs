@@ -1,0 +1,1 @@
+//! Sandlot's doors: REST, MCP, previews and the dashboard.
