@@ -1,6 +1,6 @@
 //! The runtimes that give a sandbox its kernel.
 //!
-//! A backend only boots, saves and restores. Killing, adopting and freezing are the same for all
+//! A backend only boots, saves and restores. Killing, finding and freezing are the same for all
 //! of them, through the slot's cgroup, and a slot's folder is simply removed: so a backend leaves
 //! no mount in the host's namespace and nothing outside that folder.
 
@@ -30,6 +30,9 @@ pub trait Backend: Send + Sync + 'static {
 
     /// The snapshot's folder may be deleted as soon as this returns.
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored>;
+
+    /// Takes over a guest from an earlier daemon, which may have died in the middle of a snapshot.
+    async fn adopt(&self, slot: &Slot, process: &Process) -> Result<()>;
 }
 
 pub struct Restored {

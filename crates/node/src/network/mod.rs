@@ -18,3 +18,10 @@ pub struct LogEntry;
 
 /// One sandbox's network.
 pub struct Network;
+
+impl Network {
+    /// The namespace file that the runtime starts in.
+    pub fn runtime_namespace(&self) -> std::path::PathBuf {
+        std::path::PathBuf::new()
+    }
+}

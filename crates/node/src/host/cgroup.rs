@@ -1,0 +1,204 @@
+//! Limits, freezing and killing through control groups, v1 or v2.
+//!
+//! Groups sit under `sandlot/<server>` at the top of each hierarchy, not under the daemon's own
+//! group, so that stopping the daemon's service leaves sandboxes running.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+
+use crate::{Context, Error, Result};
+
+const MOUNT: &str = "/sys/fs/cgroup";
+const V1_CONTROLLERS: [&str; 5] = ["cpu", "cpuacct", "memory", "pids", "freezer"];
+const CPU_PERIOD_MICROS: u64 = 100_000;
+/// A process in disk wait can take this long to die.
+const REMOVE_DEADLINE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub cpus: u32,
+    pub memory_bytes: u64,
+    /// Host processes and threads.
+    pub tasks: u32,
+}
+
+/// The groups of one server.
+#[derive(Clone, Debug)]
+pub struct Cgroups(Cgroup);
+
+impl Cgroups {
+    pub fn open(server: &str) -> Result<Self> {
+        let unified = Path::new(MOUNT).join("cgroup.controllers").exists();
+        let top = Cgroup { unified, name: PathBuf::new() };
+        let ours = top.child("sandlot").child(server);
+        for group in [&top, &top.child("sandlot"), &ours] {
+            group.make().and_then(|()| group.delegate()).map_err(|cause| {
+                Error::Unavailable(format!(
+                    "cannot use the cpu, memory and pids control groups under {MOUNT} ({cause}); run as root, with \
+                     them mounted writable"
+                ))
+            })?;
+        }
+        Ok(Self(ours))
+    }
+
+    pub fn create(&self, name: &str, limits: Limits) -> Result<Cgroup> {
+        let group = self.get(name);
+        group.make().and_then(|()| group.limit(limits)).context("making a control group")?;
+        Ok(group)
+    }
+
+    /// The group need not exist.
+    pub fn get(&self, name: &str) -> Cgroup {
+        self.0.child(name)
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let entries = self.0.dirs().into_iter().filter_map(|dir| fs::read_dir(dir).ok()).flatten().flatten();
+        let mut names: Vec<_> = entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// The kernel refuses while a sandbox's group is inside, which is what we want.
+    pub fn remove_if_empty(&self) {
+        for dir in self.0.dirs() {
+            let _ = fs::remove_dir(dir);
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    unified: bool,
+    name: PathBuf,
+}
+
+impl Cgroup {
+    fn child(&self, name: &str) -> Self {
+        Self { unified: self.unified, name: self.name.join(name) }
+    }
+
+    fn dir(&self, controller: &str) -> PathBuf {
+        Path::new(MOUNT).join(if self.unified { "" } else { controller }).join(&self.name)
+    }
+
+    /// Controllers that share a v1 hierarchy give the same folder twice, which is harmless.
+    fn dirs(&self) -> Vec<PathBuf> {
+        if self.unified { vec![self.dir("")] } else { V1_CONTROLLERS.iter().map(|name| self.dir(name)).collect() }
+    }
+
+    fn make(&self) -> io::Result<()> {
+        self.dirs().iter().try_for_each(|dir| match fs::create_dir(dir) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        })
+    }
+
+    fn delegate(&self) -> io::Result<()> {
+        if self.unified { self.write("", "cgroup.subtree_control", "+cpu +memory +pids") } else { Ok(()) }
+    }
+
+    fn write(&self, controller: &str, file: &str, value: impl ToString) -> io::Result<()> {
+        let mut file = OpenOptions::new().write(true).open(self.dir(controller).join(file))?;
+        io::Write::write_all(&mut file, value.to_string().as_bytes())
+    }
+
+    fn read(&self, controller: &str, file: &str) -> String {
+        fs::read_to_string(self.dir(controller).join(file)).unwrap_or_default()
+    }
+
+    fn counter(&self, controller: &str, file: &str, key: &str) -> u64 {
+        let text = self.read(controller, file);
+        text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0)
+    }
+
+    fn limit(&self, limits: Limits) -> io::Result<()> {
+        let quota = u64::from(limits.cpus) * CPU_PERIOD_MICROS;
+        self.write("pids", "pids.max", limits.tasks)?;
+        // The swap files are absent where swap is not accounted.
+        if self.unified {
+            self.write("cpu", "cpu.max", format!("{quota} {CPU_PERIOD_MICROS}"))?;
+            self.write("memory", "memory.max", limits.memory_bytes)?;
+            let _ = self.write("memory", "memory.swap.max", 0);
+            self.write("memory", "memory.oom.group", 1)
+        } else {
+            self.write("cpu", "cpu.cfs_quota_us", quota)?;
+            self.write("memory", "memory.limit_in_bytes", limits.memory_bytes)?;
+            let _ = self.write("memory", "memory.memsw.limit_in_bytes", limits.memory_bytes);
+            Ok(())
+        }
+    }
+
+    /// Files that move a single-threaded process in when it writes `0` to each. On v1 these are the
+    /// per-thread files, which spare it a wait on a lock that every fork on the host takes.
+    pub fn entrances(&self) -> Result<Vec<File>> {
+        let name = if self.unified { "cgroup.procs" } else { "tasks" };
+        let open = |dir: PathBuf| OpenOptions::new().write(true).open(dir.join(name));
+        self.dirs().into_iter().map(open).collect::<io::Result<_>>().context("opening a control group")
+    }
+
+    pub fn processes(&self) -> Vec<Pid> {
+        let text = self.read("pids", "cgroup.procs");
+        text.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)).collect()
+    }
+
+    pub fn set_frozen(&self, frozen: bool) -> Result<()> {
+        if self.unified {
+            self.write("freezer", "cgroup.freeze", u8::from(frozen))
+        } else {
+            self.write("freezer", "freezer.state", if frozen { "FROZEN" } else { "THAWED" })
+        }
+        .context("freezing or thawing a control group")
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        if self.unified {
+            Duration::from_micros(self.counter("cpu", "cpu.stat", "usage_usec"))
+        } else {
+            Duration::from_nanos(self.read("cpuacct", "cpuacct.usage").trim().parse().unwrap_or(0))
+        }
+    }
+
+    /// Whether the kernel killed a process here for passing the memory limit.
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.counter("memory", if self.unified { "memory.events" } else { "memory.oom_control" }, "oom_kill") > 0
+    }
+
+    /// Kills every process inside and removes the group. Blocks; an absent group is no error.
+    pub fn remove(&self) -> Result<()> {
+        let deadline = Instant::now() + REMOVE_DEADLINE;
+        let mut pause = Duration::from_millis(1);
+        loop {
+            if !self.unified || self.write("", "cgroup.kill", 1).is_err() {
+                self.kill_each();
+            }
+            let removed = self.dirs().iter().try_for_each(|dir| match fs::remove_dir(dir) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                result => result,
+            });
+            if removed.is_ok() || Instant::now() > deadline {
+                return removed.context("removing a control group");
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(20));
+        }
+    }
+
+    fn kill_each(&self) {
+        // Frozen, no process can exit and pass its id to a stranger between the list and the kill.
+        let _ = self.set_frozen(true);
+        for pid in self.processes() {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
+        let _ = self.set_frozen(false);
+    }
+}

@@ -1,0 +1,70 @@
+//! Files that snapshots depend on: images, kernels and runtimes.
+//!
+//! A pin puts such a file on the data disk, where slots and snapshots hard-link it. The file system
+//! then counts the references, so a package upgrade or a cleared cache takes nothing from them.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use sha2::{Digest, Sha256};
+
+use super::files;
+use crate::{Context, Result};
+
+pub struct Pins {
+    dir: PathBuf,
+    /// Pins that this process may still link to.
+    held: Mutex<HashSet<PathBuf>>,
+}
+
+impl Pins {
+    pub fn open(dir: PathBuf) -> Result<Self> {
+        fs::create_dir_all(&dir).context("making the folder of pinned files")?;
+        Ok(Self { dir, held: Mutex::default() })
+    }
+
+    /// The source may be replaced or removed later, but never changed in place. Blocks.
+    pub fn pin(&self, source: &Path) -> Result<PathBuf> {
+        let doing = || format!("pinning {}", source.display());
+        let source = source.canonicalize().context(doing())?;
+        let found = source.metadata().context(doing())?;
+        let identity = format!("{} {} {} {}", source.display(), found.ino(), found.len(), found.mtime());
+        self.publish(identity.as_bytes(), |draft| files::link_or_copy(&source, draft)).context(doing())
+    }
+
+    /// The same for contents that come from memory. Blocks.
+    pub fn pin_bytes(&self, contents: &[u8]) -> Result<PathBuf> {
+        self.publish(contents, |draft| fs::write(draft, contents)).context("pinning a file")
+    }
+
+    fn publish(&self, identity: &[u8], write: impl FnOnce(&Path) -> std::io::Result<()>) -> std::io::Result<PathBuf> {
+        let pin = self.dir.join(hex::encode(&Sha256::digest(identity)[..16]));
+        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        if !pin.exists() {
+            let draft = pin.with_extension("draft");
+            let _ = fs::remove_file(&draft);
+            let written = write(&draft).and_then(|()| fs::File::open(&draft)?.sync_all());
+            written.and_then(|()| fs::rename(&draft, &pin)).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        }
+        held.insert(pin.clone());
+        Ok(pin)
+    }
+
+    /// Says that this process is done with a pin; its links keep the contents alive.
+    pub fn release(&self, pin: &Path) {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner).remove(pin);
+    }
+
+    /// Removes the pins that nothing links to any more. Blocks.
+    pub fn sweep(&self) {
+        let held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
+            if entry.metadata().is_ok_and(|found| found.nlink() == 1) && !held.contains(&entry.path()) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+}

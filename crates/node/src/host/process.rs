@@ -1,0 +1,68 @@
+//! Starting a runtime inside its slot, and watching it whether or not it is our child.
+
+use std::fs::{File, OpenOptions};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::Stdio;
+
+use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions};
+use rustix::thread::LinkNameSpaceType;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::process::Command;
+
+use crate::slot::Slot;
+use crate::{Context, Error, Result};
+
+/// A command that starts in a session of its own, in the slot's control group and network
+/// namespace, with no environment and its output on the slot's console. It outlives the daemon.
+pub fn confined(program: &Path, slot: &Slot) -> Result<Command> {
+    let entrances = slot.cgroup.entrances()?;
+    let namespace = File::open(slot.network.runtime_namespace()).context("opening the network namespace")?;
+    let console = OpenOptions::new().create(true).append(true).open(slot.console()).context("opening the console")?;
+    let mut command = Command::new(program);
+    command.env_clear().current_dir(&slot.dir).stdin(Stdio::null());
+    command.stdout(console.try_clone().context("opening the console")?).stderr(console);
+    let enter = move || {
+        rustix::process::setsid()?;
+        for entrance in &entrances {
+            rustix::io::write(entrance, b"0")?;
+        }
+        Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?)
+    };
+    // SAFETY: between fork and exec, `enter` makes only system calls: it neither allocates nor locks.
+    unsafe { command.pre_exec(enter) };
+    Ok(command)
+}
+
+/// A runtime's main process. The handle is a pidfd, so a recycled id cannot be mistaken for it.
+pub struct Process {
+    pid: Pid,
+    handle: AsyncFd<OwnedFd>,
+}
+
+impl Process {
+    pub fn open(pid: u32) -> Result<Self> {
+        let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
+        let pid = pid.ok_or_else(|| Error::host("watching the runtime", "not a process id"))?;
+        let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty()).context("watching the runtime")?;
+        Ok(Self { pid, handle: AsyncFd::with_interest(handle, Interest::READABLE).context("watching the runtime")? })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.pid.as_raw_nonzero().get().unsigned_abs()
+    }
+
+    pub async fn exited(&self) {
+        // An error means that the async runtime is shutting down, not that the process ended.
+        if self.handle.readable().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Collects the process if it has ended and is our child.
+    pub fn reap(&self) {
+        let _ =
+            rustix::process::waitid(WaitId::PidFd(self.handle.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
+    }
+}
