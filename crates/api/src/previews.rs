@@ -1,0 +1,1 @@
+//! Exposed ports.
