@@ -1,0 +1,1 @@
+//! The changes that a guest made to its image.
