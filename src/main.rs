@@ -1,1 +1,23 @@
-fn main(){}
+//! The `sandlot` binary: the server (`serve`) and its command-line client (`commands`).
+
+mod commands;
+mod serve;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    sandlot_api::client::install_tls_provider();
+    let command = commands::parse();
+    let mut builder = if command.needs_many_threads() {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let outcome = builder.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // A read of stdin cannot be cancelled, and would hold the process until the next key press.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| commands::report(&error))
+}
