@@ -1,8 +1,23 @@
 //! OCI layers and recipes to a root file system.
+//!
+//! Every source (the Debian bootstrap, a registry, an archive, a Dockerfile) yields tar layers.
+//! They are applied to a tree in memory while their data streams into one file, which then gets
+//! EROFS metadata and is published in the [`Store`]. No path from a layer ever reaches the host's
+//! file system, so no layer can write outside its root.
 
-/// The content address of an image.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct ImageId(String);
+mod config;
+pub mod debian;
+mod digest;
+mod erofs;
+mod error;
+mod files;
+mod progress;
+mod store;
+mod tree;
 
-/// The images of one server.
-pub struct Store;
+pub use config::Config;
+pub use digest::ImageId;
+pub use error::{Error, Result};
+pub use progress::Progress;
+pub use store::{Image, Owner, Settings, Store};
+pub use tree::Limits;

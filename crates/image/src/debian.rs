@@ -1,0 +1,209 @@
+//! The default image and single packages, from Debian's signed archive through `mmdebstrap`.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::config::DEFAULT_PATH;
+use crate::digest::sha256;
+use crate::error::Context;
+use crate::store::image_id;
+use crate::{Config, Error, Image, Limits, Owner, Progress, Result, Store, files};
+
+const SUITE: &str = "trixie";
+/// Its archive is signed by older keys too, and its keyring package has those of [`SUITE`].
+const PREVIOUS_SUITE: &str = "bookworm";
+const KEYRINGS: &str = "usr/share/keyrings";
+const KEYRING: &str = "debian-archive-keyring.gpg";
+
+/// Names the cached bootstrap. Raise the revision when the packages, exclusions or script change.
+const BASE_LAYER: &str = "debian-13-r1";
+const PACKAGES: &str = "bash,bzip2,ca-certificates,curl,file,g++,gcc,git,iproute2,jq,less,libc6-dev,make,netbase,\
+    nodejs,npm,openssh-client,passwd,patch,procps,python-is-python3,python3,python3-dev,python3-pip,python3-venv,\
+    ripgrep,sqlite3,tzdata,unzip,wget,xz-utils,zip";
+const DPKG_OPTIONS: [&str; 5] = [
+    "path-exclude=/usr/share/doc/*",
+    "path-include=/usr/share/doc/*/copyright",
+    "path-exclude=/usr/share/info/*",
+    "path-exclude=/usr/share/locale/*/*",
+    "path-exclude=/usr/share/man/*/*.gz",
+];
+/// Runs inside the new root. `mmdebstrap` copies the host's name and resolver into it.
+const FINISH: &str = "set -eu
+useradd --uid 1000 --user-group --create-home --shell /bin/bash user
+install -d -o user -g user /workspace
+echo 'prefix=/home/user/.local' >/home/user/.npmrc
+chown user:user /home/user/.npmrc
+rm -f /etc/hostname /etc/resolv.conf /var/log/*.log /var/log/apt/*";
+
+const MAX_SILENCE: Duration = Duration::from_secs(15 * 60);
+const REPORT_EVERY: Duration = Duration::from_secs(3);
+const LINES_KEPT_FOR_ERRORS: usize = 12;
+
+fn default_config() -> Config {
+    let mut config = Config { user: Some("user".into()), workdir: "/workspace".into(), ..Config::default() };
+    let env = [
+        // Last, so that the user's programs never shadow the system's for root.
+        ("PATH", format!("{DEFAULT_PATH}:/home/user/.local/bin")),
+        ("LANG", "C.UTF-8".into()),
+        // The system's Python is as disposable as the rest of the sandbox.
+        ("PIP_BREAK_SYSTEM_PACKAGES", "1".into()),
+        ("PIP_DISABLE_PIP_VERSION_CHECK", "1".into()),
+    ];
+    config.env.extend(env.map(|(name, value)| (name.to_owned(), value)));
+    config
+}
+
+impl Store {
+    /// Builds the image on first use, which takes minutes and needs root. After that it is a look-up.
+    pub async fn default_image(&self, progress: Progress) -> Result<Image> {
+        let config = default_config();
+        let recipe = image_id(&Owner::BuiltIn, BASE_LAYER, &config);
+        let pointer = self.folder(&Owner::BuiltIn).join(format!("default-{recipe}"));
+        let built = || self.get(&fs::read_to_string(&pointer).ok()?.parse().ok()?).ok();
+        if let Some(image) = built() {
+            return Ok(image);
+        }
+        progress.say("Preparing the default image. This happens once and takes a few minutes.");
+        let layers = self.settings.cache_dir.join("layers");
+        let _lock = files::lock(layers.join(format!("{BASE_LAYER}.lock"))).await?;
+        if let Some(image) = built() {
+            return Ok(image);
+        }
+        let layer = layers.join(format!("{BASE_LAYER}.tar"));
+        if !layer.exists() {
+            bootstrap(&self.folder(&Owner::BuiltIn), &layer, &progress).await?;
+        }
+        progress.say("Writing the root file system");
+        let mut draft = self.draft(&Owner::BuiltIn, Limits::default())?;
+        files::blocking(move || {
+            let open = || File::open(&layer).context(format!("reading {}", layer.display()));
+            // Two bootstraps differ, so the id comes from the bytes and not from the recipe.
+            let content = sha256(open()?).context("reading the base layer")?;
+            draft.tree.apply_layer(open()?).map_err(|error| error.about(layer.display()))?;
+            let image = draft.publish(image_id(&Owner::BuiltIn, &content, &config), config)?;
+            fs::write(&pointer, image.id.as_str()).context(format!("writing {}", pointer.display()))?;
+            Ok(image)
+        })
+        .await
+    }
+}
+
+async fn bootstrap(work: &Path, layer: &Path, progress: &Progress) -> Result<()> {
+    let (scratch, keys) = (files::scratch(work)?, keys_folder()?);
+    let partial = scratch.path().join("base.tar");
+    let mut command = mmdebstrap(&keyring(keys.path(), progress).await?);
+    command
+        .args(["--variant=apt", "--format=tar", &format!("--include={PACKAGES}")])
+        .args(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")))
+        .arg(r#"--customize-hook=chroot "$1" sh -c "$SANDLOT_FINISH""#)
+        .env("SANDLOT_FINISH", FINISH)
+        .arg(SUITE)
+        .arg(&partial);
+    run(command, progress).await?;
+    files::publish(&partial, layer)
+}
+
+/// Unpacks the packages that an apt name or pattern matches, without their dependencies or scripts.
+pub async fn unpack_package(pattern: &str, into: &Path, progress: &Progress) -> Result<()> {
+    let keys = keys_folder()?;
+    download(SUITE, &keyring(keys.path(), progress).await?, pattern, into, progress).await
+}
+
+async fn download(suite: &str, keyring: &Path, pattern: &str, into: &Path, progress: &Progress) -> Result<()> {
+    // `mmdebstrap` sets up an apt that knows the suite, its mirror and its keys; the hook borrows it.
+    const HOOK: &str = r#"--extract-hook=cd "$1/tmp" && APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get \
+        -o APT::Sandbox::User=root download "$SANDLOT_PATTERN" >&2 &&
+        for package in ./*.deb; do dpkg-deb --extract "$package" "$SANDLOT_INTO" || exit; done"#;
+    let into = fs::create_dir_all(into).and_then(|()| into.canonicalize()).context("making a folder for packages")?;
+    let mut command = mmdebstrap(keyring);
+    command
+        .args(["--variant=extract", "--include=debian-archive-keyring", HOOK, suite, "/dev/null"])
+        .env("SANDLOT_PATTERN", pattern)
+        .env("SANDLOT_INTO", into);
+    run(command, progress).await
+}
+
+/// Open to all, because apt checks signatures as an unprivileged user.
+fn keys_folder() -> Result<TempDir> {
+    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().context("making a folder for keys")
+}
+
+/// A keyring that knows [`SUITE`]: the host's, or a newer one that the host's vouches for.
+async fn keyring(scratch: &Path, progress: &Progress) -> Result<PathBuf> {
+    let keyrings = Path::new("/").join(KEYRINGS);
+    if !keyrings.join(KEYRING).exists() {
+        return Err(missing("Debian's archive keyring"));
+    }
+    if ["gpg", "pgp"].iter().any(|end| keyrings.join(format!("debian-archive-{SUITE}-automatic.{end}")).exists()) {
+        return Ok(keyrings.join(KEYRING));
+    }
+    progress.say("This host's Debian keyring predates Debian 13: fetching a newer one that it vouches for");
+    download(PREVIOUS_SUITE, &keyrings.join(KEYRING), "debian-archive-keyring", scratch, progress).await?;
+    Ok(scratch.join(KEYRINGS).join(KEYRING))
+}
+
+fn missing(what: &str) -> Error {
+    Error::Unavailable(format!("{what} is missing; run `sudo apt-get install mmdebstrap debian-archive-keyring`"))
+}
+
+fn mmdebstrap(keyring: &Path) -> Command {
+    let mut command = Command::new("mmdebstrap");
+    // Left to itself it would name the host's keyring in the image's sources.
+    command.args(["--verbose", "--skip=check/signed-by"]).arg(format!("--keyring={}", keyring.display()));
+    // It would clamp the times of Python's sources, and so void their bytecode.
+    command.env_remove("SOURCE_DATE_EPOCH");
+    if std::env::var_os("TMPDIR").is_none() {
+        // /tmp may be in memory.
+        command.env("TMPDIR", "/var/tmp");
+    }
+    command
+}
+
+/// Asks the child to stop when dropped. Killed outright, `mmdebstrap` would leave its folder behind.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(pid) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = kill_process(pid, Signal::TERM);
+        }
+    }
+}
+
+async fn run(mut command: Command, progress: &Progress) -> Result<()> {
+    let mut child = match command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(missing("mmdebstrap")),
+        other => Running(other.context("starting mmdebstrap")?),
+    };
+    let mut lines = BufReader::new(child.0.stderr.take().expect("piped above")).split(b'\n');
+    let (mut tail, mut reported) = (VecDeque::new(), Instant::now());
+    let silent = |_| Error::Unavailable(format!("mmdebstrap said nothing for {} s", MAX_SILENCE.as_secs()));
+    while let Some(line) =
+        tokio::time::timeout(MAX_SILENCE, lines.next_segment()).await.map_err(silent)?.context("reading mmdebstrap")?
+    {
+        let line = String::from_utf8_lossy(&line).trim().to_owned();
+        let is_news = ["Get:", "Unpacking ", "Setting up "].iter().any(|start| line.starts_with(start));
+        if is_news && reported.elapsed() >= REPORT_EVERY {
+            progress.say(&line);
+            reported = Instant::now();
+        }
+        if tail.len() == LINES_KEPT_FOR_ERRORS {
+            tail.pop_front();
+        }
+        tail.push_back(line);
+    }
+    match child.0.wait().await.context("waiting for mmdebstrap")? {
+        status if status.success() => Ok(()),
+        status => Err(Error::Unavailable(format!("mmdebstrap failed ({status}):\n{}", Vec::from(tail).join("\n")))),
+    }
+}
