@@ -1,0 +1,73 @@
+"""Fixtures of the behaviour suite. A test that uses any of them runs once on each backend."""
+
+import contextlib
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Server  # noqa: E402
+
+# The fastest first.
+BACKENDS = ["gvisor", "qemu"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", action="append", help=f"run on this backend; by default on {' and '.join(BACKENDS)}")
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("backend") or BACKENDS
+        metafunc.parametrize("backend", chosen[:1] if metafunc.definition.get_closest_marker("one_backend") else chosen)
+
+
+@pytest.fixture(scope="session")
+def shared_servers():
+    """One server per backend, started when a test first needs it."""
+    assert os.geteuid() == 0, "the behaviour suite starts real guests, so it needs root"
+    servers = {}
+    yield servers
+    with contextlib.ExitStack() as closing:
+        for server in servers.values():
+            closing.callback(server.close)
+
+
+@pytest.fixture
+def server(shared_servers, backend):
+    """A shared server with no sandbox. Afterwards nothing of any sandbox may be left on the host."""
+    if backend not in shared_servers:
+        shared_servers[backend] = Server(backend)
+    server = shared_servers[backend]
+    if not server.is_running():
+        server.start()
+    before = len(server.log())
+    yield server
+    print(server.log()[before:][-8000:])
+    try:
+        server.clear()
+    except BaseException:
+        # So that one leak fails one test.
+        with contextlib.suppress(AssertionError):
+            shared_servers.pop(backend).close()
+        raise
+
+
+@pytest.fixture
+def sandbox(server):
+    return server.create(timeout_minutes=30)
+
+
+@pytest.fixture
+def new_server(backend):
+    """Starts servers for this test alone, with the options of `Server`. They are checked for leaks too."""
+    with contextlib.ExitStack() as closing:
+
+        def start(**options):
+            server = Server(options.pop("backend", backend), **options)
+            closing.callback(server.close)
+            closing.callback(lambda: print(server.log()[-8000:]))
+            return server.start()
+
+        yield start

@@ -1,0 +1,172 @@
+"""The real `sandlot serve`, on a port and in a folder of its own."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import httpx
+
+from harness import leaks
+from harness.relay import Relay
+from harness.sandbox import Sandbox, ok
+from harness.waiting import until
+
+ROOT = Path(__file__).parents[2]
+# The first start on a machine builds the default image.
+START_SECONDS = 1800
+
+
+def binary():
+    return Path(os.environ.get("SANDLOT_BINARY", ROOT / "target/debug/sandlot")).resolve()
+
+
+class Server:
+    """Keywords become flags: `pool=2` is `--pool=2`, a list repeats its flag, and None leaves it out.
+
+    `netns` is the file of a network namespace to run in, `parent` the folder that gets the data
+    folder, `env` more variables, and `verify` what httpx should trust under TLS.
+    """
+
+    def __init__(self, backend, *, netns=None, parent=None, env=None, verify=False, **flags):
+        self.backend = backend
+        self.folder = Path(tempfile.mkdtemp(prefix="sandlot-", dir=parent)).resolve()
+        self.data_dir = self.folder / "data"
+        self.key = "sk_test_" + secrets.token_hex(16)
+        self.env = {"SANDLOT_ADMIN_KEY": self.key, **(env or {})}
+        self.netns = netns
+        self.relay = Relay(netns) if netns else None
+        self.port = self.relay.port if netns else 0
+        self.verify = verify
+        # With no pool, a server without sandboxes must hold nothing at all.
+        self.flags = {"backend": backend, "data_dir": self.data_dir, "pool": 0, "downloads": False}
+        self.flags |= {"on_shutdown": "destroy", **flags}
+        if netns:
+            self.flags.setdefault("mirrors", False)
+        self.process = None
+        self.api = None
+        self.log_file = self.folder / "log"
+        self.log_file.touch()
+
+    def command(self):
+        words = ["nsenter", f"--net={self.netns}"] if self.netns else []
+        words += [str(binary()), "serve"]
+        for name, value in {"listen": f"127.0.0.1:{self.port}", **self.flags}.items():
+            for each in value if isinstance(value, list) else [] if value is None else [value]:
+                words.append(f"--{name.replace('_', '-')}={str(each).lower() if isinstance(each, bool) else each}")
+        return words
+
+    def environment(self):
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("SANDLOT_")}
+        if "SANDLOT_CACHE_DIR" in os.environ:
+            kept["SANDLOT_CACHE_DIR"] = os.environ["SANDLOT_CACHE_DIR"]
+        return {name: value for name, value in {**kept, **self.env}.items() if value is not None}
+
+    def start(self, **flags):
+        """Also after `stop` or `kill`, on the same port and data, with any flags changed."""
+        self.flags.update(flags)
+        before = len(self.log())
+        with self.log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command(),
+                env=self.environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+            )
+
+        def ready():
+            assert self.process.poll() is None, f"the server did not start:\n{self.log()[before:]}"
+            return re.search(r"Sandlot is ready, listening on (https?)://\S+:(\d+)", self.log()[before:])
+
+        scheme, port = until(ready, self.log, START_SECONDS).groups()
+        self.port = int(port)
+        self.url = f"{scheme}://127.0.0.1:{port}"
+        if self.api:
+            self.api.close()
+        self.api = self.client(self.key)
+        return self
+
+    def client(self, key):
+        """An httpx client whose paths are below /v1."""
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        limits = httpx.Limits(max_connections=None)
+        options = {"timeout": 400, "trust_env": False, "verify": self.verify, "limits": limits}
+        return httpx.Client(base_url=f"{self.url}/v1", headers=headers, **options)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(300) == 0, self.log()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def log(self):
+        return self.log_file.read_text(errors="replace")
+
+    def create(self, **body):
+        return Sandbox(self, ok(self.api.post("/sandboxes", json=body), 201))
+
+    def slot(self, sandbox_id):
+        """The folder of a running sandbox, and what its claim says (`pid` is its runtime's)."""
+        claims = {path.parent: json.loads(path.read_text()) for path in self.data_dir.glob("slots/*/claim.json")}
+        return next((folder, claim) for folder, claim in claims.items() if claim["sandbox"] == sandbox_id)
+
+    def clear(self):
+        """Destroys the admin's sandboxes and snapshots, and asserts that nothing of any sandbox is left."""
+        for route in ["/sandboxes", "/snapshots"]:
+            listed = ok(self.api.get(route, params={"limit": 100}))
+            for thing in listed["data"]:
+                assert self.api.delete(f"{route}/{thing['id']}").status_code in (200, 204, 404)
+            if listed.get("has_more"):
+                return self.clear()
+        if self.flags["pool"] == 0:
+            self.assert_no_leak()
+
+    def assert_no_leak(self):
+        daemon = self.process.pid if self.is_running() else None
+        until(
+            lambda: not leaks.find(self.data_dir, daemon), lambda: f"no leak: {leaks.find(self.data_dir, daemon)}", 60
+        )
+
+    def close(self):
+        """Ends every account's sandboxes and the server, and asserts that the host is clean."""
+        try:
+            if self.is_running() and self.flags.get("on_shutdown") == "destroy":
+                self.stop()
+            elif self.api:
+                self.kill()
+                self.start(on_shutdown="destroy", pool=0).stop()
+            self.assert_no_leak()
+            assert "panicked at" not in self.log(), self.log()
+        finally:
+            self._remove()
+
+    def _remove(self):
+        if self.is_running():
+            self.kill()
+        if self.api:
+            self.api.close()
+        if self.relay:
+            self.relay.close()
+        for pid in leaks.processes(self.data_dir):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for group in leaks.cgroups(self.data_dir):
+            # Under cgroup v1 a frozen process dies only when it is thawed.
+            if (group / "freezer.state").exists():
+                (group / "freezer.state").write_text("THAWED")
+        for point in leaks.mounts(self.data_dir):
+            subprocess.run(["umount", "--lazy", point], check=False)
+        shutil.rmtree(self.folder, ignore_errors=True)
