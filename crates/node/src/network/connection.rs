@@ -1,0 +1,284 @@
+//! One TCP connection of a guest, from its redirect to its end.
+//!
+//! The address that the guest dialled gives the name. The gateway resolves that name itself, keeps
+//! the addresses that the policy and the operator allow, and dials those very addresses. Then it
+//! copies bytes, or passes on HTTP requests where it must see them, until either side ends or a new
+//! policy forbids it. A refusal is logged before the guest sees its reset.
+
+use std::io;
+use std::net::{IpAddr, SocketAddrV4};
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::io::AsyncBufReadExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+
+use super::address::Access;
+use super::dns;
+use super::kernel::DNS_PORT;
+use super::log::{Activity, Record, Verdict};
+use super::meter::Metered;
+use super::names::is_stand_in;
+use super::opening::Opening;
+use super::outlet::Outlet;
+use super::policy::{Policy, Refusal};
+use super::requests::{Relay, copy};
+use super::resolver::Unresolved;
+use super::rule::{Name, Target};
+use super::upstream::{Destination, Stream, in_time, tuned};
+
+/// The wait when the process is out of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why a connection or a look-up did not go through.
+#[derive(Debug, thiserror::Error)]
+pub enum Stop {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Cut(Refusal),
+    #[error(transparent)]
+    Unresolved(#[from] Unresolved),
+    #[error(transparent)]
+    Failed(#[from] io::Error),
+}
+
+impl Stop {
+    pub fn record(&self, record: &Record) {
+        let verdict = match self {
+            Self::Refused(_) => Verdict::Refused,
+            Self::Cut(_) => Verdict::Cut,
+            Self::Unresolved(_) | Self::Failed(_) => Verdict::Failed,
+        };
+        record.end_as(verdict, self);
+    }
+}
+
+pub async fn accept(outlet: Arc<Outlet>, listener: TcpListener) {
+    loop {
+        match listener.accept().await {
+            Ok((guest, _)) => {
+                if let Err(error) = start(&outlet, guest) {
+                    tracing::debug!(%error, "a guest's connection ended before it was served");
+                }
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a guest's connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+fn start(outlet: &Arc<Outlet>, guest: TcpStream) -> io::Result<()> {
+    let dialled = SockRef::from(&guest).original_dst_v4()?.as_socket_ipv4().ok_or(io::ErrorKind::InvalidData)?;
+    let guest = tuned(guest)?;
+    let (outlet, generation) = (outlet.clone(), outlet.generation());
+    let place = outlet.connections.clone().try_acquire_owned();
+    if dialled.port() == DNS_PORT && place.is_ok() {
+        tokio::spawn(async move {
+            generation.run_until_cancelled(dns::serve_tcp(&outlet, guest)).await;
+            drop(place);
+        });
+        return Ok(());
+    }
+
+    let name = outlet.names().get(*dialled.ip());
+    let address = Some(IpAddr::V4(*dialled.ip())).filter(|_| !is_stand_in(*dialled.ip()) || name.is_none());
+    let record = outlet.log.begin(Activity::Connection, name.as_ref(), address, Some(dialled.port()));
+    let guest = Metered::new(guest, record.clone(), outlet.sending.clone(), outlet.receiving.clone());
+    if place.is_err() {
+        Stop::from(Refusal::TooManyConnections(outlet.gateway.settings.max_connections)).record(&record);
+        return Ok(());
+    }
+    tokio::spawn(async move {
+        let connection = Connection { outlet: &outlet, record: &record };
+        generation.run_until_cancelled(connection.serve(guest, dialled, name)).await;
+        record.end();
+        drop(place);
+    });
+    Ok(())
+}
+
+struct Connection<'a> {
+    outlet: &'a Outlet,
+    record: &'a Record,
+}
+
+/// A connection that has been allowed and dialled.
+struct Passage {
+    destination: Destination,
+    /// The name in the guest's first bytes.
+    claimed: Option<Name>,
+    server: Stream,
+    carriage: Carriage,
+}
+
+enum Carriage {
+    Bytes,
+    Requests(Relay),
+    /// The gateway ends the guest's TLS; its own to the server is verified already.
+    Intercepted(Relay, TlsAcceptor),
+}
+
+impl Connection<'_> {
+    async fn serve(&self, mut guest: Metered, dialled: SocketAddrV4, name: Option<Name>) {
+        // Taken before any judgement, so that no change in between is missed.
+        let policy = self.outlet.watch_policy();
+        let passage = match self.open(&mut guest, dialled, name).await {
+            Ok(passage) => passage,
+            Err(stop) => return stop.record(self.record),
+        };
+        let revoked = async {
+            Stop::Cut(revocation(policy, &passage.destination, passage.claimed.as_ref()).await).record(self.record);
+        };
+        tokio::select! {
+            biased;
+            () = revoked => {}
+            // Either side may hang up in any way; the connection was still allowed.
+            _ = self.carry(guest, passage.server, passage.carriage) => {}
+        }
+    }
+
+    async fn open(&self, guest: &mut Metered, dialled: SocketAddrV4, name: Option<Name>) -> Result<Passage, Stop> {
+        let upstream = &self.outlet.gateway.upstream;
+        let (mut destination, access) = self.destination(dialled, name).await?;
+
+        // Only clients that speak first can go these two ways, so nothing is dialled until they have.
+        let mut early = None;
+        if access == Access::ForItsName || upstream.wants_requests(&destination) {
+            early = Some(Opening::read(guest).await);
+        }
+        let pinned = destination.name.clone().filter(|_| access == Access::ForItsName);
+        if let Some(name) = pinned.as_ref().filter(|name| early.as_ref().and_then(Opening::name) != Some(name)) {
+            return Err(Refusal::WrongName(name.clone()).into());
+        }
+        let (mut server, via_proxy) =
+            if matches!(early, Some(Opening::Http { .. })) && upstream.wants_requests(&destination) {
+                upstream.dial_for_requests(&destination).await.map(|(server, via_proxy)| (server, Some(via_proxy)))?
+            } else {
+                (self.dial(&mut destination).await?, None)
+            };
+        let opening = match early {
+            Some(opening) => opening,
+            None => tokio::select! {
+                () = guest.speaks() => Opening::read(guest).await,
+                _ = server.fill_buf() => Opening::Other,
+            },
+        };
+
+        let policy = self.outlet.policy();
+        let claimed = opening.name().cloned();
+        judge(&policy, &destination, claimed.as_ref())?;
+        let has_secrets = |name: &&Name| policy.secrets.iter().any(|secret| secret.is_for(name, destination.port));
+        let carriage = match (opening, destination.name.as_ref().filter(has_secrets)) {
+            (Opening::Tls { name: Some(asked), may_be_http1: true }, Some(name)) if asked == *name => {
+                server = upstream.secure(name.as_str(), server).await.map_err(untrusted)?;
+                self.record.update(|entry| entry.intercepted = true);
+                let relay = Relay { host: Some(asked), secrets_port: Some(destination.port), via_proxy };
+                Carriage::Intercepted(relay, self.outlet.gateway.authority.server_for(name)?.into())
+            }
+            (Opening::Http { .. }, _) if pinned.is_some() || via_proxy.is_some() => {
+                Carriage::Requests(Relay { host: pinned, secrets_port: None, via_proxy })
+            }
+            _ => Carriage::Bytes,
+        };
+        Ok(Passage { destination, claimed, server, carriage })
+    }
+
+    /// The addresses that may be dialled for what the guest dialled, and on what terms.
+    async fn destination(&self, dialled: SocketAddrV4, name: Option<Name>) -> Result<(Destination, Access), Stop> {
+        let (given, port) = (IpAddr::V4(*dialled.ip()), dialled.port());
+        let policy = self.outlet.policy();
+        let is_real = !is_stand_in(*dialled.ip());
+        let mut addresses = match name.as_ref().map(|name| policy.judge_look_up(name).map(|()| name)) {
+            Some(Ok(name)) => self.outlet.resolve(name).await?,
+            _ if is_real => vec![given],
+            Some(Err(refusal)) => return Err(refusal.into()),
+            None => return Err(Refusal::UnknownStandIn.into()),
+        };
+        addresses.sort_by_key(|address| *address != given);
+
+        let (mut access, mut first_refusal) = (Access::Open, None);
+        addresses.retain(|address| {
+            let target = Target { name: name.as_ref(), address: Some(*address), port };
+            match self.outlet.gateway.admit(target).and_then(|access| policy.judge(target).map(|()| access)) {
+                Ok(Access::Open) => {}
+                Ok(Access::ForItsName) => access = Access::ForItsName,
+                Err(refusal) => {
+                    first_refusal.get_or_insert(refusal);
+                    return false;
+                }
+            }
+            true
+        });
+        if let Some(refusal) = first_refusal.filter(|_| addresses.is_empty()) {
+            return Err(refusal.into());
+        }
+        let destination = Destination { name, addresses, port };
+        judge(&policy, &destination, None)?;
+        Ok((destination, access))
+    }
+
+    async fn dial(&self, destination: &mut Destination) -> io::Result<Stream> {
+        let dialled = self.outlet.gateway.upstream.dial(destination).await?;
+        if let Some(address) = dialled.address {
+            destination.addresses = vec![address];
+            self.record.update(|entry| entry.address = Some(address));
+        }
+        Ok(dialled.stream)
+    }
+
+    async fn carry(&self, guest: Metered, server: Stream, carriage: Carriage) -> io::Result<()> {
+        match carriage {
+            Carriage::Bytes => copy(guest, server).await,
+            Carriage::Requests(relay) => relay.run(self.outlet, self.record, guest, server).await,
+            Carriage::Intercepted(relay, acceptor) => match in_time(acceptor.accept(guest)).await {
+                Ok(guest) => relay.run(self.outlet, self.record, guest, server).await,
+                Err(error) => {
+                    let reason = format!("the client did not accept the gateway's certificate: {error}");
+                    self.record.end_as(Verdict::Failed, reason);
+                    Err(error)
+                }
+            },
+        }
+    }
+}
+
+/// Sites share addresses, so the name that the guest asks the server for must be allowed as well.
+fn judge(policy: &Policy, destination: &Destination, claimed: Option<&Name>) -> Result<(), Refusal> {
+    let judge_as = |name| {
+        let target = |address| Target { name, address, port: destination.port };
+        match &destination.addresses[..] {
+            [] => policy.judge(target(None)),
+            addresses => addresses.iter().try_for_each(|address| policy.judge(target(Some(*address)))),
+        }
+    };
+    judge_as(destination.name.as_ref())?;
+    let Some(claimed) = claimed else { return Ok(()) };
+    judge_as(Some(claimed)).map_err(|cause| Refusal::Claimed { claimed: claimed.clone(), cause: Box::new(cause) })
+}
+
+/// Waits for a policy that forbids the connection.
+async fn revocation(
+    mut policy: watch::Receiver<Arc<Policy>>,
+    destination: &Destination,
+    claimed: Option<&Name>,
+) -> Refusal {
+    while policy.changed().await.is_ok() {
+        if let Err(refusal) = judge(&policy.borrow_and_update(), destination, claimed) {
+            return refusal;
+        }
+    }
+    std::future::pending().await
+}
+
+fn untrusted(error: io::Error) -> Stop {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(why)) => Refusal::Untrusted(why.to_string()).into(),
+        _ => error.into(),
+    }
+}
