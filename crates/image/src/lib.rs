@@ -11,6 +11,7 @@ mod digest;
 mod erofs;
 mod error;
 mod files;
+pub mod kernel;
 mod progress;
 mod store;
 mod tree;

@@ -4,6 +4,14 @@
 //! of them, through the slot's cgroup, and a slot's folder is simply removed: so a backend leaves
 //! no mount in the host's namespace and nothing outside that folder.
 
+pub mod choose;
+pub mod doctor;
+mod firecracker;
+mod gvisor;
+mod qemu;
+mod releases;
+mod vm;
+
 use std::path::Path;
 use std::time::Duration;
 

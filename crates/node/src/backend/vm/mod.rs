@@ -1,0 +1,256 @@
+//! What the two VM backends share: the guest's files, and the way from a snapshot to a guest.
+//!
+//! A slot and a snapshot hold the same few files, under the names in [`file`]. Root works only on
+//! those; the VMM sees hard links to some of them in its [`jail`], so nothing that it does there can
+//! redirect a write of ours.
+//!
+//! A guest maps `memory` privately and never changes it, so clones share the pages that they have
+//! not written. A snapshot's `memory` is the source's own plus the pages that it changed; it is one
+//! whole file, so no snapshot depends on another. Memory that the VMM here cannot use, because the
+//! CPU or the VMM differs, is left behind, and the disk boots cold.
+
+pub mod jail;
+pub mod memory;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sandlot_image::kernel::Kernel;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use super::{Backend, Restored, Traits};
+use crate::host::{Limits, Pins, Process, blocking, files, programs};
+use crate::network::Wire;
+use crate::slot::Slot;
+use crate::{Context, Error, Resources, Result};
+
+/// Names in a slot, a snapshot and a jail. Snapshots outlive releases, so they can never change.
+pub mod file {
+    /// The image.
+    pub const ROOT: &str = "root";
+    /// The write layer: a sparse ext4, which the host never mounts.
+    pub const DISK: &str = "disk";
+    pub const MEMORY: &str = "memory";
+    /// The state of the CPUs and devices, in the VMM's own format.
+    pub const STATE: &str = "state";
+    pub const MAKER: &str = "maker.json";
+    pub const KERNEL: &str = "kernel";
+    pub const INITRD: &str = "initrd";
+}
+
+/// A panic ends the VMM at once. Huge pages only on request, since each one that is touched adds
+/// 2 MiB to a snapshot.
+pub const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 panic=-1 pci=off swiotlb=noforce transparent_hugepage=madvise cryptomgr.notests";
+
+const FORMAT: u32 = 1;
+const MIB: u64 = 1 << 20;
+/// A VMM's threads, and the kernel's workers for it, besides one for each vCPU.
+const VMM_TASKS: u32 = 128;
+
+/// A virtual machine monitor. Every method finds the guest's files in the slot.
+#[async_trait]
+pub trait Vmm: Send + Sync + 'static {
+    const NAME: &'static str;
+    /// Memory that it needs for itself.
+    const OVERHEAD_MIB: u64;
+
+    fn version(&self) -> &str;
+
+    fn is_emulated(&self) -> bool;
+
+    /// Whether it can load a state that this version of it saved.
+    fn reads(&self, version: &str) -> bool;
+
+    async fn boot(&self, slot: &Slot) -> Result<Process>;
+
+    async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Process>;
+
+    /// Writes the state, memory and disk as of one instant, and leaves the guest running.
+    async fn save(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()>;
+
+    /// A running guest is no error.
+    async fn resume(&self, slot: &Slot, process: &Process) -> Result<()>;
+}
+
+/// What runs a guest, and so what its saved memory depends on.
+#[derive(Serialize, Deserialize)]
+struct Maker {
+    format: u32,
+    vmm: String,
+    version: String,
+    emulated: bool,
+    cpu: String,
+}
+
+impl Maker {
+    fn read(dir: &Path) -> Result<Self> {
+        let text = match fs::read(dir.join(file::MAKER)) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound && dir.exists() => {
+                return Err(Error::Incompatible("it was made by gVisor, and this host now runs VMs".into()));
+            }
+            read => read.context("reading what made a VM")?,
+        };
+        let maker: Self = serde_json::from_slice(&text).context("reading what made a VM")?;
+        if maker.format > FORMAT {
+            return Err(Error::Incompatible("it was made by a newer release of Sandlot".into()));
+        }
+        Ok(maker)
+    }
+}
+
+pub struct Vm<V> {
+    vmm: V,
+    traits: Traits,
+    maker: Maker,
+    kernel: PathBuf,
+    initrd: PathBuf,
+    mkfs: PathBuf,
+}
+
+impl<V: Vmm> Vm<V> {
+    /// Blocks.
+    pub fn new(vmm: V, kernel: &Kernel, pins: &Pins, agent: &[u8]) -> Result<Self> {
+        let mkfs = programs::find("mkfs.ext4", "e2fsprogs")?;
+        let initrd = pins.pin_bytes(&kernel.initrd(agent).context("making the initrd")?)?;
+        let (version, emulated) = (vmm.version().to_owned(), vmm.is_emulated());
+        let maker = Maker { format: FORMAT, vmm: V::NAME.into(), version, emulated, cpu: cpu_model()? };
+        let contents = initrd.file_name().unwrap_or_default().display();
+        let traits = Traits {
+            name: V::NAME,
+            fingerprint: format!(
+                "{} {} {emulated} {} {} {contents}",
+                V::NAME,
+                maker.version,
+                maker.cpu,
+                kernel.release
+            ),
+            wire: Wire::Tap,
+            is_vm: true,
+            boot_deadline: Duration::from_secs(300),
+        };
+        Ok(Self { vmm, traits, maker, kernel: pins.pin(&kernel.elf())?, initrd, mkfs })
+    }
+
+    fn can_use_memory_of(&self, maker: &Maker) -> bool {
+        let ours = &self.maker;
+        (&maker.vmm, maker.emulated, &maker.cpu) == (&ours.vmm, ours.emulated, &ours.cpu)
+            && self.vmm.reads(&maker.version)
+    }
+
+    /// Boots the root and the disk that are in the slot.
+    async fn boot_cold(&self, slot: &Slot) -> Result<Process> {
+        link(&self.kernel, &slot.dir.join(file::KERNEL))?;
+        link(&self.initrd, &slot.dir.join(file::INITRD))?;
+        create_sparse(&slot.dir.join(file::MEMORY), memory_bytes(slot))?;
+        let maker = serde_json::to_vec(&self.maker).context("recording what runs the VM")?;
+        fs::write(slot.dir.join(file::MAKER), maker).context("recording what runs the VM")?;
+        jail::verified(self.vmm.boot(slot).await?, slot)
+    }
+
+    async fn format_disk(&self, slot: &Slot) -> Result<()> {
+        let disk = slot.dir.join(file::DISK);
+        create_sparse(&disk, u64::from(slot.resources.disk_gib) << 30)?;
+        let mut mkfs = Command::new(&self.mkfs);
+        // Every restore copies the disk, so write as little as possible: no backups, no zeroed tables.
+        mkfs.args(["-q", "-F", "-m", "0", "-b", "4096", "-i", "8192", "-O", "sparse_super2,^resize_inode"]);
+        mkfs.args(["-E", "lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1"]);
+        programs::output(mkfs.arg(disk)).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl<V: Vmm> Backend for Vm<V> {
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    fn limits(&self, resources: Resources) -> Limits {
+        let guest = u64::from(resources.memory_mib) * MIB;
+        Limits {
+            cpus: resources.cpus,
+            // The share that grows with the guest is for page tables and KVM's records of its pages.
+            memory_bytes: guest + guest / 64 + V::OVERHEAD_MIB * MIB,
+            tasks: resources.cpus + VMM_TASKS,
+        }
+    }
+
+    async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process> {
+        link(root, &slot.dir.join(file::ROOT))?;
+        self.format_disk(slot).await?;
+        self.boot_cold(slot).await
+    }
+
+    async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()> {
+        link_all(&[file::ROOT, file::MAKER], &slot.dir, into)?;
+        self.vmm.save(slot, process, into).await
+    }
+
+    async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored> {
+        let maker = Maker::read(snapshot)?;
+        link_all(&[file::ROOT], snapshot, &slot.dir)?;
+        copy(file::DISK, snapshot, &slot.dir).await?;
+        if !self.can_use_memory_of(&maker) {
+            let Maker { vmm, version, cpu, emulated, .. } = maker;
+            tracing::warn!(vmm, version, cpu, emulated, "a snapshot's memory cannot run here; booting its disk");
+            return Ok(Restored { process: self.boot_cold(slot).await?, memory_lost: true });
+        }
+        link_all(&[file::MAKER], snapshot, &slot.dir)?;
+        let process = jail::verified(self.vmm.restore(slot, snapshot).await?, slot)?;
+        Ok(Restored { process, memory_lost: false })
+    }
+
+    async fn adopt(&self, slot: &Slot, process: &Process) -> Result<()> {
+        let vmm = Maker::read(&slot.dir)?.vmm;
+        if vmm != V::NAME {
+            return Err(Error::Incompatible(format!("it ran on {vmm}, and this host now runs {}", V::NAME)));
+        }
+        self.vmm.resume(slot, process).await
+    }
+}
+
+/// A major and a minor version.
+pub type Series = (u32, u32);
+
+pub fn series(version: &str) -> Option<Series> {
+    let mut numbers = version.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+pub fn guest_mac() -> String {
+    sandlot_protocol::link::GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":")
+}
+
+pub fn memory_bytes(slot: &Slot) -> u64 {
+    u64::from(slot.resources.memory_mib) * MIB
+}
+
+pub fn create_sparse(path: &Path, bytes: u64) -> Result<()> {
+    File::create_new(path).and_then(|file| file.set_len(bytes)).context(format!("making {}", path.display()))
+}
+
+pub fn link(from: &Path, to: &Path) -> Result<()> {
+    files::link_or_copy(from, to).context(format!("linking {}", from.display()))
+}
+
+/// Shares files that never change between a slot and a snapshot.
+pub fn link_all(names: &[&str], from: &Path, to: &Path) -> Result<()> {
+    names.iter().try_for_each(|name| link(&from.join(name), &to.join(name)))
+}
+
+/// Copies one file between a slot and a snapshot.
+pub async fn copy(name: &'static str, from: &Path, to: &Path) -> Result<()> {
+    let (from, to) = (from.join(name), to.join(name));
+    blocking(move || files::copy_sparse(&from, &to).context(format!("copying a VM's {name}"))).await
+}
+
+/// A saved guest has seen this CPU's features and clock rate, and would go on relying on them.
+fn cpu_model() -> Result<String> {
+    let info = fs::read_to_string("/proc/cpuinfo").context("reading the CPU model")?;
+    let first_cpu = info.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
+    let model = first_cpu.filter(|(key, _)| ["cpu family", "model", "model name"].contains(&key.trim()));
+    Ok(model.map(|(_, value)| value.trim()).collect::<Vec<_>>().join("/"))
+}
