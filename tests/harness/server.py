@@ -21,6 +21,8 @@ from harness.waiting import until
 ROOT = Path(__file__).parents[2]
 # The first start on a machine builds the default image.
 START_SECONDS = 1800
+# The settings that say where things are on this machine. Any other would change what is tested.
+PASSED = ["SANDLOT_CACHE_DIR", "SANDLOT_FIRECRACKER_DIR", "SANDLOT_KVM_PROBE_TIME", "SANDLOT_RUNSC"]
 
 
 def binary():
@@ -63,9 +65,7 @@ class Server:
         return words
 
     def environment(self):
-        kept = {name: value for name, value in os.environ.items() if not name.startswith("SANDLOT_")}
-        if "SANDLOT_CACHE_DIR" in os.environ:
-            kept["SANDLOT_CACHE_DIR"] = os.environ["SANDLOT_CACHE_DIR"]
+        kept = {name: value for name, value in os.environ.items() if name in PASSED or not name.startswith("SANDLOT_")}
         return {name: value for name, value in {**kept, **self.env}.items() if value is not None}
 
     def start(self, **flags):
@@ -113,7 +113,9 @@ class Server:
         return self.process is not None and self.process.poll() is None
 
     def log(self):
-        return self.log_file.read_text(errors="replace")
+        if self.log_file.exists():
+            self._log = self.log_file.read_text(errors="replace")
+        return self._log
 
     def create(self, **body):
         return Sandbox(self, ok(self.api.post("/sandboxes", json=body), 201))
@@ -142,6 +144,8 @@ class Server:
 
     def close(self):
         """Ends every account's sandboxes and the server, and asserts that the host is clean."""
+        if not self.folder.exists():
+            return
         try:
             if self.is_running() and self.flags.get("on_shutdown") == "destroy":
                 self.stop()

@@ -1,11 +1,26 @@
-//! The part of the host that one guest lives in.
+//! The part of the host that one guest lives in: a folder, a control group and a network.
+//!
+//! The folder is made first and removed last, and everything else is found from its name. So one
+//! idempotent [`Slots::remove`] undoes a slot however far it got, in this daemon or the next.
 
+use std::collections::HashSet;
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::Resources;
-use crate::host::Cgroup;
-use crate::network::Network;
+use crate::host::{Cgroup, Cgroups, Limits, blocking, files};
+use crate::network::{Gateway, Network, Wire};
+use crate::{Context, Resources, Result};
+
+/// Processes and threads of all commands in one guest.
+pub const MAX_GUEST_PROCESSES: u32 = 1024;
+/// Above the ranges of logins and containers, and so wide that two servers do not meet in it.
+const UIDS: Range<u32> = 0x7000_0000..0x7F00_0000;
+const CONSOLE_LIMIT: u64 = 1 << 20;
+const CONSOLE_TAIL: u64 = 2048;
 
 pub struct Slot {
     /// Private to this guest, on the same file system as snapshots and pinned files.
@@ -23,5 +38,118 @@ impl Slot {
     /// trims it and quotes its tail when the guest dies.
     pub fn console(&self) -> PathBuf {
         self.dir.join("console.log")
+    }
+
+    pub fn console_tail(&self) -> String {
+        let tail = fs::File::open(self.console()).and_then(|file| read_tail(&file)).unwrap_or_default();
+        String::from_utf8_lossy(&tail).trim().to_owned()
+    }
+
+    pub(crate) fn trim_console(&self) -> io::Result<()> {
+        if fs::metadata(self.console())?.len() <= CONSOLE_LIMIT {
+            return Ok(());
+        }
+        let file = OpenOptions::new().read(true).write(true).open(self.console())?;
+        let tail = read_tail(&file)?;
+        file.set_len(0)?;
+        file.write_all_at(&tail, 0)
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+fn read_tail(file: &fs::File) -> io::Result<Vec<u8>> {
+    let mut tail = vec![0; CONSOLE_TAIL as usize];
+    let read = file.read_at(&mut tail, file.metadata()?.len().saturating_sub(CONSOLE_TAIL))?;
+    tail.truncate(read);
+    Ok(tail)
+}
+
+/// The slots of one server.
+pub(crate) struct Slots {
+    dir: PathBuf,
+    cgroups: Cgroups,
+    gateway: Arc<Gateway>,
+    uids: Mutex<HashSet<u32>>,
+}
+
+impl Slots {
+    pub fn open(dir: PathBuf, cgroups: Cgroups, gateway: Arc<Gateway>) -> Result<Self> {
+        fs::create_dir_all(&dir).context("making the folder of sandboxes")?;
+        Ok(Self { dir, cgroups, gateway, uids: Mutex::default() })
+    }
+
+    pub async fn create(&self, resources: Resources, limits: Limits, wire: Wire) -> Result<Slot> {
+        let name = hex::encode(rand::random::<[u8; 8]>());
+        let dir = self.dir(&name);
+        DirBuilder::new().mode(0o700).create(&dir).context("making a sandbox's folder")?;
+        let uid = std::iter::repeat_with(|| rand::random_range(UIDS)).find(|uid| self.uids().insert(*uid));
+        let uid = uid.unwrap_or(UIDS.start);
+        let (cgroups, group) = (self.cgroups.clone(), name.clone());
+        let made = tokio::join!(
+            blocking(move || cgroups.create(&group, limits)),
+            Network::create(&self.gateway, &dir, wire, uid)
+        );
+        match made {
+            (Ok(cgroup), Ok(network)) => Ok(Slot { dir, resources, cgroup, network, uid }),
+            (Err(error), network) => {
+                network.inspect(|network| network.close()).ok();
+                self.undo(name, uid).await.and(Err(error))
+            }
+            (_, Err(error)) => self.undo(name, uid).await.and(Err(error)),
+        }
+    }
+
+    pub async fn adopt(&self, name: &str, resources: Resources, wire: Wire, uid: u32) -> Result<Slot> {
+        let dir = self.dir(name);
+        let network = Network::adopt(&self.gateway, &dir, wire).await?;
+        self.uids().insert(uid);
+        Ok(Slot { dir, resources, cgroup: self.cgroup(name), network, uid })
+    }
+
+    pub async fn release(&self, slot: &Slot) -> Result<()> {
+        slot.network.close();
+        self.undo(slot.name(), slot.uid).await
+    }
+
+    async fn undo(&self, name: String, uid: u32) -> Result<()> {
+        self.remove(&name).await?;
+        self.uids().remove(&uid);
+        Ok(())
+    }
+
+    /// Kills whatever runs in the slot and removes all of it.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        let (dir, cgroup) = (self.dir(name), self.cgroup(name));
+        blocking(move || {
+            cgroup.remove()?;
+            Network::remove(&dir)?;
+            files::remove_folder(&dir).context("removing a sandbox's folder")
+        })
+        .await
+    }
+
+    /// Every slot of which anything exists.
+    pub fn names(&self) -> Result<HashSet<String>> {
+        let folders = fs::read_dir(&self.dir).context("listing sandboxes")?.flatten();
+        Ok(folders.filter_map(|entry| entry.file_name().into_string().ok()).chain(self.cgroups.names()).collect())
+    }
+
+    pub fn dir(&self, name: &str) -> PathBuf {
+        self.dir.join(name)
+    }
+
+    pub fn cgroup(&self, name: &str) -> Cgroup {
+        self.cgroups.get(name)
+    }
+
+    pub fn close(&self) {
+        self.cgroups.remove_if_empty();
+    }
+
+    fn uids(&self) -> std::sync::MutexGuard<'_, HashSet<u32>> {
+        self.uids.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -46,7 +46,9 @@ impl Process {
         let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
         let pid = pid.ok_or_else(|| Error::host("watching the runtime", "not a process id"))?;
         let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty()).context("watching the runtime")?;
-        Ok(Self { pid, handle: AsyncFd::with_interest(handle, Interest::READABLE).context("watching the runtime")? })
+        // SAFETY: the `OwnedFd` keeps its one descriptor open for as long as it is registered.
+        let handle = unsafe { AsyncFd::register_with_interest(handle, Interest::READABLE) };
+        Ok(Self { pid, handle: handle.map_err(std::io::Error::from).context("watching the runtime")? })
     }
 
     pub fn id(&self) -> u32 {

@@ -1,0 +1,41 @@
+//! The OCI runtime spec of a guest.
+
+use sandlot_protocol::link::AGENT_PATH;
+use serde_json::json;
+
+use crate::Resources;
+
+/// Of gVisor's kernel, not the host's: the guest's root is root of the guest alone.
+const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL MKNOD \
+    NET_ADMIN NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_ADMIN SYS_CHROOT SYS_NICE SYS_PTRACE SYS_RESOURCE";
+const OPEN_FILES: u64 = 65_536;
+
+pub fn for_guest(resources: Resources) -> String {
+    let capabilities: Vec<_> = CAPABILITIES.split_whitespace().map(|name| format!("CAP_{name}")).collect();
+    json!({
+        "ociVersion": "1.0.2",
+        "hostname": "sandlot",
+        "process": {
+            "args": [AGENT_PATH, "--agent-on-stdin"],
+            "cwd": "/",
+            "user": {"uid": 0, "gid": 0},
+            "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
+            "rlimits": [{"type": "RLIMIT_NOFILE", "soft": OPEN_FILES, "hard": OPEN_FILES}],
+        },
+        // Required, but the annotations replace it.
+        "root": {"path": "/proc/self/cwd/state"},
+        "annotations": {
+            "dev.gvisor.spec.rootfs.type": "erofs",
+            "dev.gvisor.spec.rootfs.source": format!("/proc/self/cwd/{}", super::ROOT),
+            "dev.gvisor.spec.rootfs.overlay": "dir=/proc/self/cwd/disk",
+        },
+        "mounts": [{
+            "destination": "/dev/shm",
+            "type": "tmpfs",
+            "source": "shm",
+            "options": ["nosuid", "mode=1777", format!("size={}m", resources.memory_mib / 2)],
+        }],
+        "linux": {"namespaces": [{"type": "network", "path": "/proc/self/ns/net"}]},
+    })
+    .to_string()
+}

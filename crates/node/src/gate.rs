@@ -1,0 +1,177 @@
+//! Lets callers through to a guest's agent when it can answer.
+//!
+//! Only the guest's owner changes the gate. Callers take a lease from it, and the gate freezes
+//! under the same lock, so a guest is never frozen beneath a lease.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::link::{Dial, Lease, Link};
+use crate::{Ending, Error, Result};
+
+enum Position {
+    Open,
+    /// Frozen, or being saved: callers wait.
+    Shut,
+    Gone(Option<Ending>),
+}
+
+struct State {
+    position: Position,
+    lease: Lease,
+}
+
+pub struct Gate {
+    state: watch::Sender<State>,
+    wanted: Notify,
+    uses: AtomicU64,
+}
+
+impl Gate {
+    pub fn new(dialer: Arc<dyn Dial>, token: &str) -> Arc<Self> {
+        let lease =
+            Lease { dialer, token: token.into(), epoch: 0, severed: CancellationToken::new(), in_use: Arc::new(()) };
+        let state = watch::Sender::new(State { position: Position::Open, lease });
+        Arc::new(Self { state, wanted: Notify::new(), uses: AtomicU64::new(0) })
+    }
+
+    pub fn token(&self) -> Arc<str> {
+        self.state.borrow().lease.token.clone()
+    }
+
+    pub fn set_token(&self, token: &str) {
+        self.state.send_modify(|state| state.lease.token = token.into());
+    }
+
+    /// How many leases callers have taken so far.
+    pub fn uses(&self) -> u64 {
+        self.uses.load(Ordering::SeqCst)
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.state.borrow().lease.in_use) > 1
+    }
+
+    /// Returns when a caller has found the gate shut.
+    pub async fn wanted(&self) {
+        self.wanted.notified().await;
+    }
+
+    pub fn reopen(&self) {
+        self.state.send_modify(|state| state.position = Position::Open);
+    }
+
+    /// Leases already taken stay valid.
+    pub fn shut(&self) {
+        self.state.send_modify(|state| state.position = Position::Shut);
+    }
+
+    /// Shuts it only if no lease is out and none was taken since [`Self::uses`] was `uses`.
+    pub fn shut_if_unused_since(&self, uses: u64) -> bool {
+        self.state.send_if_modified(|state| {
+            let unused = self.uses() == uses && Arc::strong_count(&state.lease.in_use) == 1;
+            if unused {
+                state.position = Position::Shut;
+            }
+            unused
+        })
+    }
+
+    /// Tells the holders of leases that their connections are dead.
+    pub fn sever(&self) {
+        self.state.send_modify(|state| {
+            state.lease.epoch += 1;
+            std::mem::take(&mut state.lease.severed).cancel();
+        });
+    }
+
+    pub fn end(&self, ending: Option<Ending>) {
+        self.state.send_modify(|state| state.position = Position::Gone(ending));
+        self.sever();
+    }
+
+    /// A way in for the owner's own questions, which neither waits nor counts as use.
+    pub fn side_door(self: &Arc<Self>) -> Arc<dyn Link> {
+        Arc::new(SideDoor(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Link for Gate {
+    async fn open(&self) -> Result<Lease> {
+        let mut watching = self.state.subscribe();
+        loop {
+            {
+                let state = watching.borrow_and_update();
+                match &state.position {
+                    Position::Open => {
+                        self.uses.fetch_add(1, Ordering::SeqCst);
+                        return Ok(state.lease.clone());
+                    }
+                    Position::Shut => self.wanted.notify_one(),
+                    Position::Gone(ending) => return Err(ending.clone().map_or(Error::NotRunning, Error::Ended)),
+                }
+            }
+            watching.changed().await.map_err(|_| Error::NotRunning)?;
+        }
+    }
+}
+
+struct SideDoor(Arc<Gate>);
+
+#[async_trait]
+impl Link for SideDoor {
+    async fn open(&self) -> Result<Lease> {
+        let state = self.0.state.borrow();
+        match state.position {
+            Position::Gone(_) => Err(Error::NotRunning),
+            _ => Ok(Lease { in_use: Arc::new(()), ..state.lease.clone() }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    struct NoGuest;
+
+    #[async_trait]
+    impl Dial for NoGuest {
+        async fn dial(&self) -> std::io::Result<tokio::net::TcpStream> {
+            Err(std::io::ErrorKind::ConnectionRefused.into())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_guest_in_use_or_used_since_it_looked_idle_is_not_frozen() {
+        let gate = Gate::new(Arc::new(NoGuest), "token");
+        let looked_idle = gate.uses();
+        let lease = gate.open().await.unwrap();
+        assert!(!gate.shut_if_unused_since(gate.uses()));
+        drop(lease);
+        assert!(!gate.shut_if_unused_since(looked_idle));
+        assert!(gate.shut_if_unused_since(gate.uses()));
+    }
+
+    #[tokio::test]
+    async fn a_caller_waits_out_a_snapshot_and_gets_the_next_epoch() {
+        let gate = Gate::new(Arc::new(NoGuest), "token");
+        let before = gate.open().await.unwrap();
+        gate.shut();
+        let mut waiting = gate.open();
+        assert!((&mut waiting).now_or_never().is_none());
+        gate.sever();
+        gate.reopen();
+
+        let after = waiting.await.unwrap();
+        assert!(before.severed.is_cancelled() && !after.severed.is_cancelled());
+        assert_eq!(after.epoch, before.epoch + 1);
+    }
+}

@@ -1,0 +1,184 @@
+//! Boots, restores and saves guests through the backend.
+//!
+//! A backend's call is never dropped halfway, because the thread or process behind it would go on
+//! making things after they were cleaned up. To stop one, its guest is killed and the call fails.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::backend::Backend;
+use crate::backend::choose::Choice;
+use crate::guest::Setup;
+use crate::host::{Process, blocking, files, memory};
+use crate::machine::{Machine, new_token};
+use crate::network::Gateway;
+use crate::slot::{MAX_GUEST_PROCESSES, Slot, Slots};
+use crate::snapshots::{self, Manifest, Reading, Snapshots};
+use crate::{Error, Purpose, Resources, Result, Settings, SnapshotInfo};
+
+/// The slowest disk that a snapshot's deadline allows for.
+const SLOWEST_MIB_PER_SECOND: u64 = 50;
+
+pub struct Launcher {
+    pub backend: Arc<dyn Backend>,
+    pub slots: Slots,
+    pub gateway: Arc<Gateway>,
+    pub settings: Settings,
+    pub data_dir: PathBuf,
+}
+
+impl Launcher {
+    /// Returns once the guest answers.
+    pub async fn boot(&self, root: &Path, resources: Resources) -> Result<Machine> {
+        let slot = self.slot(resources).await?;
+        let booted = guard(&slot, self.deadline(), None, "booting the guest", self.backend.boot(&slot, root)).await;
+        let machine = self.machine(slot, booted, &new_token()).await?;
+        let ready = self.set_up(&machine).await;
+        self.unless_failed(machine, ready).await
+    }
+
+    /// The guest still has the snapshot's identity. The flag says that its memory was lost.
+    pub async fn restore(&self, snapshot: &Reading) -> Result<(Machine, bool)> {
+        let Manifest { backend, resources, token, .. } = &snapshot.manifest;
+        // VMs can at least boot each other's disks; gVisor shares nothing with them.
+        if backend == Choice::Gvisor.name() || !self.backend.traits().is_vm {
+            self.require_backend(backend, "the snapshot was made")?;
+        }
+        let slot = self.slot(*resources).await?;
+        let restore = self.backend.restore(&slot, &snapshot.dir);
+        let restored = guard(&slot, self.copy_deadline(*resources), None, "restoring the guest", restore).await;
+        let memory_lost = restored.as_ref().is_ok_and(|restored| restored.memory_lost);
+        let token = if memory_lost { &new_token() } else { token };
+        let machine = self.machine(slot, restored.map(|restored| restored.process), token).await?;
+        let ready = if memory_lost { self.set_up(&machine).await } else { machine.slot.network.restore(&snapshot.dir) };
+        Ok((self.unless_failed(machine, ready).await?, memory_lost))
+    }
+
+    /// After [`Purpose::Pause`] the guest is left frozen.
+    pub async fn save(
+        &self,
+        machine: &Machine,
+        snapshots: &Snapshots,
+        name: &str,
+        purpose: Purpose,
+        destroy: &CancellationToken,
+    ) -> Result<SnapshotInfo> {
+        self.require_backend(&machine.backend, "the sandbox was started")?;
+        self.require_disk()?;
+        let Machine { slot, process, .. } = machine;
+        let manifest = Manifest {
+            format: snapshots::FORMAT,
+            backend: machine.backend.clone(),
+            runtime: self.backend.traits().fingerprint.clone(),
+            resources: slot.resources,
+            token: machine.gate.token().to_string(),
+        };
+        let draft = snapshots.draft()?;
+        let saved = async {
+            let save = self.backend.snapshot(slot, process, &draft);
+            guard(slot, self.copy_deadline(slot.resources), Some(destroy), "saving the guest", save).await?;
+            if purpose == Purpose::Pause {
+                machine.set_frozen(true);
+            }
+            slot.network.save(&draft)?;
+            snapshots.publish(&draft, name, &manifest, purpose != Purpose::Fork).await
+        };
+        match saved.await {
+            Ok(bytes) => Ok(SnapshotInfo { bytes, resources: slot.resources }),
+            Err(error) => snapshots.discard(draft).await.and(Err(error)),
+        }
+    }
+
+    /// What cannot be removed now is found again at the next start.
+    pub async fn dispose(&self, machine: &Machine) {
+        if let Err(error) = self.slots.release(&machine.slot).await {
+            tracing::error!(%error, slot = machine.slot.name(), "a guest was not cleaned up");
+        }
+        machine.process.reap();
+    }
+
+    pub async fn unless_failed(&self, machine: Machine, step: Result<()>) -> Result<Machine> {
+        if step.is_err() {
+            self.dispose(&machine).await;
+        }
+        step.map(|()| machine)
+    }
+
+    pub fn deadline(&self) -> Duration {
+        self.backend.traits().boot_deadline
+    }
+
+    fn copy_deadline(&self, resources: Resources) -> Duration {
+        let most_mib = u64::from(resources.memory_mib) + u64::from(resources.disk_gib) * 1024;
+        self.deadline() + Duration::from_secs(most_mib / SLOWEST_MIB_PER_SECOND)
+    }
+
+    async fn slot(&self, resources: Resources) -> Result<Slot> {
+        self.require_disk()?;
+        let (available, reserve) = (memory::read().available_mib, self.settings.reserve_memory_mib);
+        if available < reserve {
+            return Err(Error::AtCapacity(format!(
+                "the host has {available} MiB of memory available, under its reserve of {reserve} MiB"
+            )));
+        }
+        self.slots.create(resources, self.backend.limits(resources), self.backend.traits().wire).await
+    }
+
+    async fn machine(&self, slot: Slot, started: Result<Process>, token: &str) -> Result<Machine> {
+        let traits = self.backend.traits();
+        match started {
+            Ok(process) => Ok(Machine::new(slot, process, token, traits.name.to_owned(), traits.is_vm)),
+            Err(error) => self.slots.release(&slot).await.and(Err(error)),
+        }
+    }
+
+    async fn set_up(&self, machine: &Machine) -> Result<()> {
+        let setup = Setup {
+            ca_bundle: self.gateway.trust_bundle(),
+            is_vm: machine.is_vm,
+            memory_mib: machine.slot.resources.memory_mib,
+            max_processes: MAX_GUEST_PROCESSES,
+        };
+        machine.while_alive("booting the guest", self.deadline(), machine.guest.setup(setup)).await
+    }
+
+    fn require_disk(&self) -> Result<()> {
+        if files::available_bytes(&self.data_dir) >> 20 < self.settings.reserve_disk_mib {
+            return Err(Error::DiskFull);
+        }
+        Ok(())
+    }
+
+    fn require_backend(&self, backend: &str, what: &str) -> Result<()> {
+        let ours = self.backend.traits().name;
+        if backend != ours {
+            return Err(Error::Incompatible(format!(
+                "{what} on the {backend} backend and this server runs {ours}; start it with --backend {backend}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Kills the slot's guest if `call` passes its deadline or a destroy comes, then waits for the call.
+async fn guard<T>(
+    slot: &Slot,
+    deadline: Duration,
+    destroy: Option<&CancellationToken>,
+    doing: &'static str,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let never = CancellationToken::new();
+    let mut call = std::pin::pin!(call);
+    if let Some(Ok(result)) =
+        destroy.unwrap_or(&never).run_until_cancelled(tokio::time::timeout(deadline, &mut call)).await
+    {
+        return result;
+    }
+    let cgroup = slot.cgroup.clone();
+    blocking(move || cgroup.remove()).await?;
+    call.await.and(Err(Error::TimedOut(doing)))
+}

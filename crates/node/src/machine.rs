@@ -1,0 +1,100 @@
+//! A running guest, whether or not a sandbox has claimed it yet.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::gate::Gate;
+use crate::guest::{self, Actor, Command, ExecutionId, Guest, Program, Read, Until};
+use crate::host::Process;
+use crate::slot::Slot;
+use crate::{EndReason, Ending, Error, Result};
+
+/// An image's shell is not ours, and may never end.
+const WARM_MS: u64 = 10_000;
+
+pub struct Machine {
+    pub slot: Slot,
+    pub process: Process,
+    pub gate: Arc<Gate>,
+    pub guest: Guest,
+    /// An adopted guest may be of another backend than the node's.
+    pub backend: String,
+    pub is_vm: bool,
+}
+
+pub fn new_token() -> String {
+    hex::encode(rand::random::<[u8; 32]>())
+}
+
+impl Machine {
+    pub fn new(slot: Slot, process: Process, token: &str, backend: String, is_vm: bool) -> Self {
+        let gate = Gate::new(slot.network.clone(), token);
+        Self { guest: Guest::new(gate.clone()), slot, process, gate, backend, is_vm }
+    }
+
+    /// Makes a copy its own machine: a new token, host name, clock and randomness.
+    pub async fn renew(&self, hostname: String, keep_processes: bool, deadline: Duration) -> Result<()> {
+        let token = new_token();
+        let renew = guest::Renew { token: token.clone(), hostname, keep_processes };
+        self.while_alive("waking the guest", deadline, self.guest.renew(renew)).await?;
+        self.gate.set_token(&token);
+        Ok(())
+    }
+
+    /// Runs an empty command, so that the first real one finds the shell's pages mapped and, under
+    /// emulation, its code translated. An image without a shell just stays cold.
+    pub async fn warm(&self, deadline: Duration) -> Result<()> {
+        let id = ExecutionId::new(format!("warm-{}", self.slot.name()));
+        let command =
+            Command { timeout_ms: Some(WARM_MS), ..Command::new(Program::Shell(":".into()), Actor::default()) };
+        let read = Read { wait_ms: 2 * WARM_MS, until: Until::Exit, ..Read::default() };
+        let run = async {
+            match self.guest.start(&id, command, Bytes::new(), read).await {
+                Ok(_) | Err(guest::Error::Refused(_)) => Ok(()),
+                Err(error) => Err(error),
+            }
+        };
+        self.while_alive("warming the guest", deadline, run).await
+    }
+
+    pub async fn while_alive<T>(
+        &self,
+        doing: &'static str,
+        deadline: Duration,
+        call: impl Future<Output = Result<T, guest::Error>>,
+    ) -> Result<T> {
+        tokio::select! {
+            answer = call => Ok(answer?),
+            () = self.process.exited() => Err(Error::host(doing, self.cause_of_death().detail)),
+            () = tokio::time::sleep(deadline) => {
+                tracing::warn!(console = self.slot.console_tail(), "no answer while {doing}");
+                Err(Error::TimedOut(doing))
+            }
+        }
+    }
+
+    /// A failure leaves a guest that does not answer, which its owner then ends.
+    pub fn set_frozen(&self, frozen: bool) {
+        if let Err(error) = self.slot.cgroup.set_frozen(frozen) {
+            tracing::warn!(%error, slot = self.slot.name());
+        }
+    }
+
+    pub fn cause_of_death(&self) -> Ending {
+        if self.slot.cgroup.ran_out_of_memory() {
+            let detail = format!("it ran out of memory; its limit is {} MiB", self.slot.resources.memory_mib);
+            return Ending { reason: EndReason::OutOfMemory, detail };
+        }
+        self.ending(EndReason::Crashed, "its guest stopped unexpectedly")
+    }
+
+    pub fn ending(&self, reason: EndReason, what: &str) -> Ending {
+        let detail = match self.slot.console_tail() {
+            tail if tail.is_empty() => what.to_owned(),
+            tail => format!("{what}; its console ends with:\n{tail}"),
+        };
+        Ending { reason, detail }
+    }
+}

@@ -1,0 +1,193 @@
+//! The one task that changes a running guest.
+//!
+//! Snapshots come through a bounded mailbox. Destroy has a channel of its own, works in every
+//! phase and needs nothing from the guest. Between requests the task watches: it notices the
+//! runtime's death, ends a guest that stops answering, and freezes one with nothing to do.
+//! However it ends, it releases the slot before it reports.
+
+mod phase;
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::phase::{Effect, Event, Phase};
+use crate::guest::{Guest, Renew};
+use crate::launcher::Launcher;
+use crate::machine::Machine;
+use crate::snapshots::Snapshots;
+use crate::{EndReason, Ending, Error, Purpose, Result, SnapshotId, SnapshotInfo};
+
+pub const MAILBOX: usize = 16;
+const TICK: Duration = Duration::from_millis(500);
+/// How often a guest that is busy or runs user processes is asked whether it is alive.
+const PROBE_EVERY: Duration = Duration::from_secs(5);
+/// For the calls around a snapshot. A guest that stalls them spoils only its own disk or clock.
+const AGENT_DEADLINE: Duration = Duration::from_secs(30);
+
+pub struct Save {
+    pub id: SnapshotId,
+    pub purpose: Purpose,
+    pub reply: oneshot::Sender<Result<SnapshotInfo>>,
+}
+
+pub struct Owner {
+    machine: Arc<Machine>,
+    launcher: Arc<Launcher>,
+    snapshots: Arc<Snapshots>,
+    destroy: CancellationToken,
+    /// The same agent, for questions that are not a caller's.
+    agent: Guest,
+    phase: Phase,
+}
+
+/// What an answer from the agent showed.
+struct Probed {
+    no_user_process: bool,
+    /// The gate's count when the question was asked.
+    uses: u64,
+}
+
+/// How a guest's life ended.
+enum Exit {
+    Destroyed,
+    Paused(oneshot::Sender<Result<SnapshotInfo>>, SnapshotInfo),
+    Died(Ending),
+}
+
+impl Owner {
+    pub fn new(
+        machine: Arc<Machine>,
+        launcher: Arc<Launcher>,
+        snapshots: Arc<Snapshots>,
+        destroy: CancellationToken,
+    ) -> Self {
+        let agent = Guest::new(machine.gate.side_door());
+        Self { machine, launcher, snapshots, destroy, agent, phase: Phase::Awake }
+    }
+
+    /// `gone` is called once the slot is released, with the reason if the guest died by itself.
+    pub async fn run(mut self, mut mailbox: mpsc::Receiver<Save>, gone: impl FnOnce(Option<Ending>)) {
+        let exit = self.serve(&mut mailbox).await;
+        drop(mailbox);
+        self.apply(Event::End);
+        let ending = if let Exit::Died(ending) = &exit { Some(ending.clone()) } else { None };
+        self.machine.gate.end(ending.clone());
+        self.launcher.dispose(&self.machine).await;
+        gone(ending);
+        if let Exit::Paused(reply, info) = exit {
+            let _ = reply.send(Ok(info));
+        }
+    }
+
+    async fn serve(&mut self, mailbox: &mut mpsc::Receiver<Save>) -> Exit {
+        let (machine, destroy) = (self.machine.clone(), self.destroy.clone());
+        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut probe: Option<BoxFuture<'static, Option<Probed>>> = None;
+        let (mut uses_at_tick, mut uses_at_probe, mut probed_at) = (machine.gate.uses(), u64::MAX, Instant::now());
+        loop {
+            tokio::select! {
+                biased;
+                () = destroy.cancelled() => return Exit::Destroyed,
+                () = machine.process.exited() => return Exit::Died(machine.cause_of_death()),
+                () = machine.gate.wanted() => self.apply(Event::Wanted),
+                Some(request) = mailbox.recv() => {
+                    probe = None;
+                    if let Some(exit) = self.save(request).await {
+                        return exit;
+                    }
+                }
+                answer = async { if let Some(probe) = &mut probe { probe.await } else { pending().await } } => {
+                    (probe, probed_at) = (None, Instant::now());
+                    let Some(Probed { no_user_process, uses }) = answer else { return Exit::Died(self.silence()) };
+                    // An idle VM costs nothing, and its kernel complains about lost time.
+                    if no_user_process && !machine.is_vm && machine.gate.shut_if_unused_since(uses) {
+                        self.apply(Event::Idle);
+                    }
+                }
+                _ = ticks.tick(), if self.phase == Phase::Awake => {
+                    // Under cgroup v1 the host kills one process, which leaves gVisor hanging.
+                    if machine.slot.cgroup.ran_out_of_memory() {
+                        return Exit::Died(machine.cause_of_death());
+                    }
+                    let _ = machine.slot.trim_console();
+                    let uses = machine.gate.uses();
+                    let fell_quiet = uses == uses_at_tick && uses != uses_at_probe && !machine.gate.is_in_use();
+                    uses_at_tick = uses;
+                    if probe.is_none() && (fell_quiet || probed_at.elapsed() >= PROBE_EVERY) {
+                        uses_at_probe = uses;
+                        probe = Some(self.probe(uses));
+                    }
+                }
+            }
+        }
+    }
+
+    fn probe(&self, uses: u64) -> BoxFuture<'static, Option<Probed>> {
+        let agent = self.agent.clone();
+        let ask = async move {
+            loop {
+                match agent.status().await {
+                    Ok(status) => return Probed { no_user_process: status.user_processes == 0, uses },
+                    Err(_) => tokio::time::sleep(TICK).await,
+                }
+            }
+        };
+        timeout(self.launcher.settings.unresponsive_after, ask).map(Result::ok).boxed()
+    }
+
+    fn silence(&self) -> Ending {
+        let seconds = self.launcher.settings.unresponsive_after.as_secs();
+        self.machine.ending(EndReason::Unresponsive, &format!("its guest did not answer for {seconds} s"))
+    }
+
+    async fn save(&mut self, Save { id, purpose, reply }: Save) -> Option<Exit> {
+        let (machine, destroy) = (self.machine.clone(), self.destroy.clone());
+        self.apply(Event::Save);
+        if purpose != Purpose::Fork && machine.is_vm {
+            destroy.run_until_cancelled(timeout(AGENT_DEADLINE, self.agent.flush())).await;
+        }
+        if purpose == Purpose::Pause {
+            // An answer sent after the snapshot would promise something that the snapshot lacks.
+            machine.gate.sever();
+        }
+        let saved = self.launcher.save(&machine, &self.snapshots, id.as_str(), purpose, &destroy).await;
+        if !machine.is_vm {
+            machine.slot.network.cut_connections();
+            machine.gate.sever();
+        }
+        match saved {
+            Ok(info) if purpose == Purpose::Pause => return Some(Exit::Paused(reply, info)),
+            Err(_) if destroy.is_cancelled() => drop(reply.send(Err(Error::NotRunning))),
+            saved => drop(reply.send(saved)),
+        }
+        if machine.is_vm {
+            // Its clock stood still while it was stopped. With its own token, a renewal sets only that.
+            machine.set_frozen(false);
+            let renew =
+                Renew { token: machine.gate.token().to_string(), hostname: String::new(), keep_processes: true };
+            destroy.run_until_cancelled(timeout(AGENT_DEADLINE, self.agent.renew(renew))).await;
+        }
+        self.apply(Event::Saved);
+        None
+    }
+
+    fn apply(&mut self, event: Event) {
+        let (phase, effects) = self.phase.after(event);
+        self.phase = phase;
+        for effect in effects {
+            match effect {
+                Effect::Freeze | Effect::Thaw => self.machine.set_frozen(*effect == Effect::Freeze),
+                Effect::ShutGate => self.machine.gate.shut(),
+                Effect::OpenGate => self.machine.gate.reopen(),
+            }
+        }
+    }
+}

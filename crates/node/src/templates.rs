@@ -1,0 +1,107 @@
+//! An image booted once per size and saved, so that no later start has to boot.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use sandlot_image::ImageId;
+use sha2::{Digest, Sha256};
+use tokio_util::sync::CancellationToken;
+
+use crate::host::{Pins, blocking};
+use crate::launcher::Launcher;
+use crate::machine::Machine;
+use crate::snapshots::{Reading, Snapshots};
+use crate::{Context, Error, Purpose, Resources, Result};
+
+const MOST: usize = 32;
+const UNUSED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub struct Templates {
+    snapshots: Snapshots,
+    launcher: Arc<Launcher>,
+    images: Arc<sandlot_image::Store>,
+    pins: Arc<Pins>,
+    /// Covers all that a template holds besides its image and size.
+    fingerprint: String,
+    /// One lock per template in the making, so that twenty creates boot it once.
+    making: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl Templates {
+    pub fn new(
+        snapshots: Snapshots,
+        launcher: Arc<Launcher>,
+        images: Arc<sandlot_image::Store>,
+        pins: Arc<Pins>,
+        agent: &[u8],
+    ) -> Self {
+        let traits = launcher.backend.traits();
+        let trust = launcher.gateway.trust_bundle();
+        let fingerprint = digest(&[traits.name.as_bytes(), traits.fingerprint.as_bytes(), agent, trust.as_bytes()]);
+        Self { snapshots, launcher, images, pins, fingerprint, making: Mutex::default() }
+    }
+
+    pub fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    pub async fn get(&self, image: &ImageId, resources: Resources) -> Result<Reading> {
+        let kind = serde_json::to_vec(&(image, resources)).context("naming a template")?;
+        let name = format!("{}-{}", self.fingerprint, digest(&[&kind]));
+        if !self.snapshots.contains(&name) {
+            let lock =
+                self.making.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default().clone();
+            let _turn = lock.lock().await;
+            let made = if self.snapshots.contains(&name) { Ok(()) } else { self.make(&name, image, resources).await };
+            self.making.lock().unwrap_or_else(PoisonError::into_inner).retain(|_, lock| Arc::strong_count(lock) > 1);
+            made?;
+        }
+        let template = self.snapshots.read(&name).await?;
+        // The folder's time says when it was last used.
+        let _ = File::open(&template.dir).and_then(|dir| dir.set_modified(SystemTime::now()));
+        Ok(template)
+    }
+
+    async fn make(&self, name: &str, image: &ImageId, resources: Resources) -> Result<()> {
+        let root = self.images.get(image).map_err(|error| Error::Missing(format!("the image ({error})")))?.root;
+        let pins = self.pins.clone();
+        let root = blocking(move || pins.pin(&root)).await?;
+        let booted = self.launcher.boot(&root, resources).await;
+        self.pins.release(&root);
+        let machine = booted?;
+        let saved = self.save(&machine, name).await;
+        self.launcher.dispose(&machine).await;
+        saved
+    }
+
+    async fn save(&self, machine: &Machine, name: &str) -> Result<()> {
+        machine.warm(self.launcher.deadline()).await?;
+        machine.while_alive("flushing the guest's disk", self.launcher.deadline(), machine.guest.flush()).await?;
+        self.launcher.save(machine, &self.snapshots, name, Purpose::Pause, &CancellationToken::new()).await.map(drop)
+    }
+
+    /// Deletes those of another runtime or agent, those long unused, and the oldest above the limit.
+    pub async fn evict(&self) -> Result<()> {
+        let idle = |name: &str| self.snapshots.path(name).metadata().ok()?.modified().ok()?.elapsed().ok();
+        let mut by_use: Vec<_> = self.snapshots.names().into_iter().map(|name| (idle(&name), name)).collect();
+        by_use.sort();
+        for (rank, (idle, name)) in by_use.into_iter().enumerate() {
+            if rank >= MOST || idle > Some(UNUSED_FOR) || !name.starts_with(&self.fingerprint) {
+                self.snapshots.delete(&name).await?;
+            }
+        }
+        let pins = self.pins.clone();
+        blocking(move || {
+            pins.sweep();
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn digest(parts: &[&[u8]]) -> String {
+    let hash = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(Sha256::digest(part)));
+    hex::encode(&hash.finalize()[..8])
+}
