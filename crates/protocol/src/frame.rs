@@ -5,8 +5,8 @@ use serde::de::DeserializeOwned;
 
 /// The largest request that the agent reads: a command with all its input.
 pub const MAX_REQUEST_BYTES: usize = crate::executions::MAX_STDIN_BYTES + (4 << 20);
-/// The largest reply that the node reads.
-pub const MAX_REPLY_BYTES: usize = 8 << 20;
+/// The largest reply that the node reads: the result of a hosted tool.
+pub const MAX_REPLY_BYTES: usize = 20 << 20;
 
 /// The start of a frame; the payload follows it.
 pub fn head(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {

@@ -1,0 +1,182 @@
+//! From a command as the node sends it to a running process with its streams.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags, fchown, fcntl_setfl};
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+use sandlot_protocol::executions::{Command, Program, TerminalSize};
+use sandlot_protocol::{Failure, FailureKind};
+use tokio::net::unix::pipe::{Receiver, Sender};
+
+use crate::processes::{Child, Plan, SpawnError, Step, Tree};
+use crate::refusal::{About, Result, failure, off_thread};
+use crate::server::Agent;
+use crate::system::trust;
+use crate::users::User;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SHELLS: [&str; 5] = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh"];
+
+pub struct Launched {
+    pub child: Child,
+    pub tree: Tree,
+    /// `None` if the command reads `/dev/null`.
+    pub stdin: Option<Sender>,
+    pub stdout: Receiver,
+    /// `None` on a terminal.
+    pub stderr: Option<Receiver>,
+}
+
+/// Starts a command in a tree of its own. Its time limit is the caller's to keep.
+pub async fn launch(agent: &Arc<Agent>, command: Command, has_input: bool) -> Result<Launched> {
+    let agent = agent.clone();
+    off_thread(move || launch_here(&agent, &command, has_input)).await
+}
+
+fn launch_here(agent: &Agent, command: &Command, has_input: bool) -> Result<Launched> {
+    let user = User::of(&command.actor)?;
+    let shell = SHELLS.into_iter().find(|shell| Path::new(shell).exists());
+    let argv = argv(&command.program, &user, shell)?;
+    let env = environment(command, &user, shell)?;
+    let cwd = if command.actor.cwd.is_empty() { "/" } else { &command.actor.cwd };
+    let streams = match command.terminal {
+        Some(size) => Streams::terminal(size, &user).about("opening a terminal")?,
+        None => Streams::pipes(has_input, &user).about("opening pipes")?,
+    };
+    let stdin = streams.stdin.map(Sender::from_owned_fd_unchecked).transpose().about("stdin")?;
+    let stdout = Receiver::from_owned_fd_unchecked(streams.stdout).about("stdout")?;
+    let stderr = streams.stderr.map(Receiver::from_owned_fd_unchecked).transpose().about("stderr")?;
+    let cgroups = agent.cgroups()?;
+    let tree = cgroups.new_tree()?;
+    let plan = Plan {
+        argv: &c_strings("command", argv.iter().cloned())?,
+        programs: &c_strings("command", candidates(&argv[0], &env["PATH"]))?,
+        env: &c_strings("env", env.iter().map(|(name, value)| format!("{name}={value}")))?,
+        cwd: &c_string("cwd", cwd.to_owned())?,
+        user: &user,
+        cgroups: &tree.doors(),
+        stdio: streams.theirs.each_ref().map(AsFd::as_fd),
+        is_terminal: command.terminal.is_some(),
+    };
+    let child = agent.children.spawn(&plan).map_err(|error| explain(error, &argv[0], cwd))?;
+    cgroups.announce_start();
+    Ok(Launched { child, tree, stdin, stdout, stderr })
+}
+
+/// Never empty.
+fn argv(program: &Program, user: &User, shell: Option<&str>) -> Result<Vec<String>> {
+    let no_shell = || Failure::invalid("the image has no shell: give the program and its arguments as argv");
+    match program {
+        Program::Argv(argv) if argv.first().is_none_or(String::is_empty) => {
+            Err(Failure::invalid("argv: the first item must name a program"))
+        }
+        Program::Argv(argv) => Ok(argv.clone()),
+        Program::Shell(script) => Ok(vec![shell.ok_or_else(no_shell)?.into(), "-c".into(), script.clone()]),
+        Program::UserShell => Ok(vec![own_shell(user).or(shell).ok_or_else(no_shell)?.into()]),
+    }
+}
+
+/// The shell that `/etc/passwd` gives the user, unless that is `nologin` or the like.
+fn own_shell(user: &User) -> Option<&str> {
+    user.shell.as_deref().filter(|shell| shell.ends_with("sh") && Path::new(shell).exists())
+}
+
+fn environment(command: &Command, user: &User, shell: Option<&str>) -> Result<BTreeMap<String, String>> {
+    if let Some(name) = command.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+        return Err(Failure::invalid(format!("env: {name:?} is not a variable's name")));
+    }
+    let system = rustix::system::uname();
+    let base = [
+        ("PATH", Some(DEFAULT_PATH)),
+        ("HOME", Some(user.home.as_str())),
+        ("USER", user.name.as_deref()),
+        ("LOGNAME", user.name.as_deref()),
+        // Without it bash looks the user up at every start.
+        ("SHELL", shell),
+        ("HOSTNAME", system.nodename().to_str().ok()),
+        ("TERM", command.terminal.map(|_| "xterm-256color")),
+    ];
+    let base = base.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(trust::VARIABLES);
+    Ok(base.map(|(name, value)| (name.to_owned(), value.to_owned())).chain(command.env.clone()).collect())
+}
+
+fn candidates(program: &str, path: &str) -> Vec<String> {
+    if program.contains('/') {
+        return vec![program.to_owned()];
+    }
+    path.split(':').map(|folder| format!("{}/{program}", if folder.is_empty() { "." } else { folder })).collect()
+}
+
+fn c_string(field: &str, text: String) -> Result<CString> {
+    CString::new(text).map_err(|_| Failure::invalid(format!("{field}: must not contain a NUL character")))
+}
+
+fn c_strings(field: &str, texts: impl IntoIterator<Item = String>) -> Result<Vec<CString>> {
+    texts.into_iter().map(|text| c_string(field, text)).collect()
+}
+
+fn explain(SpawnError { step, errno }: SpawnError, program: &str, cwd: &str) -> Failure {
+    let about = |subject: String, kind| Failure { kind, ..failure(subject, &errno.into()) };
+    match (step, errno) {
+        (_, Errno::AGAIN | Errno::NOMEM) => about("starting a process".into(), FailureKind::Busy),
+        (Step::Prepare, _) => about("starting a process".into(), FailureKind::Internal),
+        (Step::EnterFolder, _) => about(format!("cwd {cwd:?}"), FailureKind::Invalid),
+        (Step::Execute, Errno::NOENT) => Failure::invalid(format!("the program {program:?} was not found")),
+        (Step::Execute, Errno::TOOBIG) => {
+            Failure::invalid("the command or a variable is too long (128 KiB each): put it in a file or in stdin")
+        }
+        (Step::Execute, _) => about(format!("the program {program:?}"), FailureKind::Invalid),
+    }
+}
+
+/// The child's three descriptors, and the agent's ends of them, which never block.
+struct Streams {
+    theirs: [OwnedFd; 3],
+    stdin: Option<OwnedFd>,
+    stdout: OwnedFd,
+    stderr: Option<OwnedFd>,
+}
+
+impl Streams {
+    fn pipes(has_input: bool, user: &User) -> rustix::io::Result<Self> {
+        let pipe = || {
+            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+            // Otherwise the user could not open /dev/stdout.
+            fchown(&reader, Some(user.uid), Some(user.gid))?;
+            Ok::<_, Errno>((reader, writer))
+        };
+        let (input, stdin) = if has_input {
+            pipe().map(|(reader, writer)| (reader, Some(writer)))?
+        } else {
+            (rustix::fs::open("/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?, None)
+        };
+        let ((stdout, output), (stderr, errors)) = (pipe()?, pipe()?);
+        for ours in stdin.iter().chain([&stdout, &stderr]) {
+            fcntl_setfl(ours, OFlags::NONBLOCK)?;
+        }
+        Ok(Self { theirs: [input, output, errors], stdin, stdout, stderr: Some(stderr) })
+    }
+
+    fn terminal(size: TerminalSize, user: &User) -> std::io::Result<Self> {
+        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+        pty::unlockpt(&master)?;
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let device = rustix::fs::open(pty::ptsname(&master, Vec::new())?, flags, Mode::empty())?;
+        fchown(&device, Some(user.uid), None)?;
+        resize(&master, size)?;
+        fcntl_setfl(&master, OFlags::NONBLOCK)?;
+        let theirs = [device.try_clone()?, device.try_clone()?, device];
+        Ok(Self { theirs, stdin: Some(master.try_clone()?), stdout: master, stderr: None })
+    }
+}
+
+pub fn resize(master: impl AsFd, size: TerminalSize) -> rustix::io::Result<()> {
+    tcsetwinsize(master, Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 })
+}

@@ -1,0 +1,96 @@
+//! Writes a file so that an upload which breaks off changes nothing.
+//!
+//! The bytes go to a staged file, which is renamed into place. Where a rename would not do (the
+//! file has another owner or a second name, or its folder is not the user's), the complete staged
+//! file is copied over it.
+
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, BufRead, ErrorKind, Seek, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::fchmod;
+use rustix::io::Errno;
+use sandlot_protocol::Failure;
+use tempfile::NamedTempFile;
+
+use super::{SPARE_FOLDER, nearest_existing, open_regular, staged_in};
+use crate::refusal::{About, Result};
+
+const DEFAULT_MODE: u32 = 0o644;
+const MODE_BITS: u32 = 0o7777;
+/// As many as the kernel follows.
+const MAX_SYMLINKS: usize = 40;
+
+pub fn write(path: &Path, mode: Option<u32>, body: &mut impl BufRead) -> Result<()> {
+    if mode.is_some_and(|mode| mode > MODE_BITS) {
+        return Err(Failure::invalid("mode: must be at most 7777 in octal"));
+    }
+    follow(path).and_then(|target| write_to(&target, mode, body)).about(path.display())
+}
+
+/// Where a write to `path` lands, even if the last symlink dangles.
+fn follow(path: &Path) -> io::Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_SYMLINKS {
+        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
+        path.pop();
+        path.push(target);
+    }
+    Err(Errno::LOOP.into())
+}
+
+fn write_to(path: &Path, mode: Option<u32>, body: &mut impl BufRead) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    // Opening the file is what checks the right to change it; a rename alone would not.
+    let old = match open_regular(path, OpenOptions::new().write(true)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let staged = receive(staged_in(nearest_existing(folder))?, body)?;
+            fs::create_dir_all(folder)?;
+            return publish(staged, path, mode.unwrap_or(DEFAULT_MODE));
+        }
+        other => other?,
+    };
+    let metadata = old.metadata()?;
+    let Ok(staged) = staged_in(folder) else {
+        return overwrite(old, receive(staged_in(SPARE_FOLDER.as_ref())?, body)?, mode);
+    };
+    let staged = receive(staged, body)?;
+    if can_stand_in(&staged, &metadata) {
+        publish(staged, path, mode.unwrap_or(metadata.mode() & MODE_BITS))
+    } else {
+        overwrite(old, staged, mode)
+    }
+}
+
+fn receive(mut staged: NamedTempFile, body: &mut impl BufRead) -> io::Result<NamedTempFile> {
+    loop {
+        let bytes = body.fill_buf()?;
+        if bytes.is_empty() {
+            return Ok(staged);
+        }
+        let count = bytes.len();
+        staged.as_file_mut().write_all(bytes)?;
+        body.consume(count);
+    }
+}
+
+/// Gives the staged file the old one's owner, if that is allowed and all that sets them apart.
+fn can_stand_in(staged: &NamedTempFile, old: &Metadata) -> bool {
+    old.nlink() <= 1 && fchown(staged, Some(old.uid()), Some(old.gid())).is_ok()
+}
+
+fn publish(staged: NamedTempFile, path: &Path, mode: u32) -> io::Result<()> {
+    fchmod(&staged, mode.into())?;
+    // Closed first: a program that is open for writing cannot be run.
+    Ok(staged.into_temp_path().persist(path)?)
+}
+
+fn overwrite(mut old: File, mut staged: NamedTempFile, mode: Option<u32>) -> io::Result<()> {
+    if let Some(mode) = mode {
+        fchmod(&old, mode.into())?;
+    }
+    staged.rewind()?;
+    old.set_len(0)?;
+    io::copy(staged.as_file_mut(), &mut old).map(drop)
+}

@@ -1,0 +1,11 @@
+//! The changes that a guest made to its image.
+
+use std::sync::Arc;
+
+use axum::Router;
+
+use crate::server::Agent;
+
+pub fn routes() -> Router<Arc<Agent>> {
+    Router::new()
+}

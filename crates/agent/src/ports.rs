@@ -1,0 +1,80 @@
+//! Tunnels to the guest's servers, dialled from inside so that those bound to loopback work.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Path, Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use hyper_util::rt::TokioIo;
+use sandlot_protocol::link::{AGENT_PORT, GUEST_ADDRESS};
+use sandlot_protocol::ports::{Listening, TUNNEL_PROTOCOL, TUNNEL_ROUTE};
+use sandlot_protocol::{Failure, FailureKind};
+use tokio::net::TcpStream;
+
+use crate::refusal::{Result, off_thread};
+use crate::server::Agent;
+use crate::wire::{self, Serve};
+
+const ADDRESSES: [IpAddr; 3] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST), IpAddr::V4(GUEST_ADDRESS)];
+/// A local connection is slow only when the server's backlog is full.
+const DIAL_DEADLINE: Duration = Duration::from_secs(30);
+const BUFFER_BYTES: usize = 64 << 10;
+/// `TCP_LISTEN`, as `/proc/net/tcp` writes it.
+const LISTENING: &str = "0A";
+
+pub fn routes() -> Router<Arc<Agent>> {
+    Router::new().route(&format!("{TUNNEL_ROUTE}/{{port}}"), get(tunnel)).call(|_, _: Listening| {
+        off_thread(|| {
+            let read = |table| std::fs::read_to_string(table).unwrap_or_default();
+            Ok(listeners(&(read("/proc/net/tcp") + &read("/proc/net/tcp6"))))
+        })
+    })
+}
+
+async fn tunnel(State(agent): State<Arc<Agent>>, Path(port): Path<u16>, request: Request) -> Response {
+    let mut server = match dial(port).await {
+        Ok(server) => server,
+        Err(failure) => return wire::refuse(&failure),
+    };
+    let mut restores = agent.restores.subscribe();
+    tokio::spawn(async move {
+        let Ok(node) = hyper::upgrade::on(request).await else { return };
+        let mut node = TokioIo::new(node);
+        tokio::select! {
+            _ = tokio::io::copy_bidirectional_with_sizes(&mut node, &mut server, BUFFER_BYTES, BUFFER_BYTES) => {}
+            _ = restores.changed() => {}
+        }
+    });
+    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, TUNNEL_PROTOCOL)];
+    (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
+}
+
+async fn dial(port: u16) -> Result<TcpStream> {
+    for address in ADDRESSES.into_iter().filter(|_| port != AGENT_PORT) {
+        match tokio::time::timeout(DIAL_DEADLINE, TcpStream::connect((address, port))).await {
+            // With no listener, a socket can be given the very port that it dials, and connect to itself.
+            Ok(Ok(server)) if server.local_addr().ok() != server.peer_addr().ok() => {
+                let _ = server.set_nodelay(true);
+                return Ok(server);
+            }
+            Ok(_) => {}
+            Err(_) => return Err(Failure::new(FailureKind::Busy, format!("port {port} is not taking connections"))),
+        }
+    }
+    Err(Failure::new(FailureKind::NotListening, format!("nothing is listening on port {port}")))
+}
+
+fn listeners(tables: &str) -> Vec<u16> {
+    let ports = tables.lines().filter_map(|line| {
+        let mut fields = line.split_whitespace();
+        let (local, state) = (fields.nth(1)?, fields.nth(1)?);
+        u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok().filter(|port| state == LISTENING && *port != AGENT_PORT)
+    });
+    ports.collect::<BTreeSet<_>>().into_iter().collect()
+}

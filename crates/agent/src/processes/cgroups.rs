@@ -1,0 +1,220 @@
+//! The guest's own cgroups: one that limits all user processes, and one for each command's tree.
+//!
+//! A VM has cgroup v2, with the trees below the limits. gVisor has v1, and its `pids.max` does not
+//! count the groups below it; so there every process joins one flat `pids` group, and its tree is
+//! in the hierarchy of the `job` controller, which does nothing else.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ffi::{CStr, CString};
+use std::fs;
+use std::sync::{Arc, Mutex};
+
+use rustix::mount::{MountFlags, mount};
+use rustix::process::{Pid, Signal, kill_process};
+use sandlot_protocol::system::Setup;
+use tokio::sync::Notify;
+
+use super::{keep_trying, memory};
+use crate::lock;
+use crate::refusal::{About, Result};
+
+const UNIFIED: &str = "/sys/fs/cgroup";
+const UNIFIED_USER: &str = "/sys/fs/cgroup/user";
+const PIDS: &str = "/dev/.sandlot/pids";
+const PIDS_USER: &str = "/dev/.sandlot/pids/user";
+const JOBS: &str = "/dev/.sandlot/job";
+const CONTROLLERS: [&str; 3] = ["+pids", "+memory", "+cpu"];
+/// The memory of a VM that user processes cannot take from the agent and the kernel.
+const RESERVED_BYTES: u64 = 24 << 20;
+/// How many released trees are tried, for being empty, before a new one is made.
+const REUSE_ATTEMPTS: usize = 4;
+/// How often a kill looks for processes that were forked while it stopped the others.
+const STOP_ROUNDS: usize = 100;
+
+pub struct Cgroups {
+    is_vm: bool,
+    trees: Mutex<Trees>,
+    /// Told of every new command, for the memory watcher.
+    pub(super) started: Notify,
+}
+
+/// Trees are numbered and reused, because making and removing a cgroup costs more than a short command.
+#[derive(Default)]
+struct Trees {
+    made: u32,
+    /// No execution refers to these any more, but processes may linger in them.
+    released: VecDeque<u32>,
+    /// The memory watcher's kills. A VM's kernel keeps that count itself.
+    kills: HashMap<u32, u64>,
+}
+
+/// Every process that one command started, wherever its session or parent went.
+pub struct Tree {
+    cgroups: Arc<Cgroups>,
+    number: u32,
+    kills_before: u64,
+}
+
+impl Cgroups {
+    pub fn mount(setup: &Setup) -> Result<Self> {
+        let cgroups = Self { is_vm: setup.is_vm, trees: Mutex::default(), started: Notify::new() };
+        if setup.is_vm {
+            // Without this option, moving a process waits for an RCU grace period.
+            mount_at(UNIFIED, "cgroup2", c"favordynmods")?;
+            fs::create_dir(UNIFIED_USER).about(UNIFIED_USER)?;
+            for group in [UNIFIED, UNIFIED_USER] {
+                write(group, "cgroup.subtree_control", &CONTROLLERS.join(" "))?;
+            }
+            write(UNIFIED_USER, "memory.max", &memory::available().saturating_sub(RESERVED_BYTES).to_string())?;
+        } else {
+            mount_at(PIDS, "cgroup", c"pids")?;
+            mount_at(JOBS, "cgroup", c"job")?;
+            fs::create_dir(PIDS_USER).about(PIDS_USER)?;
+        }
+        write(cgroups.limited(), "pids.max", &setup.max_processes.to_string())?;
+        Ok(cgroups)
+    }
+
+    pub fn is_vm(&self) -> bool {
+        self.is_vm
+    }
+
+    /// The processes and threads of all commands.
+    pub fn process_count(&self) -> u32 {
+        read(self.limited(), "pids.current").trim().parse().unwrap_or(0)
+    }
+
+    /// An empty tree for a new command.
+    pub fn new_tree(self: &Arc<Self>) -> Result<Tree> {
+        let number = match self.reuse() {
+            Some(number) => number,
+            None => {
+                let mut trees = lock(&self.trees);
+                let folder = self.folder(trees.made);
+                fs::create_dir(&folder).about(&folder)?;
+                trees.made += 1;
+                trees.made - 1
+            }
+        };
+        Ok(Tree { cgroups: self.clone(), number, kills_before: self.kills(number) })
+    }
+
+    /// Call once a command has joined its tree.
+    pub fn announce_start(&self) {
+        self.started.notify_one();
+    }
+
+    fn reuse(&self) -> Option<u32> {
+        let mut trees = lock(&self.trees);
+        for _ in 0..REUSE_ATTEMPTS {
+            let number = trees.released.pop_back()?;
+            if self.members(number).is_empty() {
+                return Some(number);
+            }
+            trees.released.push_front(number);
+        }
+        None
+    }
+
+    /// Every user process, with the number of its tree.
+    pub(super) fn all_members(&self) -> impl Iterator<Item = (u32, Pid)> {
+        let made = lock(&self.trees).made;
+        (0..made).flat_map(|number| self.members(number).into_iter().map(move |pid| (number, pid)))
+    }
+
+    pub(super) fn kill_for_memory(&self, number: u32, pid: Pid) {
+        *lock(&self.trees).kills.entry(number).or_default() += 1;
+        let _ = kill_process(pid, Signal::KILL);
+    }
+
+    fn kills(&self, number: u32) -> u64 {
+        if !self.is_vm {
+            return lock(&self.trees).kills.get(&number).copied().unwrap_or(0);
+        }
+        let events = read(&self.folder(number), "memory.events");
+        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+    }
+
+    fn members(&self, number: u32) -> Vec<Pid> {
+        let members = read(&self.folder(number), "cgroup.procs");
+        members.lines().filter_map(|line| Pid::from_raw(line.parse().ok().filter(|pid| *pid > 1)?)).collect()
+    }
+
+    fn limited(&self) -> &'static str {
+        if self.is_vm { UNIFIED_USER } else { PIDS_USER }
+    }
+
+    fn folder(&self, number: u32) -> String {
+        format!("{}/tree-{number}", if self.is_vm { UNIFIED_USER } else { JOBS })
+    }
+}
+
+impl Tree {
+    /// The files that a process writes to in order to join.
+    pub fn doors(&self) -> Vec<CString> {
+        let flat = (!self.cgroups.is_vm).then(|| PIDS_USER.to_owned());
+        let groups = flat.into_iter().chain([self.cgroups.folder(self.number)]);
+        groups.filter_map(|group| CString::new(group + "/cgroup.procs").ok()).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cgroups.members(self.number).is_empty()
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.cgroups.kills(self.number) > self.kills_before
+    }
+
+    /// Returns how many processes there were.
+    pub fn signal(&self, signal: Signal) -> usize {
+        let members = self.cgroups.members(self.number);
+        for pid in &members {
+            let _ = kill_process(*pid, signal);
+        }
+        members.len()
+    }
+
+    /// Blocks until every process is gone, or plainly will not go.
+    pub fn kill(&self) {
+        if !self.cgroups.is_vm || write(&self.cgroups.folder(self.number), "cgroup.kill", "1").is_err() {
+            self.stop();
+        }
+        keep_trying(|| self.signal(Signal::KILL) == 0);
+    }
+
+    /// Each kill makes room for a fork, so a fork bomb has to be stopped whole before it is killed.
+    fn stop(&self) {
+        let mut stopped = HashSet::new();
+        for _ in 0..STOP_ROUNDS {
+            let before = stopped.len();
+            for pid in self.cgroups.members(self.number).into_iter().filter(|pid| stopped.insert(*pid)) {
+                let _ = kill_process(pid, Signal::STOP);
+            }
+            if stopped.len() == before {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        lock(&self.cgroups.trees).released.push_back(self.number);
+    }
+}
+
+fn mount_at(folder: &str, kind: &str, options: &CStr) -> Result<()> {
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    fs::create_dir_all(folder).about(folder)?;
+    mount(kind, folder, kind, flags, options).about(format_args!("mounting {folder}"))
+}
+
+fn write(group: &str, file: &str, value: &str) -> Result<()> {
+    let path = format!("{group}/{file}");
+    let mut control = fs::OpenOptions::new().write(true).open(&path).about(&path)?;
+    std::io::Write::write_all(&mut control, value.as_bytes()).about(&path)
+}
+
+fn read(group: &str, file: &str) -> String {
+    fs::read_to_string(format!("{group}/{file}")).unwrap_or_default()
+}

@@ -1,0 +1,197 @@
+//! The guest as a whole: set-up after a boot, renewal after a restore, and its figures.
+
+mod names;
+pub mod trust;
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::Response;
+use axum::routing::post;
+use bytes::Bytes;
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
+use rustix::time::{ClockId, Timespec};
+use sandlot_protocol::system::{Flush, GetStatus, Renewal, Setup, Status};
+use sandlot_protocol::{Call, Failure, VERSION};
+
+use crate::processes::{self, Cgroups, memory};
+use crate::refusal::{About, Result, off_thread};
+use crate::server::{Agent, bearer, wrong_token};
+use crate::wire::{self, Serve};
+
+/// Open files of each process, unless the runtime gives more.
+const OPEN_FILES: u64 = 65_536;
+/// `RNDRESEEDCRNG`: makes the kernel's generator take in the input pool now.
+const RESEED: libc::Ioctl = 0x5207;
+const DEVICE_LINKS: [(&str, &str); 4] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+];
+
+pub fn routes() -> Router<Arc<Agent>> {
+    let set_up = |State(agent), headers, body| change_token(agent, headers, body, set_up);
+    let renew = |State(agent), headers, body| change_token(agent, headers, body, renew);
+    Router::new()
+        .route(Setup::ROUTE, post(set_up))
+        .route(Renewal::ROUTE, post(renew))
+        .call(|agent, _: GetStatus| async move { status(&agent) })
+        .call(|_, _: Flush| {
+            off_thread(|| {
+                rustix::fs::sync();
+                Ok(())
+            })
+        })
+}
+
+/// Settings that commands inherit, and those that protect the agent.
+pub fn prepare_process() {
+    rustix::process::umask(0o022.into());
+    // A command shares the agent's memory until it execs, by when it has the user's ids.
+    let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let raise = |limit: Option<u64>| limit.map(|limit| limit.max(OPEN_FILES));
+    let raised = Rlimit { current: raise(limit.current), maximum: raise(limit.maximum) };
+    let _ = rustix::process::setrlimit(Resource::Nofile, raised);
+    // SAFETY: `mallopt` takes two integers, and no other thread exists yet.
+    unsafe {
+        // Page faults are dear in a guest, so the buffers of a transfer stay in one heap and are reused.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
+/// Runs one such call at a time, and to its end even if its connection dies.
+async fn change_token<C: Call, F>(
+    agent: Arc<Agent>,
+    headers: HeaderMap,
+    body: Body,
+    change: fn(Arc<Agent>, String, C) -> F,
+) -> Response
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let task = tokio::spawn(async move {
+        let (call, _) = wire::read(body).await?;
+        let _turn = agent.turn.lock().await;
+        change(agent.clone(), bearer(&headers).to_owned(), call).await
+    });
+    let outcome = task.await.unwrap_or_else(|panic| Err(Failure::internal(panic.to_string())));
+    wire::respond(outcome.map(|()| ((), Bytes::new())))
+}
+
+async fn set_up(agent: Arc<Agent>, token: String, setup: Setup) -> Result<()> {
+    if agent.cgroups.get().is_some() {
+        return if agent.has_token(&token) { Ok(()) } else { Err(wrong_token()) };
+    }
+    let cgroups = Arc::new(Cgroups::mount(&setup)?);
+    for (link, target) in DEVICE_LINKS {
+        // Most runtimes have made them already.
+        let _ = std::os::unix::fs::symlink(target, link);
+    }
+    tolerate("writing /etc/resolv.conf", names::write_resolver());
+    tolerate("naming the host", names::set_hostname(names::FIRST_HOSTNAME));
+    tolerate("installing certificates", trust::install(&setup.ca_bundle));
+    if !setup.is_vm {
+        tokio::spawn(memory::watch(cgroups.clone(), u64::from(setup.memory_mib) << 20));
+    }
+    agent.cgroups.get_or_init(|| cgroups);
+    agent.set_token(token);
+    Ok(())
+}
+
+async fn renew(agent: Arc<Agent>, token: String, renewal: Renewal) -> Result<()> {
+    let Renewal { renew, unix_time_ns, entropy } = renewal;
+    let is_replay = agent.has_token(&renew.token);
+    if !is_replay && !agent.has_token(&token) {
+        return Err(wrong_token());
+    }
+    // gVisor's clock and random bytes are the host's.
+    let is_vm = agent.cgroups()?.is_vm();
+    if is_vm {
+        let (seconds, nanoseconds) = (unix_time_ns / 1_000_000_000, unix_time_ns % 1_000_000_000);
+        let now = Timespec { tv_sec: seconds.cast_signed(), tv_nsec: nanoseconds.cast_signed() };
+        rustix::time::clock_settime(ClockId::Realtime, now).about("setting the clock")?;
+    }
+    if is_replay {
+        return Ok(());
+    }
+    if is_vm {
+        reseed(&entropy).about("renewing randomness")?;
+    }
+    // Whoever was calling the guest that was saved is not calling this one.
+    agent.restores.send_replace(());
+    agent.transfers.abort_all();
+    if renew.keep_processes {
+        agent.executions.drop_followers();
+    } else {
+        agent.executions.forget_all();
+        let cgroups = agent.cgroups()?.clone();
+        off_thread(move || {
+            processes::kill_all(&cgroups)?;
+            tolerate("emptying /dev/shm", empty_shared_memory());
+            Ok(())
+        })
+        .await?;
+    }
+    tolerate("naming the host", names::set_hostname(&renew.hostname));
+    agent.set_token(renew.token);
+    Ok(())
+}
+
+fn status(agent: &Agent) -> Result<Status> {
+    let disk = rustix::fs::statvfs("/").about("/")?;
+    Ok(Status {
+        version: VERSION,
+        // A command that is starting has not joined its cgroup yet.
+        user_processes: agent.cgroups()?.process_count().max(agent.executions.running()),
+        memory_bytes: memory::in_use(),
+        disk_bytes: disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize),
+    })
+}
+
+fn reseed(entropy: &[u8]) -> io::Result<()> {
+    let mut random = OpenOptions::new().write(true).open("/dev/urandom")?;
+    random.write_all(entropy)?;
+    // SAFETY: the descriptor is open, and this request takes no argument.
+    if unsafe { libc::ioctl(random.as_raw_fd(), RESEED) } == 0 {
+        return Ok(());
+    }
+    // A generator that has never been seeded refuses, and has no state that copies could share.
+    let error = io::Error::last_os_error();
+    if error.raw_os_error() == Some(libc::ENODATA) { Ok(()) } else { Err(error) }
+}
+
+fn empty_shared_memory() -> io::Result<()> {
+    for entry in fs::read_dir("/dev/shm")? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }?;
+    }
+    Ok(())
+}
+
+/// A sandbox with a full disk or an odd `/etc` must still start, so that its owner can mend it.
+fn tolerate(doing: &str, outcome: io::Result<()>) {
+    if let Err(error) = outcome {
+        eprintln!("sandlot agent: {doing}: {error}");
+    }
+}
+
+/// Replaces a file of the system in one step. A symlink in its place is replaced too.
+fn replace(path: &str, content: &str) -> io::Result<()> {
+    let folder = std::path::Path::new(path).parent().unwrap_or("/".as_ref());
+    fs::create_dir_all(folder)?;
+    let mut file = crate::files::staged_in(folder)?;
+    file.write_all(content.as_bytes())?;
+    rustix::fs::fchmod(&file, 0o644.into())?;
+    file.persist(path)?;
+    Ok(())
+}
