@@ -1,0 +1,154 @@
+//! What an admin key can do. It shows totals, and gives no access to other accounts' sandboxes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use sandlot_api::accounts::{self as api, CreateAccount, CreatedAccount, CreatedKey, GrantCredit, Host, UpdateAccount};
+use sandlot_api::sandboxes::Status;
+use sandlot_api::{AccountId, Page, PageQuery};
+
+use super::keyring::Key;
+use super::ledger::{self, MAX_BALANCE, Reason};
+use super::money::{from_usd, to_usd};
+use super::{Account, Profile, keys, limits};
+use crate::paging::Limit;
+use crate::{Caller, Control, Error, Result, clock, input, store};
+
+impl Control {
+    pub async fn create_account(self: &Arc<Self>, caller: &Caller, request: CreateAccount) -> Result<CreatedAccount> {
+        caller.require_admin()?;
+        let name = input::name("name", &request.name)?;
+        let limits = limits::changed(limits::STANDARD, request.limits.unwrap_or_default())?;
+        let credit = input::within("credit_usd", request.credit_usd, 0.0..=to_usd(MAX_BALANCE))?.map_or(0, from_usd);
+        let metered = !request.unmetered.unwrap_or(false);
+        if !metered && credit > 0 {
+            return Err(Error::invalid("credit_usd cannot go with unmetered"));
+        }
+        let (control, caller) = (self.clone(), caller.clone());
+        self.detach(async move {
+            let mut transaction = control.store.begin().await?;
+            let account = Arc::new(Account::create(&mut transaction, Profile { name, limits }, metered).await?);
+            ledger::post(&mut transaction, &account.id, credit, Reason::Grant { note: None }).await?;
+            let (key, secret) = Key::generate(&account.id, Some("first".to_owned()));
+            keys::issue(&mut transaction, &caller, key).await?;
+            transaction.commit().await?;
+            control.accounts.add(account.clone());
+            control.store.flush().await?;
+            Ok(CreatedAccount { account: control.account_view(&account).await?, key: secret })
+        })
+        .await
+    }
+
+    pub async fn list_accounts(&self, caller: &Caller, query: PageQuery) -> Result<Page<api::Account>> {
+        caller.require_admin()?;
+        let limit = Limit::new(query.limit)?;
+        let ids = sqlx::query_scalar("SELECT id FROM accounts WHERE $1 IS NULL OR id < $1 ORDER BY id DESC LIMIT $2");
+        let ids: Vec<String> = ids.bind(query.starting_after).bind(limit.rows()).fetch_all(self.store.reader()).await?;
+        let mut views = Vec::new();
+        for id in ids {
+            // One that is being created is in the database a moment before it is here.
+            if let Ok(account) = self.accounts.get(&id.into()) {
+                views.push(self.account_view(&account).await?);
+            }
+        }
+        Ok(limit.page(views, |account| account.id.to_string()))
+    }
+
+    pub async fn get_account(&self, caller: &Caller, id: &AccountId) -> Result<api::Account> {
+        self.account_view(&*self.administer(caller, id)?).await
+    }
+
+    /// A lower limit refuses what comes next; it ends nothing that exists.
+    pub async fn update_account(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &AccountId,
+        request: UpdateAccount,
+    ) -> Result<api::Account> {
+        let (control, account) = (self.clone(), self.administer(caller, id)?);
+        self.detach(async move {
+            let _writing = account.writing.lock().await;
+            let current = account.profile().clone();
+            let profile = Profile {
+                name: request.name.map_or(Ok(current.name), |name| input::name("name", &name))?,
+                limits: limits::changed(current.limits, request.limits.unwrap_or_default())?,
+            };
+            sqlx::query("UPDATE accounts SET name = $2, limits = $3 WHERE id = $1")
+                .bind(account.id.as_str())
+                .bind(&profile.name)
+                .bind(store::to_json(&profile.limits)?)
+                .execute(control.store.writer())
+                .await?;
+            *account.profile() = profile;
+            control.store.flush().await?;
+            control.account_view(&account).await
+        })
+        .await
+    }
+
+    pub async fn grant_credit(&self, caller: &Caller, id: &AccountId, request: GrantCredit) -> Result<api::Account> {
+        let account = self.administer(caller, id)?;
+        let note = input::optional_name("note", request.note.as_deref())?;
+        if !account.metered {
+            return Err(Error::conflict("the account is unmetered, so it has no credit"));
+        }
+        let mut transaction = self.store.begin().await?;
+        let balance = ledger::balance(&mut *transaction, id).await?;
+        input::within("credit_usd", Some(request.credit_usd), to_usd(-balance)..=to_usd(MAX_BALANCE - balance))?;
+        ledger::post(&mut transaction, id, from_usd(request.credit_usd), Reason::Grant { note: note.as_deref() })
+            .await?;
+        self.store.commit_durably(transaction).await?;
+        self.account_view(&account).await
+    }
+
+    /// A new key for an account whose holder has lost theirs.
+    pub async fn create_account_key(&self, caller: &Caller, id: &AccountId) -> Result<CreatedKey> {
+        let (key, secret) = Key::generate(&self.administer(caller, id)?.id, Some("from admin".to_owned()));
+        let mut transaction = self.store.begin().await?;
+        let details = keys::issue(&mut transaction, caller, key).await?;
+        self.store.commit_durably(transaction).await?;
+        Ok(CreatedKey { details, key: secret })
+    }
+
+    pub fn host(&self, caller: &Caller) -> Result<Host> {
+        caller.require_admin()?;
+        let info = self.node.info();
+        let paused = self.sandboxes.all().iter().filter(|live| live.status() == Status::Paused).count();
+        Ok(Host {
+            object: "host".to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            backend: info.backend.to_owned(),
+            backend_reason: info.backend_reason,
+            cpus: info.cpus,
+            memory_mib: info.memory_mib,
+            memory_available_mib: info.memory_available_mib,
+            disk_available_bytes: info.disk_available_bytes,
+            running_sandboxes: info.sandboxes as u64,
+            paused_sandboxes: paused as u64,
+            pooled_sandboxes: info.pooled as u64,
+            max_sandboxes: info.max_sandboxes as u64,
+        })
+    }
+
+    fn administer(&self, caller: &Caller, id: &AccountId) -> Result<Arc<Account>> {
+        caller.require_admin()?;
+        self.accounts.get(id)
+    }
+
+    pub(super) async fn account_view(&self, account: &Account) -> Result<api::Account> {
+        let Profile { name, limits } = account.profile().clone();
+        let (credit_usd, reserved_usd) = self.credit(account).await?;
+        Ok(api::Account {
+            id: account.id.clone(),
+            object: "account".to_owned(),
+            name,
+            credit_usd,
+            reserved_usd,
+            limits,
+            active_sandboxes: account.active.load(Ordering::SeqCst),
+            stored_bytes: self.stored_bytes(&account.id).await?,
+            default_project_id: account.default_project.clone(),
+            created_at: clock::timestamp(account.created_at),
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! The admin's account and keys: made by the first start, set by the operator, recovered by the host's root.
+
+use std::path::Path;
+
+use sandlot_api::AccountId;
+use sqlx::SqliteConnection;
+
+use super::keyring::Key;
+use super::{Account, Profile, limits};
+use crate::store::Store;
+use crate::{Error, Result, clock, ids};
+
+const ADMIN: &str = "admin";
+const ADVISED_KEY_BYTES: usize = 16;
+
+/// Returns the admin's key if it had to generate one.
+pub(super) async fn ensure_admin(store: &Store, configured: Option<&str>) -> Result<Option<String>> {
+    let mut transaction = store.begin().await?;
+    let (account, is_new) = admin_account(&mut transaction).await?;
+    let mut generated = None;
+    if let Some(secret) = configured {
+        configure_key(&mut transaction, &account, secret).await?;
+    } else if is_new {
+        generated = Some(generate_key(&mut transaction, &account, ADMIN).await?);
+    }
+    store.commit_durably(transaction).await?;
+    Ok(generated)
+}
+
+/// Adds an admin key to the server with this data folder, running or not, and returns its secret.
+/// Being able to write the folder is the proof of authority. Earlier keys stay until revoked.
+pub async fn recover_admin_key(data_dir: &Path) -> Result<String> {
+    if !Store::exists(data_dir) {
+        return Err(Error::not_found(format!(
+            "found no Sandlot database in {}: run this as root, with the server's --data-dir",
+            data_dir.display()
+        )));
+    }
+    let store = Store::open(data_dir).await?;
+    let mut transaction = store.begin().await?;
+    let (account, _) = admin_account(&mut transaction).await?;
+    let secret = generate_key(&mut transaction, &account, "recovered").await?;
+    store.commit_durably(transaction).await?;
+    store.close().await;
+    Ok(secret)
+}
+
+/// Also tells whether the account was made just now.
+async fn admin_account(connection: &mut SqliteConnection) -> Result<(AccountId, bool)> {
+    let stored = sqlx::query_scalar::<_, String>("SELECT admin_account_id FROM server");
+    if let Some(id) = stored.fetch_optional(&mut *connection).await? {
+        return Ok((id.into(), false));
+    }
+    let account = Account::create(connection, Profile { name: ADMIN.to_owned(), limits: limits::NONE }, false).await?;
+    sqlx::query("INSERT INTO server (admin_account_id, alive_at) VALUES ($1, $2)")
+        .bind(account.id.as_str())
+        .bind(clock::now())
+        .execute(connection)
+        .await?;
+    Ok((account.id, true))
+}
+
+async fn generate_key(connection: &mut SqliteConnection, account: &AccountId, name: &str) -> Result<String> {
+    let (key, secret) = Key::generate(account, Some(name.to_owned()));
+    Key { admin: true, ..key }.insert(connection).await?;
+    Ok(secret)
+}
+
+/// Makes `secret` an admin key, in place of the one that an earlier start was given.
+async fn configure_key(connection: &mut SqliteConnection, account: &AccountId, secret: &str) -> Result<()> {
+    if secret.len() < ADVISED_KEY_BYTES {
+        tracing::warn!("the admin key is short enough to guess: use at least {ADVISED_KEY_BYTES} random characters");
+    }
+    let digest = ids::digest(secret);
+    sqlx::query("DELETE FROM api_keys WHERE configured AND digest <> $1")
+        .bind(&digest)
+        .execute(&mut *connection)
+        .await?;
+    let existing = sqlx::query_scalar("SELECT admin FROM api_keys WHERE digest = $1").bind(&digest);
+    match existing.fetch_optional(&mut *connection).await? {
+        Some(true) => Ok(()),
+        Some(false) => Err(Error::invalid("the admin key in the settings is already in use as an ordinary key")),
+        None => {
+            let (key, _) = Key::generate(account, Some(ADMIN.to_owned()));
+            Key { digest, hint: String::new(), admin: true, configured: true, ..key }.insert(connection).await
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Who is calling, and how far their key reaches.
+//!
+//! A key reaches a whole account, one project or one sandbox. The account's id is only to be had
+//! through methods that refuse a narrower key, so a new feature is closed to those by default.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandlot_api::{AccountId, ErrorKind, ProjectId, SandboxId};
+
+use super::Account;
+use super::keyring::Key;
+use crate::{Access, Control, Error, Owner, Result, clock, ids};
+
+#[derive(Clone)]
+pub struct Caller {
+    pub(super) key: Arc<Key>,
+    pub(super) holder: Arc<Account>,
+}
+
+impl Control {
+    /// Finds the key, and counts the call against its account's request rate.
+    pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
+        let refuse = |message| Error::new(ErrorKind::Unauthorized, message);
+        let key = self.accounts.keyring.find(&self.store, &ids::digest(secret.trim())).await?;
+        let key =
+            key.ok_or_else(|| refuse("the key is unknown, expired or revoked: ask this server's admin for one"))?;
+        if key.has_expired(clock::now()) {
+            return Err(refuse("the key has expired: make another with `sandlot token create`"));
+        }
+        let holder = self.accounts.get(&key.account)?;
+        holder.count_request()?;
+        Ok(Caller { key, holder })
+    }
+}
+
+impl Caller {
+    /// Refuses a key that is limited to one sandbox.
+    pub fn account(&self) -> Result<&AccountId> {
+        match &self.key.sandbox {
+            None => Ok(&self.holder.id),
+            Some(id) => Err(Error::forbidden(format!(
+                "this key is limited to sandbox {id}, where it allows get, commands, files, ports and destroy"
+            ))),
+        }
+    }
+
+    /// Refuses a key that is limited to one sandbox or project.
+    pub fn whole_account(&self) -> Result<&AccountId> {
+        let account = self.account()?;
+        match &self.key.project {
+            None => Ok(account),
+            Some(id) => Err(Error::forbidden(format!("this key is limited to project {id}"))),
+        }
+    }
+
+    /// The key's own project, or else its account's default.
+    pub fn project(&self) -> &ProjectId {
+        self.only_project().unwrap_or(&self.holder.default_project)
+    }
+
+    /// The project that the key is limited to.
+    pub fn only_project(&self) -> Option<&ProjectId> {
+        self.key.project.as_ref()
+    }
+
+    /// The sandbox that the key is limited to.
+    pub fn only_sandbox(&self) -> Option<&SandboxId> {
+        self.key.sandbox.as_ref()
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.key.admin
+    }
+
+    pub fn require_admin(&self) -> Result<()> {
+        if self.is_admin() { Ok(()) } else { Err(Error::forbidden("this needs an admin key")) }
+    }
+
+    /// For work that runs the caller's code as a guest's root.
+    pub fn require_root(&self) -> Result<()> {
+        self.holder.require_root()
+    }
+
+    /// Resolves once the key is revoked or has expired, for a stream to end on.
+    pub async fn revoked(&self) {
+        let left = |end: i64| Duration::from_millis((end - clock::now()).try_into().unwrap_or(0));
+        let _ =
+            tokio::time::timeout(self.key.expires_at.map_or(Duration::MAX, left), self.key.revoked.cancelled()).await;
+    }
+
+    /// Whether the key may know that something of this owner exists.
+    pub(crate) fn sees(&self, owner: &Owner) -> bool {
+        owner.account == self.holder.id && self.only_project().is_none_or(|project| *project == owner.project)
+    }
+
+    /// Whether the key may know that the sandbox exists; an error if it may, but lacks this access.
+    pub(crate) fn reaches(&self, id: &SandboxId, owner: &Owner, access: Access) -> Result<bool> {
+        let visible = self.sees(owner) && self.only_sandbox().is_none_or(|only| only == id);
+        if visible && access == Access::Manage {
+            self.account()?;
+        }
+        Ok(visible)
+    }
+
+    /// Keys with the same reach share their idempotency keys.
+    pub(crate) fn scope(&self) -> (&AccountId, Option<&ProjectId>, Option<&SandboxId>) {
+        (&self.holder.id, self.only_project(), self.only_sandbox())
+    }
+}

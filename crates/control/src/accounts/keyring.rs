@@ -1,0 +1,153 @@
+//! Keys as they are stored, and the copies in memory that calls are checked against.
+//!
+//! A generated secret is 192 random bits, so a plain SHA-256 is enough to keep it from whoever
+//! reads the database.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sandlot_api::{AccountId, KeyId, ProjectId, SandboxId, accounts as api};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{FromRow, Row, SqliteConnection};
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::{self, Millis};
+use crate::store::{self, Store};
+use crate::{Result, ids};
+
+/// Lets secret scanners and people recognise a key.
+const SECRET_PREFIX: &str = "sl_sk_";
+const HINT_CHARS: usize = 4;
+
+pub(super) struct Key {
+    pub id: KeyId,
+    pub digest: String,
+    pub hint: String,
+    pub name: Option<String>,
+    pub account: AccountId,
+    pub project: Option<ProjectId>,
+    pub sandbox: Option<SandboxId>,
+    pub admin: bool,
+    pub configured: bool,
+    pub created_by: Option<KeyId>,
+    pub created_at: Millis,
+    pub expires_at: Option<Millis>,
+    pub revoked: CancellationToken,
+}
+
+impl Key {
+    /// A key to the whole account that never expires, and its secret.
+    pub(super) fn generate(account: &AccountId, name: Option<String>) -> (Self, String) {
+        let secret = format!("{SECRET_PREFIX}{}", hex::encode(rand::random::<[u8; 24]>()));
+        let key = Self {
+            id: ids::ordered(KeyId::PREFIX),
+            digest: ids::digest(&secret),
+            hint: secret[secret.len() - HINT_CHARS..].to_owned(),
+            name,
+            account: account.clone(),
+            project: None,
+            sandbox: None,
+            admin: false,
+            configured: false,
+            created_by: None,
+            created_at: clock::now(),
+            expires_at: None,
+            revoked: CancellationToken::new(),
+        };
+        (key, secret)
+    }
+
+    pub(super) fn has_expired(&self, now: Millis) -> bool {
+        self.expires_at.is_some_and(|end| end <= now)
+    }
+
+    pub(super) async fn insert(&self, connection: &mut SqliteConnection) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO api_keys (id, digest, hint, name, account_id, project_id, sandbox_id, admin, configured,
+                                   created_by, created_at, expires_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+        )
+        .bind(self.id.as_str())
+        .bind(&self.digest)
+        .bind(&self.hint)
+        .bind(&self.name)
+        .bind(self.account.as_str())
+        .bind(self.project.as_ref().map(ProjectId::as_str))
+        .bind(self.sandbox.as_ref().map(SandboxId::as_str))
+        .bind(self.admin)
+        .bind(self.configured)
+        .bind(self.created_by.as_ref().map(KeyId::as_str))
+        .bind(self.created_at)
+        .bind(self.expires_at)
+        .execute(connection)
+        .await?;
+        Ok(())
+    }
+
+    pub(super) fn view(&self) -> api::Key {
+        api::Key {
+            id: self.id.clone(),
+            object: "key".to_owned(),
+            name: self.name.clone(),
+            hint: self.hint.clone(),
+            admin: self.admin,
+            project_id: self.project.clone(),
+            sandbox_id: self.sandbox.clone(),
+            created_by: self.created_by.clone(),
+            created_at: clock::timestamp(self.created_at),
+            expires_at: self.expires_at.map(clock::timestamp),
+        }
+    }
+}
+
+impl FromRow<'_, SqliteRow> for Key {
+    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            id: store::id_column(row, "id")?,
+            digest: row.try_get("digest")?,
+            hint: row.try_get("hint")?,
+            name: row.try_get("name")?,
+            account: store::id_column(row, "account_id")?,
+            project: store::optional_id_column(row, "project_id")?,
+            sandbox: store::optional_id_column(row, "sandbox_id")?,
+            admin: row.try_get("admin")?,
+            configured: row.try_get("configured")?,
+            created_by: store::optional_id_column(row, "created_by")?,
+            created_at: row.try_get("created_at")?,
+            expires_at: row.try_get("expires_at")?,
+            revoked: CancellationToken::new(),
+        })
+    }
+}
+
+/// The keys in use, by digest. Any other is looked for in the database, which is how a key that
+/// the host's root has just recovered works without a restart.
+#[derive(Default)]
+pub(super) struct Keyring {
+    known: Mutex<HashMap<String, Arc<Key>>>,
+    /// Shared while a key is loaded and exclusive while keys are dropped, so that a load that read
+    /// a row before its revocation cannot bring the key back after it.
+    loading: tokio::sync::RwLock<()>,
+}
+
+impl Keyring {
+    fn known(&self) -> MutexGuard<'_, HashMap<String, Arc<Key>>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) async fn find(&self, store: &Store, digest: &str) -> Result<Option<Arc<Key>>> {
+        if let Some(key) = self.known().get(digest) {
+            return Ok(Some(key.clone()));
+        }
+        let _loading = self.loading.read().await;
+        let stored = sqlx::query_as("SELECT * FROM api_keys WHERE digest = $1").bind(digest);
+        let stored: Option<Key> = stored.fetch_optional(store.reader()).await?;
+        Ok(stored.map(|key| self.known().entry(key.digest.clone()).or_insert(Arc::new(key)).clone()))
+    }
+
+    /// Drops the copies of matching keys and ends their streams. Delete their rows first.
+    pub(super) async fn forget(&self, matching: impl Fn(&Key) -> bool) {
+        let _exclusive = self.loading.write().await;
+        self.known().extract_if(|_, key| matching(key)).for_each(|(_, key)| key.revoked.cancel());
+    }
+}

@@ -1,0 +1,110 @@
+//! Prepaid credit.
+//!
+//! An entry is written in the transaction that changes the sandbox it pays for, so at every commit
+//! an account's grants equal its balance plus what its sandboxes hold or have spent.
+
+use sandlot_api::usage::LedgerEntry;
+use sandlot_api::{AccountId, ErrorKind, Page, PageQuery, SandboxId};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{Row, SqliteConnection, SqliteExecutor};
+
+use super::money::{Micros, to_usd};
+use crate::paging::Limit;
+use crate::{Caller, Control, Error, Result, clock, store};
+
+/// A billion dollars, which a JSON number still holds to the millionth.
+pub(super) const MAX_BALANCE: Micros = 1_000_000_000_000_000;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Reason<'a> {
+    Grant {
+        note: Option<&'a str>,
+    },
+    /// A reservation, or the refund of one.
+    Sandbox(&'a SandboxId),
+}
+
+async fn last_entry(executor: impl SqliteExecutor<'_>, account: &AccountId) -> Result<(i64, Micros)> {
+    let last = sqlx::query_as("SELECT number, balance FROM ledger WHERE account_id = $1 ORDER BY number DESC LIMIT 1");
+    Ok(last.bind(account.as_str()).fetch_optional(executor).await?.unwrap_or_default())
+}
+
+pub(crate) async fn balance(executor: impl SqliteExecutor<'_>, account: &AccountId) -> Result<Micros> {
+    Ok(last_entry(executor, account).await?.1)
+}
+
+pub(crate) fn check_covers(balance: Micros, needed: Micros) -> Result<()> {
+    if needed <= balance {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::InsufficientCredits,
+        format!(
+            "this needs {} USD of credit and the account has {}: ask for less time, destroy a sandbox to get back \
+             what it has not used, or ask an admin for credit",
+            to_usd(needed),
+            to_usd(balance)
+        ),
+    ))
+}
+
+/// Adds `amount` to the account's credit, unless that would leave less than none.
+pub(crate) async fn post(
+    connection: &mut SqliteConnection,
+    account: &AccountId,
+    amount: Micros,
+    reason: Reason<'_>,
+) -> Result<()> {
+    if amount == 0 {
+        return Ok(());
+    }
+    let (number, balance) = last_entry(&mut *connection, account).await?;
+    check_covers(balance, -amount)?;
+    let (kind, sandbox, note) = match reason {
+        Reason::Grant { note } => ("grant", None, note),
+        Reason::Sandbox(id) => (if amount < 0 { "reserve" } else { "refund" }, Some(id.as_str()), None),
+    };
+    sqlx::query(
+        "INSERT INTO ledger (account_id, number, kind, amount, balance, sandbox_id, note, created_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+    )
+    .bind(account.as_str())
+    .bind(number + 1)
+    .bind(kind)
+    .bind(amount)
+    .bind(balance + amount)
+    .bind(sandbox)
+    .bind(note)
+    .bind(clock::now())
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+impl Control {
+    pub async fn ledger(&self, caller: &Caller, query: PageQuery) -> Result<Page<LedgerEntry>> {
+        let account = caller.whole_account()?;
+        let limit = Limit::new(query.limit)?;
+        let before = query.starting_after.map_or(Ok(i64::MAX), |cursor| cursor.parse());
+        let before = before.map_err(|_| Error::invalid("starting_after must be the number of an entry"))?;
+        let entries =
+            sqlx::query("SELECT * FROM ledger WHERE account_id = $1 AND number < $2 ORDER BY number DESC LIMIT $3")
+                .bind(account.as_str())
+                .bind(before)
+                .bind(limit.rows())
+                .try_map(|row: SqliteRow| {
+                    Ok(LedgerEntry {
+                        number: row.try_get("number")?,
+                        kind: row.try_get("kind")?,
+                        amount_micro_usd: row.try_get("amount")?,
+                        balance_micro_usd: row.try_get("balance")?,
+                        sandbox_id: store::optional_id_column(&row, "sandbox_id")?,
+                        note: row.try_get("note")?,
+                        created_at: clock::timestamp(row.try_get("created_at")?),
+                    })
+                })
+                .fetch_all(self.store.reader())
+                .await?;
+        Ok(limit.page(entries, |entry| entry.number.to_string()))
+    }
+}

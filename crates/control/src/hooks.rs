@@ -1,0 +1,60 @@
+//! How features follow the lives of sandboxes, without the lifecycle knowing what they do.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sandlot_api::AccountId;
+use sandlot_node::guest::Guest;
+
+use crate::{Control, Live, Result};
+
+/// Why a sandbox has a new guest.
+#[derive(Clone)]
+pub(crate) enum Cause {
+    Created,
+    /// From this parent.
+    Forked(Arc<Live>),
+    Resumed,
+    /// Rolled back in place.
+    Restored,
+}
+
+/// `started` and `pausing` run inside the sandbox's transition: they use the guest that they are
+/// given, and must not wait for [`Control::wake`] or [`Control::peek`] on the same sandbox.
+#[async_trait]
+pub(crate) trait Hooks: Send + Sync {
+    /// The server has started and its records are reconciled. No call has been served yet.
+    async fn opened(&self, _control: &Arc<Control>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The guest answers and no caller has used it yet. An error fails the operation.
+    async fn started(&self, _control: &Arc<Control>, _live: &Arc<Live>, _guest: &Guest, _cause: &Cause) -> Result<()> {
+        Ok(())
+    }
+
+    /// The guest is about to be put away. The pause may still fail.
+    async fn pausing(&self, _control: &Arc<Control>, _live: &Arc<Live>, _guest: &Guest) {}
+
+    /// The node is about to pause, replace or destroy the guest, which may be frozen, dead or not there.
+    async fn leaving(&self, _control: &Arc<Control>, _live: &Arc<Live>) {}
+
+    /// The guest is gone. After a crash or a failed write this may run again for the same sandbox.
+    async fn ended(&self, _control: &Arc<Control>, _live: &Arc<Live>) {}
+
+    /// Runs about once a minute.
+    async fn tidy(&self, _control: &Arc<Control>) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the feature keeps on disk for the account, towards `max_stored_bytes`.
+    async fn stored_bytes(&self, _control: &Control, _account: &AccountId) -> Result<u64> {
+        Ok(0)
+    }
+}
+
+impl Control {
+    pub(crate) fn hooks(&self) -> Vec<&dyn Hooks> {
+        vec![&self.executions, &self.previews, &self.images, &self.templates, &self.network, &self.local]
+    }
+}

@@ -1,0 +1,140 @@
+//! `Idempotency-Key`: a repeated request gets the first one's result.
+//!
+//! Requests with one key take turns. The first that succeeds stores the ids of what it made; one
+//! that fails stores nothing, so its retry is a fresh attempt.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use sandlot_api::SandboxId;
+use serde::Serialize;
+use sqlx::{SqliteConnection, SqliteExecutor};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::clock::{self, DAY, Millis};
+use crate::{Caller, Control, Error, Result, ids};
+
+const MAX_KEY_BYTES: usize = 255;
+const REMEMBERED_FOR: Millis = DAY;
+
+/// What a create made, now or for an earlier request with the same key.
+pub struct Created<T> {
+    pub value: T,
+    pub replayed: bool,
+}
+
+pub(crate) enum Claim {
+    /// The ids that the first request made.
+    Replay(Vec<String>),
+    New(Ticket),
+}
+
+/// The turn of one request. Others with its key wait until it is dropped. It is empty if the
+/// request has no key.
+#[derive(Default)]
+pub(crate) struct Ticket(Option<Turn>);
+
+struct Turn {
+    digest: String,
+    request_digest: String,
+    _held: OwnedMutexGuard<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct Claims(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Claims {
+    fn queue(&self, digest: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        queues.get(digest).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queue = Arc::default();
+            queues.insert(digest.to_owned(), Arc::downgrade(&queue));
+            queue
+        })
+    }
+}
+
+impl Control {
+    /// `request` is the operation's name with all its input, and must serialise the same way each time.
+    pub(crate) async fn claim(&self, caller: &Caller, key: Option<&str>, request: &impl Serialize) -> Result<Claim> {
+        let Some(key) = key else { return Ok(Claim::New(Ticket::default())) };
+        if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+            return Err(Error::invalid(format!("Idempotency-Key must be 1 to {MAX_KEY_BYTES} bytes")));
+        }
+        let digest = json_digest(&(caller.scope(), key))?;
+        let request_digest = json_digest(request)?;
+        let held = self.claims.queue(&digest).lock_owned().await;
+        let earlier: Option<(String, String)> =
+            sqlx::query_as("SELECT request_digest, result_ids FROM idempotency_keys WHERE digest = $1")
+                .bind(&digest)
+                .fetch_optional(self.store.reader())
+                .await?;
+        match earlier {
+            None => Ok(Claim::New(Ticket(Some(Turn { digest, request_digest, _held: held })))),
+            Some((earlier, ids)) if earlier == request_digest => {
+                Ok(Claim::Replay(ids.split(' ').map(str::to_owned).collect()))
+            }
+            Some(_) => Err(Error::conflict("this Idempotency-Key was already used with another request")),
+        }
+    }
+
+    pub(crate) async fn forget_old_claims(&self) -> Result<()> {
+        sqlx::query("DELETE FROM idempotency_keys WHERE created_at < $1")
+            .bind(clock::now() - REMEMBERED_FOR)
+            .execute(self.store.writer())
+            .await?;
+        Ok(())
+    }
+}
+
+impl Ticket {
+    /// Stores the result, best in the transaction that stores what was made. It lasts no longer than `sandbox`'s record.
+    pub(crate) async fn record(
+        &self,
+        executor: impl SqliteExecutor<'_>,
+        sandbox: &SandboxId,
+        ids: &[&str],
+    ) -> Result<()> {
+        let Some(turn) = &self.0 else { return Ok(()) };
+        sqlx::query(
+            "INSERT INTO idempotency_keys (digest, request_digest, sandbox_id, result_ids, created_at)
+             VALUES ($1, $2, $3, $4, $5)",
+        )
+        .bind(&turn.digest)
+        .bind(&turn.request_digest)
+        .bind(sandbox.as_str())
+        .bind(ids.join(" "))
+        .bind(clock::now())
+        .execute(executor)
+        .await?;
+        Ok(())
+    }
+}
+
+/// Frees the key of a create or fork whose sandbox never ran.
+pub(crate) async fn release(connection: &mut SqliteConnection, sandbox: &SandboxId) -> Result<()> {
+    sqlx::query("DELETE FROM idempotency_keys WHERE sandbox_id = $1")
+        .bind(sandbox.as_str())
+        .execute(connection)
+        .await?;
+    Ok(())
+}
+
+/// Null fields are left out, so a request type can gain one without changing the digests on record.
+fn json_digest(value: &impl Serialize) -> Result<String> {
+    fn drop_nulls(value: &mut serde_json::Value) {
+        match value {
+            serde_json::Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+            serde_json::Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null());
+                fields.values_mut().for_each(drop_nulls);
+            }
+            _ => {}
+        }
+    }
+    let mut value = serde_json::to_value(value).map_err(|cause| Error::internal("reading the request", cause))?;
+    drop_nulls(&mut value);
+    value.sort_all_objects();
+    Ok(ids::digest(value.to_string()))
+}

@@ -1,0 +1,87 @@
+//! Ending a sandbox, from any state and with no help from its guest.
+//!
+//! The decision is made in memory, then stored as `deleting` with the refund, then carried out. If
+//! a step fails, the sweeper repeats the teardown; if the daemon dies, its next start does.
+
+use std::sync::Arc;
+
+use sandlot_api::SandboxId;
+use sandlot_api::sandboxes::{EndReason, Sandbox};
+
+use super::record::Ending;
+use super::{Access, Live, Record};
+use crate::{Caller, Control, Result, clock};
+
+impl Live {
+    /// Decides to end the sandbox if `due` holds for its latest record. Tells whether it is ending, for any reason.
+    pub(super) async fn decide(&self, ending: Ending, due: impl FnOnce(&Record) -> bool) -> bool {
+        let _writing = self.writing.lock().await;
+        if due(&self.record.borrow()) {
+            // The first reason stands.
+            let _ = self.ending.set(ending);
+        }
+        self.ending.initialized()
+    }
+}
+
+impl Control {
+    /// Returns once nothing of the sandbox is left. Destroying an ended sandbox changes nothing.
+    pub async fn destroy_sandbox(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<Sandbox> {
+        let live = self.sandboxes.get(id);
+        let mut record = self.record(caller, id, Access::Work).await?;
+        if let Some(live) = live {
+            let ended = self.end(&live, EndReason::Destroyed).await;
+            record = live.record();
+            // Once the decision is on record the rest is the server's job, and the caller sees `deleting`.
+            if record.end_reason.is_none() {
+                ended?;
+            }
+        }
+        Ok(record.view(&self.host))
+    }
+
+    pub(crate) async fn end(self: &Arc<Self>, live: &Arc<Live>, reason: EndReason) -> Result<()> {
+        let (control, live) = (self.clone(), live.clone());
+        self.detach(async move {
+            live.decide(Ending::now(reason), |_| true).await;
+            control.tear_down(&live).await
+        })
+        .await
+    }
+
+    /// For a task that is already detached and has nobody to tell.
+    pub(super) async fn end_or_log(self: &Arc<Self>, live: &Arc<Live>, ending: Ending) {
+        live.decide(ending, |_| true).await;
+        if let Err(error) = self.tear_down(live).await {
+            tracing::warn!(sandbox = %live.id, %error, "could not finish ending a sandbox; will try again");
+        }
+    }
+
+    /// Carries out a decided ending.
+    pub(super) async fn tear_down(self: &Arc<Self>, live: &Arc<Live>) -> Result<()> {
+        let _only = live.teardown.lock().await;
+        let Some(ending) = live.ending.get().filter(|_| live.record.borrow().ended_at.is_none()) else { return Ok(()) };
+        // On a full disk this fails, and destroying the guest is what makes room for the second try below.
+        if let Err(error) = self.change_ending(live, |record| record.begin_ending(ending)).await {
+            tracing::warn!(sandbox = %live.id, %error, "could not record an ending before carrying it out");
+        }
+        for hooks in self.hooks() {
+            hooks.leaving(self, live).await;
+        }
+        self.node.destroy(&live.node_id).await?;
+        if let Some(snapshot) = live.record().pause_snapshot {
+            self.discard_snapshot(&snapshot).await;
+        }
+        for hooks in self.hooks() {
+            hooks.ended(self, live).await;
+        }
+        self.change_ending(live, |record| {
+            record.begin_ending(ending);
+            record.finish_ending(clock::now());
+        })
+        .await?;
+        self.sandboxes.remove(live);
+        tracing::info!(sandbox = %live.id, reason = %ending.reason, "sandbox ended");
+        self.store.flush().await
+    }
+}

@@ -1,0 +1,111 @@
+//! Forking: one snapshot, many starts, all or none.
+//!
+//! The snapshot has no record. It is deleted once the children run, or by the next start of the server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandlot_api::sandboxes::{ForkSandbox, Sandbox};
+use sandlot_api::{SandboxId, SnapshotId};
+use sandlot_node::{Origin, Purpose};
+
+use super::launch::Batch;
+use super::plan::{self, Plan};
+use super::{Access, Live};
+use crate::hooks::Cause;
+use crate::idempotency::{Claim, Ticket};
+use crate::snapshots::node_snapshot;
+use crate::{Caller, Control, Created, Error, Result, ids, input};
+
+const MAX_CHILDREN: u32 = 100;
+const FORK_PREFIX: &str = "fork_";
+
+impl Control {
+    pub async fn fork_sandbox(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        request: ForkSandbox,
+        idempotency_key: Option<&str>,
+    ) -> Result<Created<Vec<Sandbox>>> {
+        // A replay is answered even if the parent has ended since.
+        self.record(caller, id, Access::Manage).await?;
+        let ticket = match self.claim(caller, idempotency_key, &("fork", id, &request)).await? {
+            Claim::Replay(ids) => {
+                let mut value = Vec::new();
+                for id in ids {
+                    value.push(self.get_sandbox(caller, &id.into()).await?);
+                }
+                return Ok(Created { value, replayed: true });
+            }
+            Claim::New(ticket) => ticket,
+        };
+        let parent = self.live(caller, id, Access::Manage).await?;
+        let count = input::within("count", request.count, 1..=MAX_CHILDREN)?.unwrap_or(1);
+        let lifetime = match input::within("ttl_seconds", request.ttl_seconds, 1..=plan::MAX_SECONDS)? {
+            Some(seconds) => Duration::from_secs(seconds.into()),
+            None => plan::default_lifetime(&*self.accounts.get(&parent.owner.account)?),
+        };
+        let mut plans: Vec<_> = (0..count).map(|_| parent.child_plan()).collect();
+        plans.iter_mut().for_each(|plan| plan.lifetime = Some(lifetime));
+        let children = self.fork_once(&parent, plans, request.memory.unwrap_or(true), ticket).await?;
+        Ok(Created { value: children.iter().map(|child| child.record().view(&self.host)).collect(), replayed: false })
+    }
+
+    /// `plans` come from [`Live::child_plan`]. Without `memory` the children get the disk alone.
+    pub(crate) async fn fork(
+        self: &Arc<Self>,
+        parent: &Arc<Live>,
+        plans: Vec<Plan>,
+        memory: bool,
+    ) -> Result<Vec<Arc<Live>>> {
+        self.fork_once(parent, plans, memory, Ticket::default()).await
+    }
+
+    async fn fork_once(
+        self: &Arc<Self>,
+        parent: &Arc<Live>,
+        plans: Vec<Plan>,
+        memory: bool,
+        ticket: Ticket,
+    ) -> Result<Vec<Arc<Live>>> {
+        let (control, parent) = (self.clone(), parent.clone());
+        self.detach(async move {
+            let _activity = parent.activity();
+            control.check_room(plans.len())?;
+            let batch = control.admit(&plans, ticket).await?;
+            let started = control.start_children(&parent, &batch, memory).await;
+            control.conclude(batch, started).await.map_err(|error| error.context("no child was made"))
+        })
+        .await
+    }
+
+    /// The node would refuse too, but only after the snapshot and most of the starts.
+    fn check_room(&self, count: usize) -> Result<()> {
+        let info = self.node.info();
+        if info.sandboxes + count <= info.max_sandboxes {
+            return Ok(());
+        }
+        Err(Error::limit(format!(
+            "the host runs {} sandboxes, and {count} more would pass its limit (max_sandboxes = {})",
+            info.sandboxes, info.max_sandboxes
+        )))
+    }
+
+    async fn start_children(self: &Arc<Self>, parent: &Arc<Live>, batch: &Batch, processes: bool) -> Result<()> {
+        let cause = Cause::Forked(parent.clone());
+        let origin = |snapshot: &SnapshotId| Origin::Snapshot { id: node_snapshot(snapshot), processes };
+        let turn = parent.transition().await?;
+        // A paused parent is a snapshot already, and stays paused. Its turn keeps a resume from deleting that.
+        if let Some(snapshot) = self.holding_snapshot(parent) {
+            return self.start_all(batch, &origin(&snapshot), &cause).await;
+        }
+        let snapshot: SnapshotId = ids::random(FORK_PREFIX);
+        let taken = self.node.snapshot(&parent.node_id, &node_snapshot(&snapshot), Purpose::Fork).await;
+        drop(turn);
+        taken.map_err(|error| parent.explain(error))?;
+        let started = self.start_all(batch, &origin(&snapshot), &cause).await;
+        self.discard_snapshot(&snapshot).await;
+        started
+    }
+}

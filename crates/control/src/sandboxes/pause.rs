@@ -1,0 +1,177 @@
+//! Putting a guest away, bringing it back, and replacing it with a snapshot's.
+//!
+//! A pause stores the id of its snapshot before asking for it. So after a crash the snapshot, if it
+//! exists, is the sandbox: it is published only once the guest has stopped answering, and deleted
+//! only once the record of a resume is on disk.
+
+use std::sync::Arc;
+
+use sandlot_api::sandboxes::{EndReason, RestoreSandbox, Sandbox, Status};
+use sandlot_api::{SandboxId, SnapshotId};
+use sandlot_node::{Origin, Purpose};
+
+use super::live::Turn;
+use super::record::Ending;
+use super::{Access, Live};
+use crate::hooks::Cause;
+use crate::snapshots::{SnapshotRecord, node_snapshot};
+use crate::{Caller, Control, Error, Result, clock, ids};
+
+const PAUSE_PREFIX: &str = "pause_";
+
+impl Control {
+    /// Pausing a paused sandbox changes nothing.
+    pub async fn pause_sandbox(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<Sandbox> {
+        let (control, live) = (self.clone(), self.live(caller, id, Access::Manage).await?);
+        self.detach(async move {
+            let turn = live.transition().await?;
+            control.pause(&live, &turn).await?;
+            Ok(live.record().view(&control.host))
+        })
+        .await
+    }
+
+    pub async fn resume_sandbox(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<Sandbox> {
+        let awake = self.wake(&self.live(caller, id, Access::Manage).await?).await?;
+        Ok(awake.sandbox.record().view(&self.host))
+    }
+
+    pub async fn restore_sandbox(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        request: RestoreSandbox,
+    ) -> Result<Sandbox> {
+        let live = self.live(caller, id, Access::Manage).await?;
+        self.restore(&live, &self.named_snapshot(caller, &request.snapshot_id).await?).await?;
+        Ok(live.record().view(&self.host))
+    }
+
+    /// If this fails, the sandbox still runs.
+    pub(super) async fn pause(self: &Arc<Self>, live: &Arc<Live>, _turn: &Turn) -> Result<()> {
+        if live.status() == Status::Paused {
+            return Ok(());
+        }
+        let guest = self.node.guest(&live.node_id).map_err(|error| live.explain(error))?;
+        for hooks in self.hooks() {
+            hooks.pausing(self, live, &guest).await;
+            hooks.leaving(self, live).await;
+        }
+        let snapshot: SnapshotId = ids::random(PAUSE_PREFIX);
+        let intend = |intent| {
+            self.change(live, |record| {
+                record.pause_snapshot = intent;
+                Ok(())
+            })
+        };
+        intend(Some(snapshot.clone())).await?;
+        let taken = async {
+            self.store.flush().await?;
+            let taken = self.node.snapshot(&live.node_id, &node_snapshot(&snapshot), Purpose::Pause).await;
+            taken.map_err(|error| live.explain(error))
+        };
+        let taken = match taken.await {
+            Ok(taken) => taken,
+            Err(error) => {
+                // An intent that stays is harmless: without its snapshot it is ignored.
+                let _ = intend(None).await;
+                return Err(error);
+            }
+        };
+        // If only this write fails, the intent is on record and the next call resumes from it.
+        let paused = self.change(live, |record| record.pause(clock::now(), taken.bytes)).await;
+        if live.check_alive().is_err() {
+            self.discard_snapshot(&snapshot).await;
+        }
+        paused
+    }
+
+    /// Gives the turn back with the sandbox resumed, if it was paused. If this fails, it stays paused.
+    pub(crate) async fn resumed(self: &Arc<Self>, live: &Arc<Live>, turn: Turn) -> Result<Turn> {
+        let Some(snapshot) = self.holding_snapshot(live) else { return Ok(turn) };
+        self.replace_guest(
+            live,
+            turn,
+            Origin::Snapshot { id: node_snapshot(&snapshot), processes: true },
+            Cause::Resumed,
+        )
+        .await
+    }
+
+    /// The snapshot that holds the sandbox's guest, if none runs. The caller has the turn.
+    pub(super) fn holding_snapshot(&self, live: &Live) -> Option<SnapshotId> {
+        let (status, snapshot) = {
+            let record = live.record.borrow();
+            (record.status, record.pause_snapshot.clone())
+        };
+        snapshot.filter(|_| status == Status::Paused || self.node.guest(&live.node_id).is_err())
+    }
+
+    /// Rolls a running or paused sandbox back. It keeps its settings, and its price, so the image and size must match.
+    pub(crate) async fn restore(self: &Arc<Self>, live: &Arc<Live>, snapshot: &SnapshotRecord) -> Result<()> {
+        let spec = live.record().spec;
+        if (&snapshot.spec.image.id, snapshot.spec.resources) != (&spec.image.id, spec.resources) {
+            return Err(Error::conflict(
+                "snapshot_id names a snapshot of another image or size: create a sandbox from it instead",
+            ));
+        }
+        self.restore_from(live, Origin::Snapshot { id: node_snapshot(&snapshot.id), processes: true }).await
+    }
+
+    /// [`Self::restore`] from any origin that has the sandbox's image and size.
+    pub(crate) async fn restore_from(self: &Arc<Self>, live: &Arc<Live>, origin: Origin) -> Result<()> {
+        self.replace_guest(live, live.transition().await?, origin, Cause::Restored).await.map(drop)
+    }
+
+    async fn replace_guest(
+        self: &Arc<Self>,
+        live: &Arc<Live>,
+        turn: Turn,
+        origin: Origin,
+        cause: Cause,
+    ) -> Result<Turn> {
+        self.check_open()?;
+        let (control, live) = (self.clone(), live.clone());
+        self.detach(async move {
+            let held = control.holding_snapshot(&live);
+            for hooks in control.hooks().into_iter().filter(|_| held.is_none()) {
+                hooks.leaving(&control, &live).await;
+            }
+            if let Err(error) = control.start_again(&live, origin, &cause).await {
+                // A guest that no record accounts for must not run. One that replaced a running guest is accounted for.
+                if held.is_some() || live.check_alive().is_err() {
+                    control.discard_guest(&live).await;
+                }
+                if held.is_some_and(|held| !control.node.inventory().snapshots.contains(&node_snapshot(&held))) {
+                    control.end_or_log(&live, Ending::snapshot_lost()).await;
+                    live.check_alive()?;
+                }
+                return Err(error);
+            }
+            if let Some(snapshot) = held {
+                control.store.flush().await?;
+                control.discard_snapshot(&snapshot).await;
+            }
+            Ok(turn)
+        })
+        .await
+    }
+
+    async fn start_again(self: &Arc<Self>, live: &Arc<Live>, origin: Origin, cause: &Cause) -> Result<()> {
+        let started = self.start_guest(live, origin, cause).await?;
+        self.change(live, |record| {
+            if record.status == Status::Paused {
+                return record.run(clock::now(), started.memory_lost);
+            }
+            (record.pause_snapshot, record.memory_lost) = (None, started.memory_lost);
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl Ending {
+    pub(super) fn snapshot_lost() -> Self {
+        Self::now(EndReason::Crashed).with_detail("the snapshot that it was paused into is gone from the host")
+    }
+}

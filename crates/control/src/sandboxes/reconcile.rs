@@ -1,0 +1,124 @@
+//! Squaring the records with what the node holds, when the server starts.
+//!
+//! | The record says | The node has | Result |
+//! |---|---|---|
+//! | provisioning, or hidden | anything | ended; nobody was told that it ran |
+//! | deleting | anything | the teardown is finished |
+//! | running or paused | its pause snapshot | paused; a guest left by a pause or resume is destroyed |
+//! | running | its guest | adopted |
+//! | running or paused | neither | ended, with the node's reason if it has one |
+//! | nothing | a guest or snapshot | removed |
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use sandlot_api::sandboxes::{EndReason, Status};
+use sandlot_node::{self as node, Inventory};
+
+use super::record::Ending;
+use super::{Live, rows};
+use crate::clock::{self, Millis};
+use crate::snapshots::node_snapshot;
+use crate::{Control, Result, network};
+
+/// Node snapshots whose ids start so are templates, which keep records of their own.
+pub(crate) const TEMPLATE_PREFIX: &str = "tpl_";
+
+/// What the node found when it started.
+struct Findings {
+    inventory: Inventory,
+    deaths: HashMap<node::SandboxId, node::Ending>,
+    /// When the last daemon last saw its sandboxes running.
+    alive_at: Millis,
+}
+
+impl Control {
+    pub(crate) async fn reconcile(self: &Arc<Self>) -> Result<()> {
+        // In this order: a guest that dies in between is then either among the deaths or adopted and reported later.
+        let deaths = std::iter::from_fn(|| tokio::task::unconstrained(self.node.next_death()).now_or_never()).collect();
+        let inventory = self.node.inventory();
+        let alive_at = sqlx::query_scalar("SELECT alive_at FROM server").fetch_one(self.store.reader()).await?;
+        let findings = Findings { inventory, deaths, alive_at };
+
+        for record in rows::unended(&self.store).await? {
+            let account = self.accounts.get(&record.owner.account)?;
+            let slot = (!record.hidden).then(|| account.occupy_slot());
+            self.sandboxes.add(Live::new(record, slot));
+        }
+        let all = self.sandboxes.all();
+        let outcomes = join_all(all.iter().map(|live| self.reconcile_one(live, &findings))).await;
+        // One sandbox must not keep the server down. Its record is unchanged, and calls on it report what is wrong.
+        for (live, error) in all.iter().zip(outcomes).filter_map(|(live, outcome)| Some((live, outcome.err()?))) {
+            tracing::error!(sandbox = %live.id, %error, "could not take a sandbox over");
+        }
+
+        let recorded: HashSet<_> = all.iter().map(|live| &live.node_id).collect();
+        for id in findings.inventory.sandboxes.iter().filter(|id| !recorded.contains(id)) {
+            if let Err(error) = self.node.destroy(id).await {
+                tracing::warn!(sandbox = %id, %error, "could not remove a guest that has no record");
+            }
+        }
+        let mut wanted = self.reconcile_snapshots(&findings.inventory.snapshots).await?;
+        wanted.extend(all.iter().filter_map(|live| live.record().pause_snapshot));
+        for id in findings.inventory.snapshots.iter().filter(|id| !id.as_str().starts_with(TEMPLATE_PREFIX)) {
+            let id = id.to_string().into();
+            if !wanted.contains(&id) {
+                self.discard_snapshot(&id).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn reconcile_one(self: &Arc<Self>, live: &Arc<Live>, findings: &Findings) -> Result<()> {
+        let record = live.record();
+        let has_guest = findings.inventory.sandboxes.contains(&live.node_id);
+        let held = record.pause_snapshot.as_ref().map(node_snapshot);
+        let last_seen = findings.alive_at;
+        let ending = if let Some(ending) = record.ending() {
+            ending
+        } else if record.status == Status::Provisioning || record.hidden {
+            Ending::now(EndReason::StartFailed).with_detail("the server stopped before it was ready")
+        } else if held.is_some_and(|held| findings.inventory.snapshots.contains(&held)) {
+            if has_guest {
+                self.discard_guest(live).await;
+            }
+            if record.status == Status::Running {
+                self.change(live, |record| record.pause(last_seen.max(record.ready_at.unwrap_or(0)), 0)).await?;
+            }
+            return self.clone().reap(live.clone()).await;
+        } else if record.status == Status::Paused {
+            Ending::snapshot_lost()
+        } else if has_guest {
+            // Not left to the sweeper, so that no call reaches one whose time ran out while the server was down.
+            self.clone().reap(live.clone()).await?;
+            return self.adopt(live).await;
+        } else {
+            let vanished = || Ending::now(EndReason::Crashed).with_detail("it was gone when the server started");
+            Ending { at: last_seen, ..findings.deaths.get(&live.node_id).cloned().map_or_else(vanished, Ending::from) }
+        };
+        self.end_or_log(live, ending).await;
+        Ok(())
+    }
+
+    async fn adopt(&self, live: &Arc<Live>) -> Result<()> {
+        let record = live.record();
+        if record.status != Status::Running {
+            return Ok(());
+        }
+        self.node.set_network(&live.node_id, network::policy(self, &record.spec.network)?).await?;
+        if record.pause_snapshot.is_some() {
+            self.change(live, |record| Ok(record.pause_snapshot.take())).await?;
+        }
+        Ok(())
+    }
+
+    /// Bounds the bill of a sandbox that is found dead at the next start.
+    pub(super) async fn note_alive(&self) -> Result<()> {
+        if self.sandboxes.all().iter().any(|live| live.status() == Status::Running) {
+            sqlx::query("UPDATE server SET alive_at = $1").bind(clock::now()).execute(self.store.writer()).await?;
+        }
+        Ok(())
+    }
+}

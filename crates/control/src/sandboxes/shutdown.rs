@@ -1,0 +1,95 @@
+//! What becomes of the sandboxes when the server stops.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use sandlot_api::sandboxes::EndReason;
+
+use super::Live;
+use crate::{Control, Error, Result};
+
+/// How long operations under way get to finish. The next start reconciles any that do not.
+const GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnShutdown {
+    /// To disk. Each wakes at its first use after the next start.
+    #[default]
+    Pause,
+    /// Running, with no network, for the next start to adopt.
+    Keep,
+    Destroy,
+}
+
+impl OnShutdown {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Keep => "keep",
+            Self::Destroy => "destroy",
+        }
+    }
+}
+
+impl fmt::Display for OnShutdown {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+impl FromStr for OnShutdown {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let choice = [Self::Pause, Self::Keep, Self::Destroy].into_iter().find(|choice| choice.as_str() == text);
+        choice.ok_or_else(|| Error::invalid("expected pause, keep or destroy"))
+    }
+}
+
+impl Control {
+    /// Stops the node too. A sandbox that cannot be paused is left running, for the next start to adopt.
+    pub async fn shut_down(self: &Arc<Self>, choice: OnShutdown) {
+        self.closing.cancel();
+        self.operations.close();
+        // Destroying interrupts a sandbox's operations, so it need not wait for them first.
+        if choice != OnShutdown::Destroy {
+            self.finish_operations().await;
+        }
+        let leave = |live: Arc<Live>| async move {
+            if let Err(error) = self.leave(&live, choice).await {
+                tracing::error!(sandbox = %live.id, %error, "could not {choice} a sandbox at shutdown");
+            }
+        };
+        stream::iter(self.sandboxes.all()).for_each_concurrent(self.host.cpus as usize, leave).await;
+        if choice == OnShutdown::Destroy {
+            self.finish_operations().await;
+        }
+        self.node.shut_down().await;
+        if let Err(error) = self.note_alive().await.and(self.store.flush().await) {
+            tracing::error!(%error, "could not write the database at shutdown");
+        }
+        // A connection that an unfinished operation holds would keep this waiting.
+        let _ = tokio::time::timeout(GRACE, self.store.close()).await;
+    }
+
+    async fn finish_operations(&self) {
+        if tokio::time::timeout(GRACE, self.operations.wait()).await.is_err() {
+            tracing::warn!("stopping with {} operations unfinished", self.operations.len());
+        }
+    }
+
+    async fn leave(self: &Arc<Self>, live: &Arc<Live>, choice: OnShutdown) -> Result<()> {
+        let record = live.record();
+        if choice == OnShutdown::Destroy || record.hidden || record.ready_at.is_none() || live.ending.initialized() {
+            self.end(live, EndReason::Shutdown).await
+        } else if choice == OnShutdown::Pause {
+            self.pause(live, &live.transition().await?).await
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What the operator chooses.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sandlot_api::sandboxes::Size;
+
+use crate::{Error, Result, sizes};
+
+/// Not `Debug`: it holds a key.
+#[derive(Clone)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    /// The admin's key. Without it, the first start generates one.
+    pub admin_key: Option<String>,
+    /// The first is the default.
+    pub sizes: Vec<Size>,
+    /// How long an ended sandbox's record stays readable.
+    pub retention: Duration,
+    /// The operator's own environments for local sandboxes.
+    pub catalogue_dir: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            data_dir: PathBuf::from("/var/lib/sandlot"),
+            admin_key: None,
+            sizes: sizes::standard(),
+            retention: Duration::from_hours(30 * 24),
+            catalogue_dir: None,
+        }
+    }
+}
+
+impl Settings {
+    /// Refuses settings that cannot work, naming the one at fault.
+    pub fn check(&self) -> Result<()> {
+        if self.admin_key().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(Error::invalid("the admin key must be printable ASCII without spaces"));
+        }
+        sizes::check(&self.sizes)
+    }
+
+    /// The size of a sandbox created with no arguments, on a host with this many CPUs: what the pool should hold.
+    pub fn default_resources(&self, host_cpus: u32) -> Result<sandlot_node::Resources> {
+        Ok(sizes::choose(&self.sizes, host_cpus, &Default::default())?.resources)
+    }
+
+    pub(crate) fn admin_key(&self) -> Option<&str> {
+        self.admin_key.as_deref().map(str::trim).filter(|key| !key.is_empty())
+    }
+}

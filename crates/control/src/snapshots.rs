@@ -1,0 +1,258 @@
+//! Snapshots that outlive their source: named ones, and those that the server prepares for itself.
+//!
+//! A record is written after its snapshot is published, and deleted before it. So no record names
+//! half a snapshot, and whatever a crash leaves without a record is removed at the next start.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use sandlot_api::snapshots::{CreateSnapshot, ListSnapshots, Snapshot};
+use sandlot_api::{AccountId, Deleted, Page, ProjectId, SandboxId, SnapshotId};
+use sandlot_node::{self as node, Purpose};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{FromRow, Row};
+
+use crate::clock::{self, Millis};
+use crate::paging::Limit;
+use crate::{Access, Caller, Control, Error, Live, Owner, Result, Spec, ids, input, sizes, store};
+
+#[derive(Clone)]
+pub(crate) struct SnapshotRecord {
+    pub id: SnapshotId,
+    /// Whose stored bytes it counts towards.
+    pub account: Option<AccountId>,
+    pub project: ProjectId,
+    pub sandbox: SandboxId,
+    /// Whether its account sees it.
+    pub listed: bool,
+    pub name: Option<String>,
+    pub backend: String,
+    /// The source's, when the snapshot was taken.
+    pub spec: Spec,
+    pub bytes: u64,
+    pub created_at: Millis,
+}
+
+pub(crate) fn node_snapshot(id: &SnapshotId) -> node::SnapshotId {
+    node::SnapshotId::new(id.as_str())
+}
+
+impl SnapshotRecord {
+    fn view(self) -> Snapshot {
+        Snapshot {
+            id: self.id,
+            object: "snapshot".to_owned(),
+            name: self.name,
+            sandbox_id: self.sandbox,
+            project_id: self.project,
+            backend: self.backend,
+            image: self.spec.image.name,
+            size: self.spec.size,
+            resources: sizes::view(self.spec.resources),
+            size_bytes: self.bytes,
+            created_at: clock::timestamp(self.created_at),
+        }
+    }
+}
+
+impl FromRow<'_, SqliteRow> for SnapshotRecord {
+    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            id: store::id_column(row, "id")?,
+            account: store::optional_id_column(row, "account_id")?,
+            project: store::id_column(row, "project_id")?,
+            sandbox: store::id_column(row, "sandbox_id")?,
+            listed: row.try_get("listed")?,
+            name: row.try_get("name")?,
+            backend: row.try_get("backend")?,
+            spec: store::json_column(row, "spec")?,
+            bytes: row.try_get("bytes")?,
+            created_at: row.try_get("created_at")?,
+        })
+    }
+}
+
+impl Control {
+    /// Wakes a paused sandbox.
+    pub async fn create_snapshot(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        request: CreateSnapshot,
+    ) -> Result<Snapshot> {
+        let live = self.live(caller, id, Access::Manage).await?;
+        let name = input::optional_name("name", request.name.as_deref())?;
+        Ok(self.take_snapshot(&live, Some(live.owner.account.clone()), true, name).await?.view())
+    }
+
+    /// A snapshot that no caller sees. It stays until [`Self::remove_snapshot`].
+    pub(crate) async fn prepare_snapshot(
+        self: &Arc<Self>,
+        live: &Arc<Live>,
+        owner: Option<AccountId>,
+    ) -> Result<SnapshotRecord> {
+        self.take_snapshot(live, owner, false, None).await
+    }
+
+    async fn take_snapshot(
+        self: &Arc<Self>,
+        live: &Arc<Live>,
+        account: Option<AccountId>,
+        listed: bool,
+        name: Option<String>,
+    ) -> Result<SnapshotRecord> {
+        if let Some(account) = &account {
+            self.check_storage(account, 1).await?;
+        }
+        let (control, live) = (self.clone(), live.clone());
+        self.detach(async move {
+            let _activity = live.activity();
+            let turn = control.resumed(&live, live.transition().await?).await?;
+            let (id, source) = (ids::ordered(SnapshotId::PREFIX), live.record());
+            let taken = control.node.snapshot(&live.node_id, &node_snapshot(&id), Purpose::Keep).await;
+            drop(turn);
+            let snapshot = SnapshotRecord {
+                id,
+                account,
+                project: source.owner.project,
+                sandbox: source.id,
+                listed,
+                name,
+                backend: source.backend,
+                spec: Spec { network: source.spec.network.for_snapshot(), ..Spec::clone(&source.spec) },
+                bytes: taken.map_err(|error| live.explain(error))?.bytes,
+                created_at: clock::now(),
+            };
+            if let Err(error) = control.insert_snapshot(&snapshot).await {
+                control.discard_snapshot(&snapshot.id).await;
+                return Err(error);
+            }
+            control.store.flush().await?;
+            Ok(snapshot)
+        })
+        .await
+    }
+
+    /// Only now is the size known, and so whether the quota has room.
+    async fn insert_snapshot(&self, snapshot: &SnapshotRecord) -> Result<()> {
+        let account = snapshot.account.as_ref().map(|id| self.accounts.get(id)).transpose()?;
+        let mut _writing = None;
+        if let Some(account) = &account {
+            _writing = Some(account.writing.lock().await);
+            self.check_storage(&account.id, snapshot.bytes).await?;
+        }
+        sqlx::query(
+            "INSERT INTO snapshots (id, account_id, project_id, sandbox_id, listed, name, image_id, backend, spec, bytes,
+                                    created_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+        )
+        .bind(snapshot.id.as_str())
+        .bind(snapshot.account.as_ref().map(AccountId::as_str))
+        .bind(snapshot.project.as_str())
+        .bind(snapshot.sandbox.as_str())
+        .bind(snapshot.listed)
+        .bind(&snapshot.name)
+        .bind(snapshot.spec.image.id.as_str())
+        .bind(&snapshot.backend)
+        .bind(store::to_json(&snapshot.spec)?)
+        .bind(snapshot.bytes.cast_signed())
+        .bind(snapshot.created_at)
+        .execute(self.store.writer())
+        .await?;
+        Ok(())
+    }
+
+    pub async fn list_snapshots(&self, caller: &Caller, query: ListSnapshots) -> Result<Page<Snapshot>> {
+        let account = caller.account()?;
+        let limit = Limit::new(query.limit)?;
+        let snapshots: Vec<SnapshotRecord> = sqlx::query_as(
+            "SELECT * FROM snapshots WHERE account_id = $1 AND listed
+             AND ($2 IS NULL OR project_id = $2) AND ($3 IS NULL OR sandbox_id = $3) AND ($4 IS NULL OR id < $4)
+             ORDER BY id DESC LIMIT $5",
+        )
+        .bind(account.as_str())
+        .bind(caller.only_project().map(ProjectId::as_str))
+        .bind(query.sandbox_id.as_ref().map(SandboxId::as_str))
+        .bind(query.starting_after)
+        .bind(limit.rows())
+        .fetch_all(self.store.reader())
+        .await?;
+        let views = snapshots.into_iter().map(SnapshotRecord::view).collect();
+        Ok(limit.page(views, |snapshot: &Snapshot| snapshot.id.to_string()))
+    }
+
+    pub async fn get_snapshot(&self, caller: &Caller, id: &SnapshotId) -> Result<Snapshot> {
+        Ok(self.named_snapshot(caller, id).await?.view())
+    }
+
+    /// Sandboxes that were started from it are unaffected.
+    pub async fn delete_snapshot(self: &Arc<Self>, caller: &Caller, id: &SnapshotId) -> Result<Deleted> {
+        self.named_snapshot(caller, id).await?;
+        self.remove_snapshot(id).await?;
+        Ok(Deleted::new("snapshot", id))
+    }
+
+    pub(crate) async fn named_snapshot(&self, caller: &Caller, id: &SnapshotId) -> Result<SnapshotRecord> {
+        caller.account()?;
+        let visible = |snapshot: &SnapshotRecord| {
+            let owner = |account| Owner { account, project: snapshot.project.clone() };
+            snapshot.listed && snapshot.account.clone().is_some_and(|account| caller.sees(&owner(account)))
+        };
+        let snapshot = self.snapshot_record(id).await?.filter(visible);
+        snapshot.ok_or_else(|| Error::not_found(format!("there is no snapshot {}", input::quoted(id.as_str()))))
+    }
+
+    pub(crate) async fn snapshot_record(&self, id: &SnapshotId) -> Result<Option<SnapshotRecord>> {
+        let snapshot = sqlx::query_as("SELECT * FROM snapshots WHERE id = $1").bind(id.as_str());
+        Ok(snapshot.fetch_optional(self.store.reader()).await?)
+    }
+
+    /// An unknown id is no error.
+    pub(crate) async fn remove_snapshot(self: &Arc<Self>, id: &SnapshotId) -> Result<()> {
+        let (control, id) = (self.clone(), id.clone());
+        self.detach(async move {
+            let forgotten = control.forget_snapshot(&id).await;
+            control.discard_snapshot(&id).await;
+            // On a full disk, deleting the files is what makes room to delete the record.
+            if forgotten.is_err() {
+                control.forget_snapshot(&id).await?;
+            }
+            control.store.flush().await
+        })
+        .await
+    }
+
+    async fn forget_snapshot(&self, id: &SnapshotId) -> Result<()> {
+        sqlx::query("DELETE FROM snapshots WHERE id = $1").bind(id.as_str()).execute(self.store.writer()).await?;
+        Ok(())
+    }
+
+    /// Removes a snapshot that no record needs. If this fails, the next start of the server does it.
+    pub(crate) async fn discard_snapshot(&self, id: &SnapshotId) {
+        if let Err(error) = self.node.delete_snapshot(&node_snapshot(id)).await {
+            tracing::warn!(snapshot = %id, %error, "could not remove a snapshot");
+        }
+    }
+
+    pub(crate) async fn snapshot_bytes(&self, account: &AccountId) -> Result<u64> {
+        let bytes = sqlx::query_scalar("SELECT COALESCE(SUM(bytes), 0) FROM snapshots WHERE account_id = $1");
+        Ok(bytes.bind(account.as_str()).fetch_one(self.store.reader()).await?)
+    }
+
+    /// Drops the records of snapshots that the node has lost, and returns the rest.
+    pub(crate) async fn reconcile_snapshots(&self, held: &[node::SnapshotId]) -> Result<HashSet<SnapshotId>> {
+        let held: HashSet<_> = held.iter().map(node::SnapshotId::as_str).collect();
+        let recorded: Vec<String> =
+            sqlx::query_scalar("SELECT id FROM snapshots").fetch_all(self.store.reader()).await?;
+        let mut kept = HashSet::new();
+        for id in recorded.into_iter().map(SnapshotId::from) {
+            if held.contains(id.as_str()) {
+                kept.insert(id);
+            } else {
+                tracing::warn!(snapshot = %id, "a snapshot is gone from the host; forgetting it");
+                self.forget_snapshot(&id).await?;
+            }
+        }
+        Ok(kept)
+    }
+}
