@@ -4,6 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::tree::clean;
+use crate::{Error, Result};
+
+/// All of it goes with each command.
+const MAX_BYTES: usize = 128 << 10;
+
 /// What Docker gives an image that sets no `PATH`.
 pub(crate) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -32,5 +38,29 @@ impl Default for Config {
             cmd: Vec::new(),
             shell: vec!["/bin/sh".into(), "-c".into()],
         }
+    }
+}
+
+impl Config {
+    /// `path` as seen from the working folder.
+    pub(crate) fn absolute(&self, path: &str) -> String {
+        let joined = if path.starts_with('/') { path.to_owned() } else { format!("{}/{path}", self.workdir) };
+        format!("/{}", String::from_utf8_lossy(&clean(joined.as_bytes()).join(&b'/')))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let env = self.env.iter().flat_map(|(name, value)| [name, value]);
+        let texts = env.chain(&self.user).chain([&self.workdir]).chain(&self.entrypoint).chain(&self.cmd);
+        let mut bytes = 0;
+        for text in texts.chain(&self.shell) {
+            bytes += text.len() + 1;
+            if text.contains('\0') {
+                return Err(Error::Invalid("the image's settings hold a NUL".into()));
+            }
+        }
+        if bytes > MAX_BYTES {
+            return Err(Error::TooLarge(format!("ENV and the like are over the limit of {} KiB", MAX_BYTES >> 10)));
+        }
+        Ok(())
     }
 }

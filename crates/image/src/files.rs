@@ -1,7 +1,8 @@
 //! Locks, scratch space and atomic publishing, in folders that several servers may share.
 
 use std::fs::{self, File, TryLockError};
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -36,6 +37,11 @@ pub(crate) fn scratch(dir: impl AsRef<Path>) -> Result<TempDir> {
         .context(format!("making a folder in {}", dir.display()))
 }
 
+/// A file in `dir` that has no name, so that not even a crash leaves it behind.
+pub(crate) fn nameless(dir: &Path) -> Result<File> {
+    tempfile::tempfile_in(dir).context(format!("making a file in {}", dir.display()))
+}
+
 /// Removes the scratch folders in `dir` that have not changed for `idle`.
 pub(crate) fn sweep(dir: &Path, idle: Duration) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
@@ -55,6 +61,16 @@ pub(crate) fn publish(from: &Path, to: &Path) -> Result<()> {
         .and_then(|()| fs::rename(from, to))
         .and_then(|()| sync(to.parent().unwrap_or(to)))
         .context(format!("publishing {}", to.display()))
+}
+
+/// Removes a folder at one stroke, by way of scratch space in `dir`. A missing one is no error.
+pub(crate) async fn discard(folder: PathBuf, dir: &Path) -> Result<()> {
+    let bin = scratch(dir)?;
+    blocking(move || match fs::rename(&folder, bin.path().join("discarded")) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+        moved => moved.and_then(|()| bin.close()).context(format!("removing {}", folder.display())),
+    })
+    .await
 }
 
 /// Runs disk-bound work off the async threads. It finishes even if the future is dropped.

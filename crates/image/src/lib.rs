@@ -5,6 +5,7 @@
 //! EROFS metadata and is published in the [`Store`]. No path from a layer ever reaches the host's
 //! file system, so no layer can write outside its root.
 
+pub mod build;
 mod config;
 pub mod debian;
 mod digest;
@@ -12,13 +13,20 @@ mod erofs;
 mod error;
 mod files;
 pub mod kernel;
+mod import;
+mod oci;
 mod progress;
+mod pull;
+mod reference;
 mod store;
 mod tree;
 
 pub use config::Config;
 pub use digest::ImageId;
 pub use error::{Error, Result};
+pub use import::{Archive, ArchivedImage};
 pub use progress::Progress;
+pub use pull::{Credentials, ListedRegistry, Mirror, Pull, Registries};
+pub use reference::{Reference, registry_name};
 pub use store::{Image, Owner, Settings, Store};
 pub use tree::Limits;

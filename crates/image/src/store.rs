@@ -69,6 +69,16 @@ pub(crate) struct Draft {
     agent: &'static [u8],
 }
 
+/// An image that a build's sandbox starts from. It is removed when dropped.
+pub(crate) struct Temporary(pub Image);
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        // What stays after a failure has no record, and is swept at the next start.
+        let _ = self.0.root.parent().map(fs::remove_dir_all);
+    }
+}
+
 impl Store {
     pub fn open(settings: Settings) -> Result<Self> {
         let (shared, own) = (settings.cache_dir.join("images"), settings.data_dir.join("images"));
@@ -85,7 +95,19 @@ impl Store {
                 return Ok(image);
             }
         }
-        Err(Error::NotFound(format!("image {id} does not exist")))
+        Err(missing(id))
+    }
+
+    /// Every image in the data folder, whoever owns it.
+    pub fn account_images(&self) -> Vec<ImageId> {
+        let entries = fs::read_dir(self.settings.data_dir.join("images")).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    /// Removes an account's image. An unknown id is no error.
+    pub async fn remove(&self, id: &ImageId) -> Result<()> {
+        files::discard(self.settings.data_dir.join("images").join(id.as_str()), &self.settings.data_dir.join("images"))
+            .await
     }
 
     pub(crate) fn folder(&self, owner: &Owner) -> PathBuf {
@@ -96,7 +118,16 @@ impl Store {
     }
 
     pub(crate) fn draft(&self, owner: &Owner, limits: Limits) -> Result<Draft> {
-        let folder = files::scratch(self.folder(owner))?;
+        self.draft_in(&self.folder(owner), limits)
+    }
+
+    /// For [`Draft::publish_temporary`].
+    pub(crate) fn temporary_draft(&self, limits: Limits) -> Result<Draft> {
+        self.draft_in(&self.settings.data_dir.join("images"), limits)
+    }
+
+    fn draft_in(&self, images: &Path, limits: Limits) -> Result<Draft> {
+        let folder = files::scratch(images)?;
         let file = File::create_new(folder.path().join(ROOT_FILE)).context("making an image")?;
         // Runtimes read it under other user ids. An account's is guarded by the folder above.
         file.set_permissions(PermissionsExt::from_mode(0o644)).context("making an image")?;
@@ -107,6 +138,10 @@ impl Store {
 /// The id of the image that `layers`, a hash of its content, would give.
 pub(crate) fn image_id(owner: &Owner, layers: &str, config: &Config) -> ImageId {
     ImageId(Key::default().with(FORMAT.to_le_bytes()).with_json(owner).with(layers).with_json(config).finish())
+}
+
+fn missing(id: &ImageId) -> Error {
+    Error::NotFound(format!("image {id} does not exist"))
 }
 
 fn read(images: &Path, id: &ImageId) -> Result<Option<Image>> {
@@ -125,23 +160,41 @@ fn read(images: &Path, id: &ImageId) -> Result<Option<Image>> {
     Ok(Some(Image { id: id.clone(), root, config: record.config, bytes }))
 }
 
+/// Takes out what [`Draft::furnish`] added that a build should not see.
+pub(crate) fn remove_furnishings(tree: &mut Tree) {
+    tree.remove(ROOT, b".sandlot");
+    if let Some(tmp) = tree.find(b"tmp") {
+        tree.remove(tmp, b".sandlot");
+    }
+}
+
 impl Draft {
-    pub fn publish(mut self, id: ImageId, config: Config) -> Result<Image> {
+    pub fn publish(self, id: ImageId, config: Config) -> Result<Image> {
+        let folder = self.write(config)?;
+        for name in [ROOT_FILE, RECORD_FILE] {
+            File::open(folder.path().join(name)).and_then(|file| file.sync_all()).context("writing an image")?;
+        }
+        let images = folder.path().parent().unwrap_or(folder.path());
+        // If the same image appeared meanwhile, the rename fails and that one serves.
+        let published = files::publish(folder.path(), &images.join(id.as_str()));
+        read(images, &id)?.ok_or_else(|| published.err().unwrap_or_else(|| missing(&id)))
+    }
+
+    /// Under an id of its own, and without waiting for the disk.
+    pub fn publish_temporary(self, config: Config) -> Result<Temporary> {
+        let folder = self.write(config)?;
+        let id = ImageId(Key::default().with(folder.path().as_os_str().as_encoded_bytes()).finish());
+        let images = folder.path().parent().unwrap_or(folder.path());
+        fs::rename(folder.path(), images.join(id.as_str())).context("writing an image")?;
+        read(images, &id)?.map(Temporary).ok_or_else(|| missing(&id))
+    }
+
+    fn write(mut self, config: Config) -> Result<TempDir> {
         self.furnish(&config)?;
         erofs::write(self.tree)?;
-        let draft = self.folder.path();
         let record = serde_json::to_vec(&Record { format: FORMAT, config }).context("writing an image")?;
-        fs::write(draft.join(RECORD_FILE), record).context("writing an image")?;
-        for name in [ROOT_FILE, RECORD_FILE] {
-            File::open(draft.join(name)).and_then(|file| file.sync_all()).context("writing an image")?;
-        }
-        let images = draft.parent().unwrap_or(draft);
-        // If the same image appeared meanwhile, the rename fails and that one serves.
-        let published = files::publish(draft, &images.join(id.as_str()));
-        match read(images, &id)? {
-            Some(image) => Ok(image),
-            None => published.and(Err(Error::NotFound(format!("image {id} was removed as it was made")))),
-        }
+        fs::write(self.folder.path().join(RECORD_FILE), record).context("writing an image")?;
+        Ok(self.folder)
     }
 
     /// Adds what every guest needs, over whatever the layers put there.

@@ -5,8 +5,10 @@
 //! An image is a superblock, the data of its files, its directories, and then its inodes. That
 //! order lets data be written while layers stream in, before the final tree is known.
 
+mod read;
 mod write;
 
+pub(crate) use read::read;
 pub(crate) use write::write;
 
 const MAGIC: u32 = 0xe0f5_e1e2;

@@ -4,6 +4,8 @@
 //! freed, so [`Limits`] count all that was added, replaced entries too, and so bound the memory.
 
 mod spool;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
 use std::collections::BTreeMap;
@@ -11,6 +13,7 @@ use std::fs::File;
 use std::io::Read;
 
 pub(crate) use spool::{BLOCK, Extent, Spool};
+pub(crate) use unpack::decompressed;
 
 use crate::{Error, Result};
 
@@ -138,6 +141,32 @@ impl Tree {
     pub fn child(&self, directory: InodeId, name: &[u8]) -> Option<InodeId> {
         match &self.inode(directory).content {
             Content::Directory(entries) => entries.get(name).map(|link| link.inode),
+            _ => None,
+        }
+    }
+
+    /// In the order of their names. None, for what is not a directory.
+    pub fn children(&self, directory: InodeId) -> impl Iterator<Item = (&[u8], InodeId)> {
+        let entries = match &self.inode(directory).content {
+            Content::Directory(entries) => Some(entries),
+            _ => None,
+        };
+        entries.into_iter().flatten().map(|(name, link)| (&name[..], link.inode))
+    }
+
+    /// How many entries were ever added.
+    pub fn len(&self) -> usize {
+        self.files
+    }
+
+    pub fn is_directory(&self, path: &[u8]) -> bool {
+        self.find(path).is_some_and(|id| self.inode(id).is_directory())
+    }
+
+    /// The data of the regular file at `path`.
+    pub fn file(&self, path: &[u8]) -> Option<Extent> {
+        match &self.inode(self.find(path)?).content {
+            Content::File(extent) => Some(extent.clone()),
             _ => None,
         }
     }

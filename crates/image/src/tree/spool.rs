@@ -21,6 +21,17 @@ pub(crate) struct Extent {
     pub size: u64,
 }
 
+impl Extent {
+    pub fn read_whole(mut self, limit: u64) -> Result<Vec<u8>> {
+        if self.size > limit {
+            return Err(Error::TooLarge(format!("larger than the limit of {} KiB", limit >> 10)));
+        }
+        let mut bytes = vec![0; self.size as usize];
+        self.read_exact(&mut bytes).context("reading an image")?;
+        Ok(bytes)
+    }
+}
+
 impl Read for Extent {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = self.size.min(buffer.len() as u64) as usize;

@@ -66,6 +66,11 @@ impl Tree {
         self.read_archive(reader, true)
     }
 
+    /// Adds the files of a plain archive, in which no name is special.
+    pub fn add_archive(&mut self, reader: impl Read) -> Result<()> {
+        self.read_archive(reader, false)
+    }
+
     fn read_archive(&mut self, reader: impl Read, whiteouts: bool) -> Result<()> {
         let (allowance, ended) = (Cell::new(0), Cell::new(false));
         let reader = BufReader::with_capacity(BUFFER_BYTES, decompressed(reader)?);

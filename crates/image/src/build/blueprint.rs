@@ -1,0 +1,89 @@
+//! An image that has not been written: a base, and the changes that a build made to it.
+
+use std::sync::Arc;
+
+use super::copy::{Graft, find_owner};
+use super::lines::at_line;
+use crate::digest::Key;
+use crate::store::{image_id, remove_furnishings};
+use crate::tree::{Attributes, Extent, Tree};
+use crate::{Config, Image, Limits, Owner, Result, Store, erofs, files};
+
+pub(super) enum Change {
+    Layer(Extent),
+    Folder { path: String, user: Option<String> },
+    Graft(Graft),
+}
+
+/// Cheap to make when every step is cached: no file system is read until it is written.
+#[derive(Clone)]
+pub struct Blueprint {
+    pub config: Config,
+    pub(super) base: Option<Image>,
+    /// With the Dockerfile line of each.
+    pub(super) changes: Vec<(usize, Arc<Change>)>,
+    /// A hash of the base and every change: the parent in cache keys.
+    pub(super) content: String,
+}
+
+impl Blueprint {
+    /// `None` is `FROM scratch`.
+    pub fn on(base: Option<Image>) -> Self {
+        let config = base.as_ref().map(|image| image.config.clone()).unwrap_or_default();
+        let content = base.as_ref().map(|image| image.id.to_string()).unwrap_or_default();
+        Self { config, base, changes: Vec::new(), content }
+    }
+
+    /// Adds the files and variables of another build on the same base.
+    pub fn stack(&mut self, other: &Self) {
+        let inherited = other.base.as_ref().map(|base| &base.config.env);
+        let set =
+            other.config.env.iter().filter(|&(name, value)| inherited.and_then(|env| env.get(name)) != Some(value));
+        self.config.env.extend(set.map(|(name, value)| (name.clone(), value.clone())));
+        self.changes.extend(other.changes.iter().cloned());
+        self.content = Key::default().with(&self.content).with(&other.content).finish();
+    }
+
+    pub(super) fn push(&mut self, line: usize, change: Change, hash: &str) {
+        self.changes.push((line, Arc::new(change)));
+        self.content = Key::default().with(&self.content).with(hash).finish();
+    }
+
+    pub(super) fn fill(&self, tree: &mut Tree) -> Result<()> {
+        if let Some(base) = &self.base {
+            erofs::read(&base.root, tree)?;
+            remove_furnishings(tree);
+        }
+        self.changes.iter().try_for_each(|(line, change)| change.apply(tree).map_err(at_line(*line)))
+    }
+}
+
+impl Change {
+    fn apply(&self, tree: &mut Tree) -> Result<()> {
+        match self {
+            Self::Layer(data) => tree.apply_layer(data.clone()),
+            Self::Graft(graft) => graft.apply(tree),
+            Self::Folder { path, .. } if tree.is_directory(path.as_bytes()) => Ok(()),
+            Self::Folder { path, user } => {
+                let (uid, gid) = user.as_deref().map_or(Ok((0, 0)), |user| find_owner(tree, user))?;
+                tree.make_directories(path.as_bytes(), Attributes { uid, gid, ..Attributes::of_root(0o755) }).map(drop)
+            }
+        }
+    }
+}
+
+impl Store {
+    /// Writes the image, unless the owner has it already.
+    pub async fn realize(&self, blueprint: Blueprint, owner: &Owner, limits: Limits) -> Result<Image> {
+        let id = image_id(owner, &blueprint.content, &blueprint.config);
+        if let Ok(image) = self.get(&id) {
+            return Ok(image);
+        }
+        let mut draft = self.draft(owner, limits)?;
+        files::blocking(move || {
+            blueprint.fill(&mut draft.tree)?;
+            draft.publish(id, blueprint.config)
+        })
+        .await
+    }
+}

@@ -1,0 +1,263 @@
+//! A Dockerfile as stages of steps. All of it is checked before any step runs.
+//!
+//! Words keep their quotes and variables here: they are expanded when their step runs.
+
+use std::collections::HashMap;
+
+use super::lines::{self, Document, Line, at_line};
+use super::words;
+use crate::{Error, Result};
+
+pub(super) const MAX_BYTES: u64 = 1 << 20;
+const MAX_STAGES: usize = 32;
+const MAX_INSTRUCTIONS: usize = 1000;
+const MAX_TITLE_LETTERS: usize = 100;
+/// They describe the image to other tools, and change nothing in a sandbox.
+const DESCRIPTIVE: [&str; 6] = ["LABEL", "MAINTAINER", "EXPOSE", "VOLUME", "STOPSIGNAL", "HEALTHCHECK"];
+
+pub(super) struct Dockerfile {
+    pub escape: char,
+    /// The `ARG`s before the first `FROM`.
+    pub preamble: Vec<Step>,
+    pub stages: Vec<Stage>,
+}
+
+pub(super) struct Stage {
+    pub line: usize,
+    pub title: String,
+    pub from: String,
+    pub platform: Option<String>,
+    /// In lower case.
+    pub name: Option<String>,
+    pub steps: Vec<Step>,
+}
+
+pub(super) struct Step {
+    pub line: usize,
+    /// The instruction's start, for the log.
+    pub title: String,
+    pub instruction: Instruction,
+}
+
+pub(super) enum Instruction {
+    Arg(Vec<(String, Option<String>)>),
+    Env(Vec<(String, String)>),
+    Workdir(String),
+    User(String),
+    Shell(Vec<String>),
+    Cmd(Command),
+    Entrypoint(Command),
+    Run(Command),
+    Copy(Copy),
+    Descriptive,
+}
+
+pub(super) enum Command {
+    Argv(Vec<String>),
+    Shell(String),
+    /// A here-document that starts with `#!`.
+    Script(String),
+}
+
+pub(super) struct Copy {
+    pub paths: Vec<String>,
+    pub documents: Vec<Document>,
+    pub destination: String,
+    pub from: Option<String>,
+    pub chown: Option<String>,
+    pub chmod: Option<String>,
+    /// It is an `ADD`.
+    pub unpacks: bool,
+}
+
+impl Dockerfile {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (lines, escape) = lines::read(text)?;
+        if lines.len() > MAX_INSTRUCTIONS {
+            return Err(Error::TooLarge(format!(
+                "the Dockerfile is over the limit of {MAX_INSTRUCTIONS} instructions"
+            )));
+        }
+        let mut dockerfile = Self { escape, preamble: Vec::new(), stages: Vec::new() };
+        for line in lines {
+            let located = at_line(line.number);
+            dockerfile.add(line).map_err(located)?;
+        }
+        if dockerfile.stages.is_empty() {
+            return Err(invalid("the Dockerfile has no FROM"));
+        }
+        Ok(dockerfile)
+    }
+
+    fn add(&mut self, line: Line) -> Result<()> {
+        let title = format!("{} {:.MAX_TITLE_LETTERS$}", line.keyword, line.arguments);
+        if line.keyword == "FROM" {
+            return self.add_stage(&line, title);
+        }
+        let step = Step { line: line.number, title, instruction: instruction(line, self.escape)? };
+        match self.stages.last_mut() {
+            Some(stage) => stage.steps.push(step),
+            None if matches!(step.instruction, Instruction::Arg(_)) => self.preamble.push(step),
+            None => return Err(invalid("only ARG may come before the first FROM")),
+        }
+        Ok(())
+    }
+
+    fn add_stage(&mut self, line: &Line, title: String) -> Result<()> {
+        let (mut flags, rest) = flags(line, &["platform"])?;
+        let (from, name) = match &words::split(rest, self.escape)[..] {
+            [from] => (from.clone(), None),
+            [from, word, name] if word.eq_ignore_ascii_case("as") => (from.clone(), Some(name.to_lowercase())),
+            _ => return Err(invalid("write FROM IMAGE or FROM IMAGE AS NAME")),
+        };
+        if name.is_some() && self.stages.iter().any(|stage| stage.name == name) {
+            return Err(invalid("an earlier stage has that name"));
+        }
+        if self.stages.len() == MAX_STAGES {
+            return Err(Error::TooLarge(format!("more than the limit of {MAX_STAGES} stages")));
+        }
+        let platform = flags.remove("platform");
+        self.stages.push(Stage { line: line.number, title, from, platform, name, steps: Vec::new() });
+        Ok(())
+    }
+
+    /// The stage with this name or number, among the first `before`.
+    pub fn stage(&self, name: &str, before: usize) -> Option<usize> {
+        let named = self.stages[..before].iter().position(|stage| stage.name == Some(name.to_lowercase()));
+        named.or(name.parse().ok().filter(|&index| index < before))
+    }
+}
+
+fn invalid(text: &str) -> Error {
+    Error::Invalid(text.into())
+}
+
+fn instruction(line: Line, escape: char) -> Result<Instruction> {
+    let arguments = line.arguments.as_str();
+    let instruction = match line.keyword.as_str() {
+        "ARG" => Instruction::Arg(words::split(arguments, escape).iter().map(|word| assignment(word)).collect()),
+        "ENV" => Instruction::Env(variables(arguments, escape)?),
+        "WORKDIR" => Instruction::Workdir(arguments.into()),
+        "USER" => Instruction::User(arguments.into()),
+        "SHELL" => match command(arguments) {
+            Command::Argv(argv) if !argv.is_empty() => Instruction::Shell(argv),
+            _ => return Err(invalid(r#"SHELL takes a JSON list, such as ["bash", "-c"]"#)),
+        },
+        "CMD" => Instruction::Cmd(command(arguments)),
+        "ENTRYPOINT" => Instruction::Entrypoint(command(arguments)),
+        "RUN" => Instruction::Run(run(&line)?),
+        "COPY" | "ADD" => Instruction::Copy(copy(&line, escape)?),
+        keyword if DESCRIPTIVE.contains(&keyword) => Instruction::Descriptive,
+        keyword => return Err(Error::Invalid(format!("the instruction {keyword:.40} is not supported"))),
+    };
+    if arguments.is_empty() {
+        return Err(Error::Invalid(format!("{} needs an argument", line.keyword)));
+    }
+    Ok(instruction)
+}
+
+/// Takes the leading `--name=value` words.
+fn flags<'a>(line: &'a Line, known: &[&str]) -> Result<(HashMap<&'a str, String>, &'a str)> {
+    let (mut flags, mut rest) = (HashMap::new(), line.arguments.as_str());
+    while let Some(flagged) = rest.strip_prefix("--") {
+        let (flag, after) = flagged.split_once(char::is_whitespace).unwrap_or((flagged, ""));
+        let (name, value) = flag.split_once('=').unwrap_or((flag, ""));
+        if !known.contains(&name) {
+            return Err(Error::Invalid(format!("{} --{name:.40} is not supported", line.keyword)));
+        }
+        flags.insert(name, value.to_owned());
+        rest = after.trim_start();
+    }
+    Ok((flags, rest))
+}
+
+fn assignment(word: &str) -> (String, Option<String>) {
+    word.split_once('=').map_or((word.into(), None), |(name, value)| (name.into(), Some(value.into())))
+}
+
+fn variables(arguments: &str, escape: char) -> Result<Vec<(String, String)>> {
+    if let Some((name, value)) = arguments.split_once(char::is_whitespace).filter(|(name, _)| !name.contains('=')) {
+        return Ok(vec![(name.into(), value.trim_start().into())]);
+    }
+    let pair = |word: &String| match assignment(word) {
+        (name, Some(value)) if !name.is_empty() => Ok((name, value)),
+        _ => Err(Error::Invalid(format!("ENV takes NAME=VALUE, not {word:.40}"))),
+    };
+    words::split(arguments, escape).iter().map(pair).collect()
+}
+
+fn command(text: &str) -> Command {
+    serde_json::from_str(text).map_or_else(|_| Command::Shell(text.into()), Command::Argv)
+}
+
+fn run(line: &Line) -> Result<Command> {
+    let (_, text) = flags(line, &[])?;
+    Ok(match &line.documents[..] {
+        [] => match command(text) {
+            Command::Argv(argv) if argv.is_empty() => return Err(invalid("RUN needs a program")),
+            command => command,
+        },
+        [only] if !text.contains(char::is_whitespace) => match only.body.starts_with("#!") {
+            true => Command::Script(only.body.clone()),
+            false => Command::Shell(only.body.clone()),
+        },
+        // The shell reads these itself.
+        documents => {
+            let bodies = documents.iter().flat_map(|document| ["\n", &document.body, &document.name]);
+            Command::Shell([text].into_iter().chain(bodies).chain(["\n"]).collect())
+        }
+    })
+}
+
+fn copy(line: &Line, escape: char) -> Result<Copy> {
+    let unpacks = line.keyword == "ADD";
+    // `--link` changes how Docker caches, not what is copied.
+    let known: &[_] = if unpacks { &["chown", "chmod", "link"] } else { &["chown", "chmod", "link", "from"] };
+    let (mut flags, rest) = flags(line, known)?;
+    let mut paths: Vec<String> = serde_json::from_str(rest).unwrap_or_else(|_| words::split(rest, escape));
+    let destination = paths.pop().filter(|_| !paths.is_empty());
+    let destination = destination.ok_or_else(|| invalid("a source and a destination are needed"))?;
+    paths.retain(|path| Document::opened_by(path).is_none());
+    if paths.iter().any(|path| path.contains("://") || path.starts_with("git@")) {
+        return Err(invalid("only local sources are supported; download with RUN"));
+    }
+    let (from, chown, chmod) = (flags.remove("from"), flags.remove("chown"), flags.remove("chmod"));
+    Ok(Copy { paths, documents: line.documents.clone(), destination, from, chown, chmod, unpacks })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scripts(text: &str) -> Vec<String> {
+        let steps = Dockerfile::parse(text).unwrap().stages.remove(0).steps.into_iter();
+        let script = |step: Step| match step.instruction {
+            Instruction::Run(Command::Shell(script) | Command::Script(script)) => Some(script),
+            _ => None,
+        };
+        steps.filter_map(script).collect()
+    }
+
+    #[test]
+    fn a_bom_crlf_comments_and_continued_lines_read_as_the_clean_form() {
+        let text = "\u{feff}# note\r\nfrom a\r\nRUN one \\ \r\n  # note\r\n\r\n && two\r\nRUN <<EOF\r\nx\r\nEOF\r\n";
+        assert_eq!(scripts(text), ["one  && two", "x\n"]);
+        assert_eq!(scripts("# escape=`\nFROM a\nRUN a\\ `\nb"), ["a\\ b"]);
+    }
+
+    #[test]
+    fn here_documents_may_stand_anywhere_in_a_command() {
+        let text = "FROM a\nRUN cat <<A >a && cat <<-'B' >b\n# kept\nA\n\tFROM\n\tB\nRUN echo '<<X' $((1 <<2))";
+        assert_eq!(scripts(text), ["cat <<A >a && cat <<-'B' >b\n# kept\nA\nFROM\nB\n", "echo '<<X' $((1 <<2))"]);
+    }
+
+    #[test]
+    fn what_is_not_supported_is_refused_with_its_line() {
+        for last in
+            ["ONBUILD RUN x", "RUN --mount=type=ssh x", "ADD https://a.example/b /", "COPY a", "ENV A", "RUN <<E"]
+        {
+            let error = Dockerfile::parse(&format!("FROM a\n\nLABEL a=\\\nb\n{last}")).err().unwrap();
+            assert!(error.to_string().starts_with("Dockerfile line 5: "), "{error}");
+        }
+    }
+}

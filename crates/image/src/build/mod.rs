@@ -1,0 +1,84 @@
+//! Images from Dockerfiles.
+//!
+//! Only `RUN` executes anything, and only in a sandbox that the caller's [`Host`] provides. Each
+//! `RUN` yields a layer, which is cached. `COPY` and the rest just extend a [`Blueprint`].
+//!
+//! Consecutive `RUN`s share one sandbox. A step that changes files without it (a `COPY`, or a `RUN`
+//! from the cache) makes it stale, and the next `RUN` gets a new one from a temporary image.
+//! Dropping a build drops its sandbox and that image.
+
+mod blueprint;
+mod cache;
+mod context;
+mod copy;
+mod dockerfile;
+mod ignore;
+mod lines;
+mod run;
+mod stages;
+mod words;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use serde::Serialize;
+
+pub use blueprint::Blueprint;
+pub use context::{Context, DockerfileSource, PACKED_DOCKERFILE, pack_context};
+
+use crate::{Error, Image, Limits, Owner, Progress};
+
+pub struct Build {
+    pub context: Context,
+    pub owner: Owner,
+    pub limits: Limits,
+    /// Values for `ARG`s.
+    pub arguments: BTreeMap<String, String>,
+    /// The stage to build; by default the last.
+    pub target: Option<String>,
+    /// Runs every step again.
+    pub no_cache: bool,
+    pub progress: Progress,
+}
+
+/// One `RUN`, with all that decides its result besides the files.
+#[derive(Clone, Serialize)]
+pub struct Run {
+    pub argv: Vec<String>,
+    /// To be written to a file outside the layer, whose path is appended to `argv`.
+    pub script: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub user: Option<String>,
+    pub workdir: String,
+}
+
+/// What a build needs from the server around it.
+#[async_trait]
+pub trait Host: Send + Sync {
+    type Error: From<Error> + Send + 'static;
+    type Sandbox: Sandbox<Error = Self::Error>;
+
+    /// The image that a `FROM` or `--from` names.
+    async fn image(&self, name: &str) -> Result<Image, Self::Error>;
+
+    async fn start(&self, image: &Image) -> Result<Self::Sandbox, Self::Error>;
+}
+
+/// Ends by itself if it is dropped.
+#[async_trait]
+pub trait Sandbox: Send + Sync + Sized {
+    type Error;
+
+    /// Makes a folder for `user` if it is missing.
+    async fn make_folder(&self, path: &str, user: Option<&str>) -> Result<(), Self::Error>;
+
+    /// Sends the command's output to `log`. The inner error says how the command failed.
+    async fn run(&self, run: &Run, log: &Progress) -> Result<Result<(), String>, Self::Error>;
+
+    /// Ends all processes, and gives as a layer what changed since the start or the last call.
+    async fn changes(&self) -> Result<BoxStream<'static, Result<Bytes, Self::Error>>, Self::Error>;
+
+    async fn end(self);
+}

@@ -1,0 +1,95 @@
+//! Reads an image back into a tree, to build on it. Only for what [`write`](super::write) wrote.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::*;
+use crate::Result;
+use crate::error::Context;
+use crate::tree::{Attributes, BLOCK, Content, Extent, Inode, ROOT, Tree};
+
+/// The files of `tree` then point into the image, which stays open.
+pub(crate) fn read(image: &Path, tree: &mut Tree) -> Result<()> {
+    let file = Arc::new(File::open(image).context(format!("opening {}", image.display()))?);
+    let mut head = [0; SUPERBLOCK_BYTES];
+    file.read_exact_at(&mut head, SUPERBLOCK_OFFSET).context("reading an image")?;
+    let area = u64::from(u32::from_le_bytes(field(&head, superblock::INODE_AREA))) * BLOCK;
+
+    let root = Stored::read(&file, area, ROOT_NUMBER)?;
+    tree.set_attributes(ROOT, root.inode.attributes);
+    let mut linked = HashMap::new();
+    let mut pending = vec![(ROOT, root.data)];
+    while let Some((directory, data)) = pending.pop() {
+        let data = data.read_whole(u64::MAX)?;
+        for (name, number) in data.chunks(BLOCK as usize).flat_map(entries) {
+            if name == b"." || name == b".." {
+                continue;
+            }
+            if let Some(&known) = linked.get(&number) {
+                tree.link(directory, name, known)?;
+                continue;
+            }
+            let Stored { inode, data, links } = Stored::read(&file, area, number)?;
+            let is_directory = inode.is_directory();
+            let id = tree.add(directory, name, inode)?;
+            if is_directory {
+                pending.push((id, data));
+            } else if links > 1 {
+                linked.insert(number, id);
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Stored {
+    inode: Inode,
+    data: Extent,
+    links: u32,
+}
+
+impl Stored {
+    fn read(file: &Arc<File>, area: u64, number: u64) -> Result<Self> {
+        let (mut record, position) = ([0; INODE_BYTES], area + number * SLOT_BYTES);
+        file.read_exact_at(&mut record, position).context("reading an image")?;
+        let word = |offset| u32::from_le_bytes(field(&record, offset));
+        let mode = u16::from_le_bytes(field(&record, inode::MODE));
+        let attributes = Attributes {
+            mode: mode & 0o7777,
+            uid: word(inode::UID),
+            gid: word(inode::GID),
+            seconds: u64::from_le_bytes(field(&record, inode::SECONDS)),
+            nanoseconds: word(inode::NANOSECONDS),
+        };
+        let offset = match u16::from_le_bytes(field(&record, inode::FORMAT)) {
+            FORMAT_INLINE => position + INODE_BYTES as u64,
+            _ => u64::from(word(inode::BLOCK_OR_DEVICE)) * BLOCK,
+        };
+        let data = Extent { file: Arc::clone(file), offset, size: u64::from_le_bytes(field(&record, inode::SIZE)) };
+        let content = match mode & !0o7777 {
+            DIRECTORY => Inode::directory(attributes).content,
+            FILE => Content::File(data.clone()),
+            SYMLINK => Content::Symlink(data.clone().read_whole(BLOCK)?.into()),
+            kind => Content::Special { kind, device: word(inode::BLOCK_OR_DEVICE) },
+        };
+        Ok(Self { inode: Inode { attributes, content }, data, links: word(inode::LINKS) })
+    }
+}
+
+/// The names and inode numbers in one block of a directory.
+fn entries(block: &[u8]) -> impl Iterator<Item = (&[u8], u64)> {
+    let name_offset = move |index: usize| usize::from(u16::from_le_bytes(field(block, index * DIRENT_BYTES + 8)));
+    let count = name_offset(0) / DIRENT_BYTES;
+    (0..count).map(move |index| {
+        let end = if index + 1 < count { name_offset(index + 1) } else { block.len() };
+        let name = block[name_offset(index)..end].split(|&byte| byte == 0).next().unwrap_or_default();
+        (name, u64::from_le_bytes(field(block, index * DIRENT_BYTES)))
+    })
+}
+
+fn field<const N: usize>(record: &[u8], offset: usize) -> [u8; N] {
+    record[offset..offset + N].try_into().expect("the slice has that length")
+}

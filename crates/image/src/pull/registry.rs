@@ -1,0 +1,201 @@
+//! Requests to one repository: authentication, redirects and retries.
+//!
+//! Written on a plain HTTP client because the address rules must see every hop, and the registry
+//! libraries keep their client to themselves.
+
+use std::collections::HashMap;
+use std::error::Error as _;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, LOCATION, RANGE, RETRY_AFTER, WWW_AUTHENTICATE};
+use reqwest::{Response, StatusCode};
+use serde::Deserialize;
+use url::Url;
+
+use super::Credentials;
+use super::access::Access;
+use crate::oci::{self, MAX_DOCUMENT_BYTES};
+use crate::{Error, Progress, Result};
+
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+pub(super) const MAX_ATTEMPTS: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+const MAX_REDIRECTS: usize = 5;
+
+pub(super) struct Repository {
+    pub access: Access,
+    pub endpoint: Url,
+    pub name: String,
+    pub credentials: Option<Credentials>,
+    pub progress: Progress,
+    pub authorization: Mutex<Option<HeaderValue>>,
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    token: Option<String>,
+    access_token: Option<String>,
+}
+
+impl Repository {
+    /// A manifest or a small blob, whole.
+    pub async fn document(&self, path: &str) -> Result<Vec<u8>> {
+        read_document(self.get(path, 0).await?).await
+    }
+
+    /// `path` is below the repository. A registry may ignore `offset`, and then answers 200.
+    pub async fn get(&self, path: &str, offset: u64) -> Result<Response> {
+        let mut url = self.endpoint.clone();
+        url.set_path(&format!("/v2/{}/{path}", self.name));
+        let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES))]);
+        if offset > 0 {
+            headers.insert(RANGE, header(format!("bytes={offset}-"))?);
+        }
+        let known = self.authorization.lock().expect("never poisoned").clone();
+        let mut response = self.persist(&url, &headers, known.as_ref()).await?;
+        // At the first request, and again when a token has expired. Only the registry itself may ask.
+        if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == url.origin() {
+            let authorization = self.answer(response.headers()).await?;
+            response = self.persist(&url, &headers, Some(&authorization)).await?;
+            *self.authorization.lock().expect("never poisoned") = Some(authorization);
+        }
+        match response.status() {
+            StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(response),
+            StatusCode::NOT_FOUND => Err(Error::NotFound("not found in the registry".into())),
+            // Public registries do not tell a stranger whether a repository exists.
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if self.credentials.is_none() => {
+                Err(Error::NotFound("not found in the registry, or private: see `sandlot image login`".into()))
+            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(self.refused()),
+            status => Err(Error::Invalid(format!("the registry answered {status}"))),
+        }
+    }
+
+    fn refused(&self) -> Error {
+        Error::Denied(match &self.credentials {
+            Some(given) => format!("the registry refused the credentials of {:?}", given.username),
+            None => "the registry needs credentials: see `sandlot image login`".into(),
+        })
+    }
+
+    /// The `Authorization` that meets the challenge in `headers`.
+    async fn answer(&self, headers: &HeaderMap) -> Result<HeaderValue> {
+        let encode = |given: &Credentials| BASE64_STANDARD.encode(format!("{}:{}", given.username, given.password));
+        let basic = self.credentials.as_ref().map(|given| header(format!("Basic {}", encode(given)))).transpose()?;
+        let mut challenges = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+        let Some(challenge) = challenges.find_map(bearer_parameters) else {
+            return basic.ok_or_else(|| self.refused());
+        };
+        let realm = challenge.get("realm").and_then(|realm| Url::parse(realm).ok());
+        let mut realm = realm.ok_or_else(|| Error::Invalid("the registry names no valid token service".into()))?;
+        realm
+            .query_pairs_mut()
+            .extend_pairs(challenge.get("service").map(|service| ("service", service)))
+            .append_pair("scope", &format!("repository:{}:pull", self.name));
+        let response = self.persist(&realm, &HeaderMap::new(), basic.as_ref()).await?;
+        if !response.status().is_success() {
+            return Err(self.refused());
+        }
+        // The parser's message could quote the token.
+        let grant = oci::parse::<Grant>("token", &read_document(response).await?).ok();
+        let token = grant.and_then(|grant| grant.token.filter(|token| !token.is_empty()).or(grant.access_token));
+        header(format!("Bearer {}", token.ok_or_else(|| Error::Invalid("the token service gave no token".into()))?))
+    }
+
+    /// Tries again after a 429, a 5xx or a failed connection.
+    async fn persist(&self, url: &Url, headers: &HeaderMap, authorization: Option<&HeaderValue>) -> Result<Response> {
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            let (fault, asked) = match self.follow(url, headers, authorization).await {
+                Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error() => {
+                    let seconds = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+                    (format!("the registry answered {}", reply.status()), seconds.map(Duration::from_secs))
+                }
+                Err(Error::Unavailable(fault)) => (fault, None),
+                other => return other,
+            };
+            let pause = asked.unwrap_or(FIRST_PAUSE * (1 << (attempt - 1)));
+            if attempt == MAX_ATTEMPTS || pause > MAX_PAUSE {
+                return Err(Error::Unavailable(fault));
+            }
+            self.progress.say(format!("Trying again: {fault}"));
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn follow(&self, first: &Url, headers: &HeaderMap, authorization: Option<&HeaderValue>) -> Result<Response> {
+        let mut url = first.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = self.access.client_for(&url)?.get(url.clone()).headers(headers.clone());
+            if let Some(authorization) = authorization.filter(|_| url.origin() == first.origin()) {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let response = request.send().await.map_err(transport)?;
+            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
+                Some(next) => url = next,
+                None => return Ok(response),
+            }
+        }
+        Err(Error::Invalid(format!("the registry redirects more than {MAX_REDIRECTS} times")))
+    }
+}
+
+fn header(text: String) -> Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).map_err(|_| Error::Invalid("the token is malformed".into()))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// Leaves out the URL, which after a redirect is often a credential.
+pub(super) fn transport(error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let innermost = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    match innermost.and_then(|cause| cause.downcast_ref()) {
+        Some(Error::Denied(text)) => Error::Denied(text.clone()),
+        Some(Error::NotFound(text)) => Error::NotFound(text.clone()),
+        _ => Error::Unavailable(format!("cannot reach the registry ({})", innermost.unwrap_or(&error))),
+    }
+}
+
+async fn read_document(mut response: Response) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(transport)? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
+            return Err(Error::TooLarge(format!("a manifest is over the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20)));
+        }
+    }
+    Ok(bytes)
+}
+
+/// The parameters of `Bearer realm="…",service="…"`; `None` for another scheme.
+fn bearer_parameters(challenge: &str) -> Option<HashMap<String, &str>> {
+    let (_, mut rest) = challenge.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
+    let mut parameters = HashMap::new();
+    while let Some((name, after)) = rest.split_once('=') {
+        let (text, end) = after.strip_prefix('"').map_or((after, ','), |quoted| (quoted, '"'));
+        let value;
+        (value, rest) = text.split_once(end).unwrap_or((text, ""));
+        parameters.insert(name.trim_matches([' ', ',']).to_ascii_lowercase(), value);
+    }
+    Some(parameters)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_challenge_may_quote_commas_and_leave_values_bare() {
+        let parameters = bearer_parameters(r#"bearer scope="a:pull,push", Realm="https://a/t?x=1",service=s"#).unwrap();
+        assert_eq!((parameters["realm"], parameters["service"]), ("https://a/t?x=1", "s"));
+        assert!(bearer_parameters(r#"Basic realm="x""#).is_none());
+    }
+}
