@@ -175,6 +175,8 @@ pub struct StdinWritten {
 pub const TERMINAL_PROTOCOL: &str = "sandlot.terminal.v1";
 /// A browser cannot set headers on a WebSocket, so it offers this prefix and its key as a second subprotocol.
 pub const KEY_PROTOCOL_PREFIX: &str = "sandlot.key.";
+/// The same with the key in unpadded base64url, for one with characters that a subprotocol may not hold.
+pub const ENCODED_KEY_PROTOCOL_PREFIX: &str = "sandlot.key64.";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]

@@ -1,1 +1,43 @@
 //! Sandlot's doors: REST, MCP, previews and the dashboard.
+//!
+//! One port serves them all. `listener` accepts connections, `router` sends each request to a
+//! preview or to the API by its host, and the handlers translate it into one call of `control`,
+//! where the rules live.
+
+mod dashboard;
+mod discovery;
+pub mod error;
+pub mod extract;
+mod install;
+mod listener;
+mod local;
+pub mod mcp;
+mod preview;
+mod request_id;
+mod rest;
+mod router;
+mod settings;
+mod socket;
+mod tls;
+mod urls;
+
+use std::sync::Arc;
+
+use sandlot_control::Control;
+use tokio_util::sync::CancellationToken;
+
+pub use listener::Server;
+pub use settings::{Settings, StartError, Tls};
+pub use urls::Urls;
+
+/// What every handler can reach.
+#[derive(Clone)]
+pub struct AppState {
+    pub control: Arc<Control>,
+    pub urls: Arc<Urls>,
+    /// Fires when the server stops accepting connections.
+    pub shutdown: CancellationToken,
+}
+
+/// Handlers together with their part of the OpenAPI document. Paths are written in full.
+pub(crate) type Routes = utoipa_axum::router::OpenApiRouter<AppState>;

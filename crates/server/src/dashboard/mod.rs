@@ -1,0 +1,7 @@
+//! The dashboard.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

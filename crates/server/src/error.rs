@@ -1,0 +1,63 @@
+//! The one shape in which the API reports a failure.
+
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, StatusCode, header};
+use sandlot_api::{ErrorBody, ErrorDetail, ErrorKind};
+
+use crate::request_id;
+
+pub type ApiResult<T> = Result<T, ApiError>;
+
+/// Its message is for the client; an internal cause is already in the log.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    pub kind: ErrorKind,
+    pub message: String,
+    retry_after: Option<Duration>,
+}
+
+impl ApiError {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_after: None }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.kind.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    pub fn into_body(self, request_id: &str) -> ErrorBody {
+        ErrorBody { error: ErrorDetail { kind: self.kind, message: self.message }, request_id: request_id.to_owned() }
+    }
+}
+
+impl From<sandlot_control::Error> for ApiError {
+    fn from(error: sandlot_control::Error) -> Self {
+        Self { kind: error.kind(), message: error.to_string(), retry_after: error.retry_after() }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let (status, retry_after) = (self.status(), self.retry_after);
+        let mut response = (status, axum::Json(self.into_body(&request_id::current()))).into_response();
+        let headers = response.headers_mut();
+        if let Some(wait) = retry_after {
+            headers.insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}

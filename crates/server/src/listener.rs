@@ -1,0 +1,166 @@
+//! Accepts connections and speaks HTTP on them, one task each.
+//!
+//! Plain connections are HTTP/1.1; over TLS the client may choose HTTP/2. WebSockets over HTTP/2
+//! are not offered, so browsers open an HTTP/1.1 connection for them.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use sandlot_control::Control;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::AppState;
+use crate::router::Doors;
+use crate::settings::{Settings, StartError};
+use crate::socket::Socket;
+use crate::tls::Certificates;
+use crate::urls::Urls;
+
+/// Further clients wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 16_384;
+const MAX_HEAD_BYTES: usize = 256 << 10;
+/// Also how long an idle connection is kept: longer than the minute for which proxies keep theirs.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long requests in flight may take to finish at shutdown.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    urls: Arc<Urls>,
+    certificates: Option<Arc<Certificates>>,
+}
+
+impl Server {
+    /// Checks the settings and takes the port. Clients wait until [`Server::serve`].
+    pub async fn bind(settings: Settings) -> Result<Self, StartError> {
+        let failed = |cause| StartError::Listen { address: settings.listen, cause };
+        let listener = TcpListener::bind(settings.listen).await.map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?;
+        let urls = Arc::new(Urls::new(&settings, address)?);
+        let certificates = settings.tls.map(|tls| Certificates::open(tls, &urls)).transpose()?;
+        Ok(Self { listener, address, urls, certificates })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn urls(&self) -> &Urls {
+        &self.urls
+    }
+
+    /// What the operator should read at start, a paragraph each.
+    pub fn notices(&self) -> Vec<String> {
+        let exposed = self.certificates.is_none() && !self.address.ip().to_canonical().is_loopback();
+        let warning = exposed.then(|| {
+            format!(
+                "warning: {} is served without TLS, so keys and previews cross the network in the clear. \
+                 Use --tls-cert and --tls-key, or --tls-local, or let only a TLS-ending proxy reach this port.",
+                self.address
+            )
+        });
+        warning.into_iter().chain(self.certificates.as_ref().and_then(|tls| tls.how_to_trust())).collect()
+    }
+
+    /// Serves until `shutdown` fires. Requests that outlast a short grace are left running, not
+    /// dropped: dropping one would cancel its command as if the caller had hung up.
+    pub async fn serve(self, control: Arc<Control>, shutdown: CancellationToken) {
+        let doors = Doors::new(AppState { control, urls: self.urls, shutdown: shutdown.clone() });
+        let acceptor = self.certificates.map(|certificates| {
+            tokio::spawn(shutdown.clone().run_until_cancelled_owned(certificates.clone().keep_fresh()));
+            certificates.acceptor()
+        });
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let connections = TaskTracker::new();
+        while let Some((socket, peer)) = shutdown.run_until_cancelled(accept(&self.listener, &room)).await {
+            let connection = Connection { doors: doors.clone(), peer, shutdown: shutdown.clone() };
+            connections.spawn(connection.run(socket, acceptor.clone()));
+        }
+        drop(self.listener);
+        connections.close();
+        let _ = timeout(SHUTDOWN_GRACE, connections.wait()).await;
+    }
+}
+
+async fn accept(listener: &TcpListener, room: &Arc<Semaphore>) -> (Socket, SocketAddr) {
+    let permit = room.clone().acquire_owned().await.expect("the semaphore is never closed");
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => return (Socket::new(stream, permit), peer),
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
+
+struct Connection {
+    doors: Doors,
+    peer: SocketAddr,
+    shutdown: CancellationToken,
+}
+
+impl Connection {
+    async fn run(self, socket: Socket, acceptor: Option<TlsAcceptor>) {
+        let Some(acceptor) = acceptor else { return self.speak(socket, false).await };
+        match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
+            Ok(Ok(stream)) => {
+                let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                self.speak(stream, is_http2).await;
+            }
+            Ok(Err(error)) => tracing::debug!(peer = %self.peer, %error, "TLS handshake failed"),
+            Err(_) => tracing::debug!(peer = %self.peer, "TLS handshake timed out"),
+        }
+    }
+
+    async fn speak(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_http2: bool) {
+        let Self { doors, peer, shutdown } = self;
+        let io = TokioIo::new(stream);
+        let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
+            let doors = doors.clone();
+            async move { Ok::<_, Infallible>(doors.handle(request.map(axum::body::Body::new), peer).await) }
+        });
+        // The two connection types have the same methods and no trait in common.
+        macro_rules! drive {
+            ($connection:expr) => {{
+                let mut connection = pin!($connection);
+                match shutdown.run_until_cancelled(connection.as_mut()).await {
+                    Some(result) => result,
+                    None => {
+                        connection.as_mut().graceful_shutdown();
+                        connection.await
+                    }
+                }
+            }};
+        }
+        let result = if is_http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT);
+            builder.max_header_list_size(MAX_HEAD_BYTES as u32);
+            drive!(builder.serve_connection(io, service))
+        } else {
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+            drive!(builder.serve_connection(io, service).with_upgrades())
+        };
+        if let Err(error) = result {
+            tracing::debug!(%peer, %error, "connection ended");
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The local-sandbox API.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,7 @@
+//! The MCP door.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,7 @@
+//! Accounts, projects, keys and usage.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

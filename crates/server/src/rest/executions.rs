@@ -1,0 +1,7 @@
+//! Executions.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,7 @@
+//! Files.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,7 @@
+//! Images.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

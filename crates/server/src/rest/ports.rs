@@ -1,0 +1,7 @@
+//! Ports.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

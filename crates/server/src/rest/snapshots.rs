@@ -1,0 +1,7 @@
+//! Named snapshots.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,7 @@
+//! The terminal.
+
+use crate::Routes;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,77 @@
+//! Sends each request to a preview or to the API, by its host alone.
+//!
+//! The log gets the route's pattern and never the path, the query or a preview's name, because
+//! each of those can be a credential.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::{MatchedPath, Request};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use http::{HeaderValue, Method, header};
+use sandlot_api::ErrorKind;
+use tower::ServiceExt;
+use tracing::Instrument;
+
+use crate::error::ApiError;
+use crate::preview::Previews;
+use crate::{AppState, dashboard, discovery, install, local, mcp, request_id, rest};
+
+#[derive(Clone)]
+pub(crate) struct Doors {
+    api: axum::Router,
+    previews: Arc<Previews>,
+    state: AppState,
+}
+
+impl Doors {
+    pub(crate) fn new(state: AppState) -> Self {
+        let routes = rest::routes()
+            .merge(local::routes())
+            .merge(mcp::routes())
+            .merge(install::routes())
+            .merge(dashboard::routes());
+        let api = discovery::describe(routes, &state.urls)
+            .fallback(no_such_route)
+            .method_not_allowed_fallback(no_such_method)
+            .layer(middleware::from_fn(observe))
+            .with_state(state.clone());
+        Self { api, previews: Previews::new(state.clone()), state }
+    }
+
+    pub(crate) async fn handle(self, mut request: Request, peer: SocketAddr) -> Response {
+        // HTTP/2 carries the host in the URI. From here on it is in the header for both versions.
+        if let Some(Ok(authority)) = request.uri().authority().map(|name| HeaderValue::from_str(name.as_str())) {
+            request.headers_mut().insert(header::HOST, authority);
+        }
+        let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+        match host.and_then(|host| self.state.urls.preview_name(host)) {
+            Some(name) => self.previews.handle(&name, request, peer).await,
+            None => self.api.oneshot(request).await.unwrap_or_else(|never| match never {}),
+        }
+    }
+}
+
+async fn observe(request: Request, next: Next) -> Response {
+    let id = request_id::generate();
+    let route = request.extensions().get::<MatchedPath>().map_or("(unknown)", MatchedPath::as_str);
+    let span = tracing::info_span!("request", %id, method = %request.method(), route);
+    let began = Instant::now();
+    let mut response = request_id::scope(id.clone(), next.run(request)).instrument(span.clone()).await;
+    tracing::debug!(parent: &span, status = response.status().as_u16(), elapsed = ?began.elapsed(), "answered");
+    if let Ok(id) = HeaderValue::from_str(&id) {
+        response.headers_mut().insert("x-request-id", id);
+    }
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+async fn no_such_route() -> ApiError {
+    ApiError::not_found("there is no such route; /openapi.json lists them all")
+}
+
+async fn no_such_method(method: Method) -> ApiError {
+    ApiError::new(ErrorKind::MethodNotAllowed, format!("this route does not take {method}; see the Allow header"))
+}
