@@ -81,14 +81,18 @@ impl Kernel {
 /// Derives the kernel's files from the unpacked package in `dir`.
 fn prepare(dir: &Path) -> io::Result<()> {
     let package = dir.join("package");
-    let modules = fs::read_dir(package.join("usr/lib/modules"))?.next();
-    let modules = modules.ok_or_else(|| io::Error::other("the package holds no modules"))??;
-    let release = modules.file_name().to_string_lossy().into_owned();
+    // Debian's security archive may offer a second, newer one.
+    let releases = fs::read_dir(package.join("usr/lib/modules"))?.flatten();
+    let release = releases.filter_map(|entry| entry.file_name().into_string().ok()).max_by_key(|name| numbers(name));
+    let release = release.ok_or_else(|| io::Error::other("the package holds no modules"))?;
+    // All modules are kept: the nested test boots this kernel as a host.
+    let modules = dir.join("modules");
+    fs::rename(package.join("usr/lib/modules").join(&release), &modules)?;
 
     let mut archive = Vec::new();
     append_entry(&mut archive, "modules", libc::S_IFDIR | 0o700, &[]);
     for (order, module) in MODULES.iter().enumerate() {
-        let packed = fs::File::open(modules.path().join(format!("kernel/{module}.ko.xz")))
+        let packed = fs::File::open(modules.join(format!("kernel/{module}.ko.xz")))
             .map_err(|cause| io::Error::other(format!("module {module}: {cause}")))?;
         let mut contents = Vec::new();
         liblzma::read::XzDecoder::new(packed).read_to_end(&mut contents)?;
@@ -101,7 +105,11 @@ fn prepare(dir: &Path) -> io::Result<()> {
         fs::write(dir.join(name), contents)?;
         fs::File::open(dir.join(name))?.sync_all()?;
     }
-    Ok(())
+    fs::remove_dir_all(package)
+}
+
+fn numbers(release: &str) -> Vec<u32> {
+    release.split(|character: char| !character.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
 }
 
 /// The ELF file inside a bzImage, found through the header of Linux's x86 boot protocol.

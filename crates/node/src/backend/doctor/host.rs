@@ -10,7 +10,7 @@ use super::{Finding, Status};
 use crate::host::{files, programs};
 
 /// Each program that a server runs, and its Debian package.
-const PROGRAMS: [(&str, &str); 3] = [("mkfs.ext4", "e2fsprogs"), ("mmdebstrap", "mmdebstrap"), ("nft", "nftables")];
+const PROGRAMS: [(&str, &str); 2] = [("mkfs.ext4", "e2fsprogs"), ("mmdebstrap", "mmdebstrap")];
 /// Less than the default image, its template and one sandbox's disk can take.
 const LOW_DISK_GIB: u64 = 16;
 

@@ -88,15 +88,10 @@ struct Maker {
 
 impl Maker {
     fn read(dir: &Path) -> Result<Self> {
-        let text = match fs::read(dir.join(file::MAKER)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound && dir.exists() => {
-                return Err(Error::Incompatible("it was made by gVisor, and this host now runs VMs".into()));
-            }
-            read => read.context("reading what made a VM")?,
-        };
-        let maker: Self = serde_json::from_slice(&text).context("reading what made a VM")?;
+        let text = fs::read(dir.join(file::MAKER)).context("reading what made a snapshot")?;
+        let maker: Self = serde_json::from_slice(&text).context("reading what made a snapshot")?;
         if maker.format > FORMAT {
-            return Err(Error::Incompatible("it was made by a newer release of Sandlot".into()));
+            return Err(Error::Incompatible("the snapshot was made by a newer release of Sandlot".into()));
         }
         Ok(maker)
     }
@@ -148,7 +143,7 @@ impl<V: Vmm> Vm<V> {
         create_sparse(&slot.dir.join(file::MEMORY), memory_bytes(slot))?;
         let maker = serde_json::to_vec(&self.maker).context("recording what runs the VM")?;
         fs::write(slot.dir.join(file::MAKER), maker).context("recording what runs the VM")?;
-        jail::verified(self.vmm.boot(slot).await?, slot)
+        started(self.vmm.boot(slot).await, slot)
     }
 
     async fn format_disk(&self, slot: &Slot) -> Result<()> {
@@ -199,16 +194,21 @@ impl<V: Vmm> Backend for Vm<V> {
             return Ok(Restored { process: self.boot_cold(slot).await?, memory_lost: true });
         }
         link_all(&[file::MAKER], snapshot, &slot.dir)?;
-        let process = jail::verified(self.vmm.restore(slot, snapshot).await?, slot)?;
+        let process = started(self.vmm.restore(slot, snapshot).await, slot)?;
         Ok(Restored { process, memory_lost: false })
     }
 
     async fn adopt(&self, slot: &Slot, process: &Process) -> Result<()> {
-        let vmm = Maker::read(&slot.dir)?.vmm;
-        if vmm != V::NAME {
-            return Err(Error::Incompatible(format!("it ran on {vmm}, and this host now runs {}", V::NAME)));
-        }
         self.vmm.resume(slot, process).await
+    }
+}
+
+/// A VMM that fails to start says why only on its console.
+fn started(result: Result<Process>, slot: &Slot) -> Result<Process> {
+    match result {
+        Ok(process) => jail::verified(process, slot),
+        Err(Error::Host { doing, cause }) => Err(Error::host(doing, format!("{cause}: {}", slot.console_tail()))),
+        Err(other) => Err(other),
     }
 }
 
