@@ -64,6 +64,7 @@ CREATE TABLE sandbox_labels (
     value TEXT NOT NULL,
     PRIMARY KEY (sandbox_id, name)
 );
+CREATE INDEX sandbox_labels_by_name ON sandbox_labels (account_id, name, ordinal);
 CREATE INDEX sandbox_labels_by_value ON sandbox_labels (account_id, name, value, ordinal);
 
 CREATE TABLE snapshots (

@@ -1,0 +1,119 @@
+//! What needs an admin key: every account, and the host.
+
+use axum::extract::State;
+use http::StatusCode;
+use sandlot_api::accounts::{Account, CreateAccount, CreatedAccount, CreatedKey, GrantCredit, Host, UpdateAccount};
+use sandlot_api::{AccountId, Page, PageQuery};
+use utoipa_axum::routes;
+
+use crate::error::ApiResult;
+use crate::extract::{Auth, Json, Path, Query};
+use crate::{AppState, Routes};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(create_account, list_accounts))
+        .routes(routes!(get_account, update_account))
+        .routes(routes!(grant_credit))
+        .routes(routes!(create_account_key))
+        .routes(routes!(get_host))
+}
+
+/// Create an account
+#[utoipa::path(
+    post, path = "/v1/admin/accounts", tag = "admin",
+    request_body = CreateAccount,
+    responses((status = 201, description = "The account, with its key shown this once", body = CreatedAccount)),
+)]
+async fn create_account(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Json(request): Json<CreateAccount>,
+) -> ApiResult<(StatusCode, Json<CreatedAccount>)> {
+    Ok((StatusCode::CREATED, Json(state.control.create_account(&caller, request).await?)))
+}
+
+/// List accounts
+#[utoipa::path(
+    get, path = "/v1/admin/accounts", tag = "admin",
+    params(PageQuery),
+    responses((status = 200, description = "Newest first", body = Page<Account>)),
+)]
+async fn list_accounts(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Query(query): Query<PageQuery>,
+) -> ApiResult<Json<Page<Account>>> {
+    Ok(Json(state.control.list_accounts(&caller, query).await?))
+}
+
+/// Get an account
+#[utoipa::path(
+    get, path = "/v1/admin/accounts/{id}", tag = "admin",
+    params(("id" = String, Path, description = "The account")),
+    responses((status = 200, description = "The account", body = Account)),
+)]
+async fn get_account(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Path(id): Path<AccountId>,
+) -> ApiResult<Json<Account>> {
+    Ok(Json(state.control.get_account(&caller, &id).await?))
+}
+
+/// Change an account's name or limits
+///
+/// A lower limit refuses what comes next, and ends nothing that exists.
+#[utoipa::path(
+    patch, path = "/v1/admin/accounts/{id}", tag = "admin",
+    params(("id" = String, Path, description = "The account")),
+    request_body = UpdateAccount,
+    responses((status = 200, description = "The account", body = Account)),
+)]
+async fn update_account(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Path(id): Path<AccountId>,
+    Json(request): Json<UpdateAccount>,
+) -> ApiResult<Json<Account>> {
+    Ok(Json(state.control.update_account(&caller, &id, request).await?))
+}
+
+/// Grant credit, or take it back
+#[utoipa::path(
+    post, path = "/v1/admin/accounts/{id}/credit", tag = "admin",
+    params(("id" = String, Path, description = "The account")),
+    request_body = GrantCredit,
+    responses((status = 200, description = "The account", body = Account)),
+)]
+async fn grant_credit(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Path(id): Path<AccountId>,
+    Json(request): Json<GrantCredit>,
+) -> ApiResult<Json<Account>> {
+    Ok(Json(state.control.grant_credit(&caller, &id, request).await?))
+}
+
+/// Create a key for an account that has lost its own
+#[utoipa::path(
+    post, path = "/v1/admin/accounts/{id}/keys", tag = "admin",
+    params(("id" = String, Path, description = "The account")),
+    responses((status = 201, description = "The key, with its secret shown this once", body = CreatedKey)),
+)]
+async fn create_account_key(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Path(id): Path<AccountId>,
+) -> ApiResult<(StatusCode, Json<CreatedKey>)> {
+    Ok((StatusCode::CREATED, Json(state.control.create_account_key(&caller, &id).await?)))
+}
+
+/// Get the host's capacity
+#[utoipa::path(
+    get, path = "/v1/admin/host", tag = "admin",
+    responses((status = 200, description = "What the host has and what is in use", body = Host)),
+)]
+async fn get_host(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<Host>> {
+    Ok(Json(state.control.host(&caller)?))
+}
