@@ -5,6 +5,14 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::process::Command;
 
+const AGENT_FLAGS: [&str; 2] = [
+    "-Ctarget-feature=+crt-static",
+    // poll(2) in place of epoll, whose state gVisor can damage in a snapshot: a connection reset
+    // during the save unlinks other sockets from the ready list, so that they never wake again, and
+    // releases before April 2026 revive closed ones. `AsyncFd` does not work with it.
+    "--cfg=mio_unsupported_force_poll_poll",
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=SANDLOT_AGENT_BINARY");
     println!("cargo::rustc-env=SANDLOT_TARGET={}", env::var("TARGET")?);
@@ -29,7 +37,7 @@ fn build_agent() -> Result<PathBuf, Box<dyn Error>> {
         .args(["build", "--locked", "--package", "sandlot-agent", "--profile", "agent", "--target", &target])
         .arg("--target-dir")
         .arg(&build)
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("CARGO_ENCODED_RUSTFLAGS", AGENT_FLAGS.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;
     if !status.success() {

@@ -1,8 +1,110 @@
-//! `sandlot serve`.
+//! `sandlot serve`: puts the parts together, from the host up to the doors.
 
-#[derive(clap::Args)]
-pub struct Args {}
+mod args;
+mod config;
+mod process;
 
-pub async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not available in this build")
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use sandlot_control::Control;
+use sandlot_image::{Progress, Store};
+use sandlot_node::backend::choose::choose;
+use sandlot_node::host::Pins;
+use sandlot_node::network::Gateway;
+use sandlot_node::{HostNode, Node, Parts};
+use sandlot_server::Server;
+use tokio_util::sync::CancellationToken;
+
+pub use self::args::{Args, DEFAULT_DATA_DIR};
+
+/// The guest's init, a static binary that `build.rs` makes.
+static AGENT: &[u8] = include_bytes!(env!("SANDLOT_AGENT_PATH"));
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut args = args.resolve()?;
+    process::prepare()?;
+    process::start_logging(&args.log, args.log_json)?;
+    args.control().check()?;
+    args.data_dir = process::folder(&args.data_dir, 0o700)?;
+    args.cache_dir = process::folder(&args.cache_dir, 0o755)?;
+    let _lock = process::lock(&args.data_dir)?;
+    sandlot_control::check_data_dir(&args.data_dir).await?;
+    // Before the slow work, so that a port in use is known at once. Early clients wait in its queue.
+    let server = Server::bind(args.server()?).await?;
+
+    let (node, gateway) = open_node(&args).await?;
+    let stop_signal = process::stop_signal()?;
+    let control = match Control::open(args.control(), Arc::new(node.clone())).await {
+        Ok(control) => control,
+        Err(error) => {
+            node.shut_down().await;
+            return Err(error.into());
+        }
+    };
+    announce(&args, &server, &control, &gateway);
+
+    let closing = CancellationToken::new();
+    let serving = tokio::spawn(server.serve(control.clone(), closing.clone()));
+    stop_signal.await;
+    say(format!("Stopping, with --on-shutdown {}. Interrupt again to leave sandboxes as they are.", args.on_shutdown));
+    closing.cancel();
+    tokio::select! {
+        _ = async { tokio::join!(control.shut_down(args.on_shutdown), serving) } => Ok(()),
+        () = process::stop_signal()? => Ok(()),
+    }
+}
+
+/// Returns once a create would succeed.
+async fn open_node(args: &Args) -> Result<(HostNode, Arc<Gateway>)> {
+    let (data_dir, cache_dir) = (args.data_dir.clone(), args.cache_dir.clone());
+    let progress = Progress::new(|line| say(line));
+    let pins = Arc::new(Pins::open(data_dir.join("pins"))?);
+    let (backend, backend_reason) = choose(&args.backend(), &cache_dir, &pins, AGENT, &progress).await?;
+    let gateway = Gateway::open(args.network(), &data_dir, &cache_dir).await?;
+    let images =
+        Arc::new(Store::open(sandlot_image::Settings { cache_dir, data_dir: data_dir.clone(), agent: AGENT })?);
+    let image = images.default_image(progress).await.context("preparing the default image")?;
+    let settings = args.node();
+    let parts =
+        Parts { settings, data_dir, backend, backend_reason, gateway: gateway.clone(), images, pins, agent: AGENT };
+    let node = HostNode::open(parts).await?;
+    if let Err(error) = node.keep_ready(&image.id, args.control().default_resources(node.info().cpus)?).await {
+        node.shut_down().await;
+        return Err(error).context("booting the default image (`sudo sandlot doctor` checks this host)");
+    }
+    Ok((node, gateway))
+}
+
+fn announce(args: &Args, server: &Server, control: &Control, gateway: &Gateway) {
+    let urls = server.urls();
+    let (backend, reason) = control.backend();
+    let scheme = if args.server().is_ok_and(|settings| settings.tls.is_some()) { "https" } else { "http" };
+    let mut lines = vec![format!("\nSandlot is ready, listening on {scheme}://{}\n", server.local_addr())];
+    lines.push(format!("  Backend    {backend} ({reason})"));
+    if !gateway.mirrors().is_empty() {
+        let mirrors: Vec<_> = gateway.mirrors().iter().map(ToString::to_string).collect();
+        lines.push(format!(
+            "  Mirrors    {} (private, but open to sandboxes; --mirrors=false closes them)",
+            mirrors.join(" ")
+        ));
+    }
+    let key = control.take_new_admin_key();
+    lines.push(match &key {
+        Some(key) => format!("  Admin key  {key} (shown only this once)"),
+        None => "  Admin key  as set before; if it is lost: sudo sandlot account recover".to_owned(),
+    });
+    lines.push(format!(
+        "\nConnect Claude Code:\n  claude mcp add --transport http sandlot {}/v1/mcp --header \"Authorization: Bearer {}\"\n",
+        urls.public(),
+        key.as_deref().unwrap_or("$SANDLOT_API_KEY"),
+    ));
+    lines.extend(server.notices());
+    say(lines.join("\n"));
+}
+
+/// For the operator. A closed terminal must not stop the server.
+fn say(text: impl AsRef<str>) {
+    let _ = std::io::stdout().write_all(format!("{}\n", text.as_ref()).as_bytes());
 }

@@ -158,6 +158,11 @@ impl Owner {
             // An answer sent after the snapshot would promise something that the snapshot lacks.
             machine.gate.sever();
         }
+        if !machine.is_vm {
+            // gVisor resets what is still open in the middle of its save, which can leave a process's
+            // epoll deaf to its other sockets. Reset from outside beforehand, they do no harm.
+            machine.slot.network.cut_connections();
+        }
         let saved = self.launcher.save(&machine, &self.snapshots, id.as_str(), purpose, &destroy).await;
         if !machine.is_vm {
             machine.slot.network.cut_connections();

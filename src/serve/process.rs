@@ -1,0 +1,64 @@
+//! What the daemon needs of its own process before it serves.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::IsTerminal;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// Whatever the operator asks for: at lower levels these libraries log whole messages, with users' data.
+const QUIET_LIBRARIES: &str = "rmcp=error,hyper=info,h2=info,rustls=error,tungstenite=info,sqlx=error";
+
+pub fn prepare() -> Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "sandboxes need namespaces and control groups: run this with sudo");
+    // Runtimes run under ids of their own, and must read the files that are made for them.
+    rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
+        .context("raising the limit on open files")
+}
+
+pub fn start_logging(filter: &str, json: bool) -> Result<()> {
+    let filter = EnvFilter::try_new(format!("{filter},{QUIET_LIBRARIES}")).context("--log")?;
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if json {
+        log.json().init()
+    } else {
+        log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init()
+    }
+    Ok(())
+}
+
+/// Makes the folder if it is missing, and returns its real path.
+pub fn folder(path: &Path, mode: u32) -> Result<PathBuf> {
+    let made = DirBuilder::new().recursive(true).mode(mode).create(path).and_then(|()| path.canonicalize());
+    made.with_context(|| format!("cannot use the folder {}", path.display()))
+}
+
+/// The lock lasts as long as the file, and ends with the process however that ends.
+pub fn lock(data_dir: &Path) -> Result<File> {
+    let lock = File::open(data_dir).context("opening the data folder")?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another Sandlot server is using {}; give this one its own --data-dir", data_dir.display())
+        }
+        Err(TryLockError::Error(error)) => Err(error).context("locking the data folder"),
+    }
+}
+
+/// Listens from this call on, and resolves at the next SIGINT or SIGTERM.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

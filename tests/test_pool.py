@@ -1,0 +1,77 @@
+"""The pool of ready guests, and the freezer."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import leaks, ok, until
+
+
+def pooled(server, count):
+    """The slots of the pool, once it has this many."""
+    until(lambda: ok(server.api.get("/admin/host"))["pooled_sandboxes"] == count, f"a pool of {count}")
+    return {path for path in server.data_dir.glob("slots/*") if not (path / "claim.json").exists()}
+
+
+def test_a_create_claims_a_ready_guest_once_and_the_pool_refills(new_server):
+    server = new_server(pool=2)
+    ready = pooled(server, 2)
+
+    first = server.create()
+    slot = server.slot(first.id)[0]
+    first.run("touch /tmp/used")
+    first.destroy()
+
+    assert slot in ready
+    assert not slot.exists()
+    assert len(pooled(server, 2)) == 2
+    others = [server.create() for _ in range(3)]
+    assert [other.run("ls /tmp") for other in others] == [""] * 3
+    assert len({other.run("hostname") for other in others}) == 3
+
+
+@pytest.mark.one_backend
+def test_a_pool_member_that_died_does_not_fail_a_create(new_server):
+    server = new_server(pool=1)
+    [member] = pooled(server, 1)
+    for pid in leaks.processes(server.data_dir, member.name):
+        os.kill(pid, signal.SIGKILL)
+
+    assert server.create().run("echo alive") == "alive"
+    assert not member.exists()
+
+
+@pytest.mark.one_backend
+def test_the_pool_follows_demand_for_another_size_and_for_a_snapshot(new_server):
+    server = new_server(pool=1)
+    source, _ = (server.create(memory_mib=512) for _ in range(2))
+    ready = pooled(server, 2)
+    assert server.slot(server.create(memory_mib=512).id)[0] in ready
+
+    snapshot = source.post("/snapshots", name="prepared")["id"]
+    for _ in range(2):
+        server.create(snapshot_id=snapshot)
+    pooled(server, 3)
+    ok(server.api.delete(f"/snapshots/{snapshot}"))
+    assert len(pooled(server, 2)) == 2
+
+
+def is_frozen(server, sandbox):
+    slot = server.slot(sandbox.id)[0].name
+    groups = [group for group in leaks.cgroups(server.data_dir) if group.name == slot]
+    states = [Path(group, name) for group in groups for name in ["freezer.state", "cgroup.freeze"]]
+    return any(state.exists() and state.read_text().strip() in ["FROZEN", "1"] for state in states)
+
+
+@pytest.mark.one_backend
+def test_gvisor_is_frozen_only_while_it_has_no_user_process(server, sandbox):
+    if server.backend != "gvisor":
+        pytest.skip("only gVisor guests are frozen")
+    until(lambda: is_frozen(server, sandbox), "an idle guest to be frozen")
+
+    sandbox.run("(sleep 3; touch woke) >/dev/null 2>&1 &")
+    until(lambda: is_frozen(server, sandbox), "it to be frozen again")
+
+    assert sandbox.run("ls") == "woke"
