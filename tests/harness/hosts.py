@@ -105,7 +105,12 @@ class Hosts:
             (self.netns, [pair], [SERVER, PRIVATE_SERVER]),
             (self._hosts_netns, [], [FIRST, SECOND, DNS, PRIVATE]),
         ]:
-            lines = [*first, *(f"address add {each}/24 dev lan" for each in addresses), "link set lan up", "link set lo up"]
+            lines = [
+                *first,
+                *(f"address add {each}/24 dev lan" for each in addresses),
+                "link set lan up",
+                "link set lo up",
+            ]
             command = ["nsenter", f"--net={namespace}", "ip", "-batch", "-"]
             subprocess.run(command, input="\n".join(lines) + "\n", text=True, check=True)
 
@@ -268,7 +273,9 @@ def _certify(ca_file, leaf_file):
     signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
     ca_file.write_bytes(sign("Test hosts CA", ca_key, x509.BasicConstraints(True, None), signs_certificates))
     leaf = sign("Test hosts", key, x509.SubjectAlternativeName([x509.DNSName(name) for name in CERTIFIED]))
-    private = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    private = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
     leaf_file.write_bytes(leaf + private)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(leaf_file)

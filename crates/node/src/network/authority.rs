@@ -16,6 +16,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -64,7 +65,11 @@ impl Authority {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted);
 
-        let mut client = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let mut client = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .context("setting up TLS")?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         client.alpn_protocols = vec![HTTP1.to_vec()];
         Ok(Self { issuer, leaves: Mutex::default(), bundle, client: Arc::new(client) })
     }
@@ -75,7 +80,9 @@ impl Authority {
             return Ok(config.clone());
         }
         let (certificate, key) = self.sign(name).map_err(io::Error::other)?;
-        let mut config = ServerConfig::builder()
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
             .with_no_client_auth()
             .with_single_cert(vec![certificate], key.into())
             .map_err(io::Error::other)?;
@@ -102,6 +109,11 @@ impl Authority {
         let key = KeyPair::generate()?;
         Ok((params.signed_by(&key, &self.issuer)?.into(), key.serialize_der().into()))
     }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with nothing more than a C compiler")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn generate() -> Result<String, rcgen::Error> {

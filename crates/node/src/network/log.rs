@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::lock;
 use super::rule::Name;
 
-const MAX_ENTRIES: usize = 1000;
+pub const MAX_LOG_ENTRIES: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogEntry {
@@ -68,7 +68,7 @@ impl Log {
             bytes_received: 0,
         })));
         let mut records = lock(&self.0);
-        if records.len() == MAX_ENTRIES {
+        if records.len() == MAX_LOG_ENTRIES {
             records.pop_front();
         }
         records.push_back(record.clone());

@@ -106,9 +106,14 @@ mod tests {
     use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
     use super::*;
+    use crate::network::authority::provider;
 
     fn client_hello(protocol: &str) -> Vec<u8> {
-        let mut config = ClientConfig::builder().with_root_certificates(RootCertStore::empty()).with_no_client_auth();
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
         config.alpn_protocols = vec![protocol.into()];
         config.max_fragment_size = Some(64);
         let mut client = ClientConnection::new(Arc::new(config), "A.test".try_into().unwrap()).unwrap();

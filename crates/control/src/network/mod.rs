@@ -1,0 +1,140 @@
+//! What sandboxes may reach: their own policies, their accounts' ceilings, and the log.
+//!
+//! A change is stored first and then handed to the node, which enforces it. Every start of a guest
+//! is given the stored policy, so a change reaches a paused sandbox without waking it.
+
+mod log;
+mod stored;
+mod vault;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures_util::future::join_all;
+use sandlot_api::network::NetworkPolicy;
+use sandlot_api::{AccountId, SandboxId};
+use sandlot_node::network::{Policy, Rules};
+use sqlx::sqlite::SqliteRow;
+
+pub use self::stored::Stored;
+use self::vault::Vault;
+use crate::store::{self, Store};
+use crate::{Access, Caller, Control, Error, Live, Record, Result, Settings};
+
+pub(crate) struct State {
+    vault: Vault,
+    ceilings: Mutex<HashMap<AccountId, Rules>>,
+}
+
+impl State {
+    pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
+        let ceiling = |row: SqliteRow| Ok((store::id_column(&row, "account_id")?, store::json_column(&row, "rules")?));
+        let ceilings = sqlx::query("SELECT * FROM network_ceilings").try_map(ceiling).fetch_all(store.reader()).await?;
+        Ok(Self { vault: Vault::open(&settings.data_dir)?, ceilings: Mutex::new(ceilings.into_iter().collect()) })
+    }
+
+    fn ceilings(&self) -> MutexGuard<'_, HashMap<AccountId, Rules>> {
+        self.ceilings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn ceiling(&self, account: &AccountId) -> Rules {
+        self.ceilings().get(account).cloned().unwrap_or_default()
+    }
+}
+
+/// Checks the `network` of a create, and seals its secrets.
+pub(crate) fn admit(control: &Control, policy: NetworkPolicy) -> Result<Stored> {
+    Stored::default().changed(policy, &control.network.vault, "network.")
+}
+
+/// What the node is to enforce for the sandbox now.
+pub(crate) fn policy_of(control: &Control, record: &Record) -> Policy {
+    record.spec.network.unseal(&control.network.vault, control.network.ceiling(&record.owner.account))
+}
+
+pub(crate) fn policy(control: &Control, stored: &Stored) -> Result<Policy> {
+    Ok(stored.unseal(&control.network.vault, Rules::default()))
+}
+
+impl Control {
+    pub async fn network_policy(&self, caller: &Caller, id: &SandboxId) -> Result<NetworkPolicy> {
+        Ok(self.live(caller, id, Access::Manage).await?.record().spec.network.view())
+    }
+
+    /// Returns once the policy is in force.
+    pub async fn set_network_policy(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        policy: NetworkPolicy,
+    ) -> Result<NetworkPolicy> {
+        let (control, live) = (self.clone(), self.live(caller, id, Access::Manage).await?);
+        self.detach(async move {
+            let changing = control.change(&live, |record| {
+                let changed = record.spec.network.changed(policy, &control.network.vault, "")?;
+                Arc::make_mut(&mut record.spec).network = changed;
+                Ok(record.spec.network.view())
+            });
+            let view = changing.await?;
+            control.enforce_network(&live).await?;
+            control.store.flush().await?;
+            Ok(view)
+        })
+        .await
+    }
+
+    /// The caller's own ceiling or, for an admin, any account's.
+    pub fn network_ceiling(&self, caller: &Caller, account: Option<&AccountId>) -> Result<NetworkPolicy> {
+        let account = match account {
+            Some(account) => caller.require_admin().and_then(|()| self.accounts.get(account))?.id.clone(),
+            None => caller.account()?.clone(),
+        };
+        Ok(stored::view_rules(&self.network.ceiling(&account)))
+    }
+
+    /// Returns once it is in force for all the account's sandboxes.
+    pub async fn set_network_ceiling(
+        self: &Arc<Self>,
+        caller: &Caller,
+        account: &AccountId,
+        policy: NetworkPolicy,
+    ) -> Result<NetworkPolicy> {
+        caller.require_admin()?;
+        let (control, account) = (self.clone(), self.accounts.get(account)?);
+        if policy.secrets.as_ref().is_some_and(|secrets| !secrets.is_empty()) {
+            return Err(Error::invalid("secrets belong to a sandbox; an account's ceiling has only rules"));
+        }
+        let rules = stored::read_rules(&policy, "")?;
+        self.detach(async move {
+            let writing = account.writing.lock().await;
+            sqlx::query(
+                "INSERT INTO network_ceilings (account_id, rules) VALUES ($1, $2)
+                 ON CONFLICT (account_id) DO UPDATE SET rules = excluded.rules",
+            )
+            .bind(account.id.as_str())
+            .bind(store::to_json(&rules)?)
+            .execute(control.store.writer())
+            .await?;
+            control.network.ceilings().insert(account.id.clone(), rules.clone());
+            drop(writing);
+
+            let all = control.sandboxes.all();
+            let own = all.iter().filter(|live| live.owner.account == account.id);
+            let enforced = join_all(own.map(|live| control.enforce_network(live))).await;
+            control.store.flush().await?;
+            enforced.into_iter().collect::<Result<()>>()?;
+            Ok(stored::view_rules(&rules))
+        })
+        .await
+    }
+
+    /// Hands the stored policy to the sandbox's guest, if it has one.
+    async fn enforce_network(&self, live: &Live) -> Result<()> {
+        // Under the turn, so that neither a start nor another change can put an older policy over this one.
+        let Ok(_turn) = live.transition().await else { return Ok(()) };
+        match self.node.set_network(&live.node_id, policy_of(self, &live.record())).await {
+            Ok(()) | Err(sandlot_node::Error::NotRunning | sandlot_node::Error::Ended(_)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
