@@ -110,6 +110,13 @@ impl Ticket {
         .await?;
         Ok(())
     }
+
+    /// Frees the key again, if what was recorded came to nothing.
+    pub(crate) async fn forget(&self, executor: impl SqliteExecutor<'_>) -> Result<()> {
+        let Some(turn) = &self.0 else { return Ok(()) };
+        sqlx::query("DELETE FROM idempotency_keys WHERE digest = $1").bind(&turn.digest).execute(executor).await?;
+        Ok(())
+    }
 }
 
 /// Frees the key of a create or fork whose sandbox never ran.

@@ -9,6 +9,7 @@ mod clock;
 mod error;
 pub mod executions;
 pub mod files;
+mod guest_calls;
 mod hooks;
 mod idempotency;
 mod ids;

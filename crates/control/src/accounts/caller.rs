@@ -82,6 +82,10 @@ impl Caller {
         self.holder.require_root()
     }
 
+    pub(crate) fn expires_at(&self) -> Option<clock::Millis> {
+        self.key.expires_at
+    }
+
     /// Resolves once the key is revoked or has expired, for a stream to end on.
     pub async fn revoked(&self) {
         let left = |end: i64| Duration::from_millis((end - clock::now()).try_into().unwrap_or(0));

@@ -88,7 +88,8 @@ impl Control {
             let mut transaction = control.store.begin().await?;
             let deleted = sqlx::query(
                 "UPDATE projects SET deleted_at = $3 WHERE id = $2
-                 AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE account_id = $1 AND project_id = $2 AND ended_at IS NULL)
+                 AND NOT EXISTS (SELECT 1 FROM sandboxes INDEXED BY sandboxes_live
+                                 WHERE account_id = $1 AND project_id = $2 AND ended_at IS NULL)
                  AND NOT EXISTS (SELECT 1 FROM snapshots WHERE account_id = $1 AND project_id = $2 AND listed)",
             );
             let deleted = deleted.bind(account.as_str()).bind(id.as_str()).bind(clock::now());

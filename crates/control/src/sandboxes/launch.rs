@@ -167,7 +167,7 @@ impl Control {
         // A start is use: the idle time counts from its end.
         let _activity = live.activity();
         live.check_alive()?;
-        let network = network::policy(self, &live.record().spec.network)?;
+        let network = network::policy_of(self, &live.record());
         let started = self.node.start(Start { id: live.node_id.clone(), origin, network }).await;
         let started = started.map_err(|error| live.explain(error))?;
         let guest = self.node.guest(&live.node_id).map_err(|error| live.explain(error))?;

@@ -30,6 +30,8 @@ pub(crate) mod rows;
 mod shutdown;
 mod spec;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 pub use access::{Access, Awake};
 pub(crate) use live::Registry;

@@ -107,7 +107,7 @@ impl Control {
         if record.status != Status::Running {
             return Ok(());
         }
-        self.node.set_network(&live.node_id, network::policy(self, &record.spec.network)?).await?;
+        self.node.set_network(&live.node_id, network::policy_of(self, &record)).await?;
         if record.pause_snapshot.is_some() {
             self.change(live, |record| Ok(record.pause_snapshot.take())).await?;
         }

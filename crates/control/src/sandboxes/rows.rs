@@ -109,7 +109,8 @@ pub(super) async fn unended(store: &Store) -> Result<Vec<Record>> {
 }
 
 pub(crate) async fn unended_of(executor: impl SqliteExecutor<'_>, account: &AccountId) -> Result<Vec<Record>> {
-    let records = sqlx::query_as("SELECT * FROM sandboxes WHERE account_id = $1 AND ended_at IS NULL");
+    let records =
+        sqlx::query_as("SELECT * FROM sandboxes INDEXED BY sandboxes_live WHERE account_id = $1 AND ended_at IS NULL");
     Ok(records.bind(account.as_str()).fetch_all(executor).await?)
 }
 

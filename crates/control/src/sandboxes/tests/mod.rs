@@ -1,0 +1,176 @@
+//! The lifecycle against a node that can be made to fail or stall at any call. The behaviour suite
+//! covers real guests; these cover the moments that it cannot hit on purpose.
+
+mod crashes;
+mod credit;
+mod fake_node;
+mod races;
+mod storage;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandlot_api::accounts::CreateAccount;
+use sandlot_api::sandboxes::{ForkSandbox, Sandbox, Status};
+use sandlot_api::{SandboxId, SnapshotId};
+use sandlot_node::{Origin, Resources};
+use tempfile::TempDir;
+
+use self::fake_node::FakeNode;
+use super::plan::Plan;
+use super::{Live, Record, SandboxImage, Spec};
+use crate::accounts::ledger;
+use crate::{Caller, Control, Result, Settings};
+
+const ADMIN_KEY: &str = "the-admin-key-of-these-tests";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What outlives a daemon: its folder and its node's guests.
+struct Machine {
+    folder: TempDir,
+    node: Arc<FakeNode>,
+}
+
+/// One run of the server, and a metered account's key to it.
+#[derive(Clone)]
+struct Daemon {
+    control: Arc<Control>,
+    admin: Caller,
+    user: Caller,
+    key: String,
+}
+
+impl Machine {
+    fn new() -> Self {
+        // In memory where there is a place for that, since these tests sync often.
+        let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        Self { node: Arc::new(FakeNode::new(folder.path())), folder }
+    }
+
+    async fn open(&self) -> Result<Arc<Control>> {
+        let settings =
+            Settings { data_dir: self.folder.path().into(), admin_key: Some(ADMIN_KEY.into()), ..Settings::default() };
+        Control::open(settings, self.node.clone()).await
+    }
+
+    async fn start(&self, credit_usd: f64) -> Daemon {
+        let control = self.open().await.unwrap();
+        let admin = control.authenticate(ADMIN_KEY).await.unwrap();
+        let account = CreateAccount { name: "user".into(), credit_usd: Some(credit_usd), ..Default::default() };
+        let key = control.create_account(&admin, account).await.unwrap().key;
+        Daemon { user: control.authenticate(&key).await.unwrap(), control, admin, key }
+    }
+
+    async fn restart(&self, key: &str) -> Daemon {
+        self.node.heal();
+        let control = self.open().await.unwrap();
+        let (admin, user) = (control.authenticate(ADMIN_KEY).await.unwrap(), control.authenticate(key).await.unwrap());
+        Daemon { control, admin, user, key: key.to_owned() }
+    }
+
+    /// Runs `life` in a runtime of its own and then drops every task where it stands, as `kill -9` would.
+    fn until_killed<T>(&self, life: impl Future<Output = T>) -> T {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(life)
+    }
+
+    /// The node holds what the records say and nothing else, and the books balance.
+    async fn assert_consistent(&self, daemon: &Daemon) {
+        let records = daemon.records().await;
+        let with = |status| records.iter().filter(move |record| record.status == status);
+        assert_eq!(with(Status::Provisioning).count() + with(Status::Deleting).count(), 0);
+        assert_eq!(self.node.guests(), with(Status::Running).map(|record| record.id.to_string()).collect());
+
+        let named = sqlx::query_scalar("SELECT id FROM snapshots").fetch_all(daemon.control.store.reader());
+        let mut snapshots: BTreeSet<String> = named.await.unwrap().into_iter().collect();
+        snapshots.extend(with(Status::Paused).map(|record| record.pause_snapshot.as_ref().unwrap().to_string()));
+        assert_eq!(self.node.snapshots(), snapshots);
+
+        let account = daemon.control.get_account(&daemon.admin, daemon.user.account().unwrap()).await.unwrap();
+        assert_eq!(account.active_sandboxes as usize, with(Status::Running).count() + with(Status::Paused).count());
+        daemon.assert_books_balance(&records).await;
+    }
+}
+
+impl Daemon {
+    async fn plan(&self) -> Plan {
+        let id: sandlot_image::ImageId = "0".repeat(64).parse().unwrap();
+        let image = serde_json::json!({"name": "fake", "id": id, "env": {}, "user": "user", "workdir": "/"});
+        let image: SandboxImage = serde_json::from_value(image).unwrap();
+        let resources = Resources { cpus: 2, memory_mib: 4096, disk_gib: 10 };
+        let owner = self.control.owner(&self.user, None).await.unwrap();
+        let mut plan = Plan::new(owner, Spec::new(image, "small".into(), resources));
+        plan.origin = Some(Origin::Image { id, resources });
+        plan
+    }
+
+    async fn create(&self) -> Result<Arc<Live>> {
+        self.control.launch(self.plan().await).await
+    }
+
+    async fn fork(&self, id: &SandboxId, count: u32, key: Option<&str>) -> Result<Vec<Sandbox>> {
+        let request = ForkSandbox { count: Some(count), ..Default::default() };
+        Ok(self.control.fork_sandbox(&self.user, id, request, key).await?.value)
+    }
+
+    async fn snapshot(&self, id: &SandboxId) -> Result<SnapshotId> {
+        Ok(self.control.create_snapshot(&self.user, id, Default::default()).await?.id)
+    }
+
+    async fn get(&self, id: &SandboxId) -> Sandbox {
+        self.control.get_sandbox(&self.user, id).await.unwrap()
+    }
+
+    async fn records(&self) -> Vec<Record> {
+        let records = sqlx::query_as("SELECT * FROM sandboxes ORDER BY ordinal");
+        records.fetch_all(self.control.store.reader()).await.unwrap()
+    }
+
+    async fn balance(&self) -> i64 {
+        ledger::balance(self.control.store.reader(), self.user.account().unwrap()).await.unwrap()
+    }
+
+    /// Moves the sandbox's past back, as if this much more time had gone by.
+    async fn age(&self, live: &Arc<Live>, by: Duration) -> Result<()> {
+        let earlier = |moment: Option<i64>| moment.map(|moment| moment - crate::clock::millis(by));
+        let aged = self.control.change(live, |record| {
+            (record.ready_at, record.meter.running_since) =
+                (earlier(record.ready_at), earlier(record.meter.running_since));
+            Ok(())
+        });
+        aged.await
+    }
+
+    async fn assert_books_balance(&self, records: &[Record]) {
+        let reader = self.control.store.reader();
+        let entries = sqlx::query_as("SELECT amount, balance, sandbox_id FROM ledger ORDER BY number");
+        let entries: Vec<(i64, i64, Option<String>)> = entries.fetch_all(reader).await.unwrap();
+        let (mut sum, mut paid) = (0, BTreeMap::new());
+        for (amount, balance, sandbox) in entries {
+            sum += amount;
+            assert!(balance == sum && balance >= 0);
+            *paid.entry(sandbox).or_insert(0) -= amount;
+        }
+        paid.remove(&None);
+        for record in records {
+            let paid = paid.remove(&Some(record.id.to_string())).unwrap_or(0);
+            assert_eq!(paid, record.meter.reserved);
+            if record.ended_at.is_some() {
+                assert_eq!(paid, record.meter.price(record.meter.ran));
+            }
+        }
+        assert!(paid.is_empty(), "credit was taken for sandboxes that have no record: {paid:?}");
+        let used: i64 =
+            sqlx::query_scalar("SELECT COALESCE(SUM(cost), 0) FROM daily_usage").fetch_one(reader).await.unwrap();
+        assert_eq!(used, records.iter().map(|record| record.meter.price(record.meter.ran)).sum::<i64>());
+    }
+}
+
+async fn until(condition: impl AsyncFn() -> bool) {
+    let waiting = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, waiting).await.expect("the condition never held");
+}

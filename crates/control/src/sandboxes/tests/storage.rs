@@ -1,0 +1,142 @@
+//! The database: newer schemas, a full disk, and a long history.
+
+use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use sandlot_api::sandboxes::ListSandboxes;
+
+use super::*;
+use crate::OnShutdown;
+use crate::sandboxes::rows;
+
+#[tokio::test]
+async fn a_data_folder_from_a_newer_release_is_refused_untouched() {
+    let machine = Machine::new();
+    let daemon = machine.start(1.0).await;
+    daemon.create().await.unwrap();
+    let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
+                 VALUES (9999, 'from the future', TRUE, x'00', 0)";
+    sqlx::query(newer).execute(daemon.control.store.writer()).await.unwrap();
+    daemon.control.shut_down(OnShutdown::Keep).await;
+    let files = || {
+        let paths = fs::read_dir(machine.folder.path()).unwrap().map(|entry| entry.unwrap().path());
+        paths.map(|path| (fs::read(&path).ok(), path)).collect::<BTreeSet<_>>()
+    };
+    let before = files();
+
+    let refusal = machine.open().await.map(drop).unwrap_err();
+    assert!(refusal.message().contains("newer release"), "{refusal}");
+    assert!(files() == before);
+    assert_eq!(machine.node.guests().len(), 1);
+}
+
+#[tokio::test]
+async fn destroy_frees_the_guest_although_nothing_can_be_written_and_the_record_follows() {
+    let machine = Machine::new();
+    let daemon = machine.start(1.0).await;
+    let live = daemon.create().await.unwrap();
+    let writer = daemon.control.store.writer();
+    let refuse = "CREATE TRIGGER refuse BEFORE UPDATE ON sandboxes BEGIN SELECT RAISE(FAIL, 'no room'); END";
+    sqlx::query(refuse).execute(writer).await.unwrap();
+
+    assert!(daemon.control.destroy_sandbox(&daemon.user, &live.id).await.is_err());
+    assert_eq!(machine.node.guests(), BTreeSet::new());
+    sqlx::query("DROP TRIGGER refuse").execute(writer).await.unwrap();
+    until(async || daemon.control.sandboxes.all().is_empty()).await;
+    machine.assert_consistent(&daemon).await;
+}
+
+/// Gives the account `count` more records like `model`'s, all older than it.
+async fn add_history(daemon: &Daemon, model: &SandboxId, count: u32) {
+    let history = "
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $2)
+        INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, image_id, backend, hidden, spec, status,
+                               created_at, ended_at, end_reason, hourly_rate, prepaid, reserved)
+        SELECT 'old' || i, i, account_id, project_id, 'old' || (i / 10), image_id, backend, hidden, spec, status,
+               created_at, ended_at, end_reason, hourly_rate, prepaid, 0
+        FROM n, sandboxes WHERE id = $1";
+    let labels = "INSERT INTO sandbox_labels (sandbox_id, account_id, ordinal, name, value)
+                  SELECT id, account_id, ordinal, 'run', ordinal % 1000 FROM sandboxes WHERE id LIKE 'old%'";
+    let writer = daemon.control.store.writer();
+    sqlx::query(history).bind(model.as_str()).bind(count).execute(writer).await.unwrap();
+    sqlx::query(labels).execute(writer).await.unwrap();
+}
+
+/// Counts the steps of SQLite's virtual machine, in thousands: unlike time, the same on any machine.
+async fn count_work(daemon: &Daemon) -> Arc<AtomicUsize> {
+    let store = &daemon.control.store;
+    let (work, mut connections) = (Arc::new(AtomicUsize::new(0)), vec![store.writer().acquire().await.unwrap()]);
+    for _ in 0..store.reader().options().get_max_connections() {
+        connections.push(store.reader().acquire().await.unwrap());
+    }
+    for connection in &mut connections {
+        let work = work.clone();
+        connection.lock_handle().await.unwrap().set_progress_handler(1000, move || {
+            work.fetch_add(1, Ordering::Relaxed);
+            true
+        });
+    }
+    work
+}
+
+#[tokio::test]
+async fn no_call_walks_through_a_hundred_thousand_ended_sandboxes() {
+    let machine = Machine::new();
+    let daemon = machine.start(10.0).await;
+    let Daemon { control, user, .. } = &daemon;
+    let model = daemon.create().await.unwrap().id.clone();
+    control.destroy_sandbox(user, &model).await.unwrap();
+    add_history(&daemon, &model, 100_000).await;
+    let work = count_work(&daemon).await;
+    // A walk would take several steps a row.
+    let assert_short = |what: &str| assert!(work.swap(0, Ordering::Relaxed) < 50, "{what} walks the history");
+
+    let live = daemon.create().await.unwrap();
+    assert_short("create");
+    for (query, found) in [
+        ("{}", 1),
+        (r#"{"label": "run=7"}"#, 0),
+        (r#"{"status": "paused"}"#, 0),
+        (r#"{"status": "failed"}"#, 0),
+        (r#"{"status": "deleted", "starting_after": "old30"}"#, 20),
+        (r#"{"include_deleted": true, "project_id": "default"}"#, 20),
+        (r#"{"include_deleted": true, "parent_id": "old3"}"#, 10),
+        (r#"{"include_deleted": true, "label": "run=7"}"#, 20),
+        (r#"{"include_deleted": true, "label": "run"}"#, 20),
+        (r#"{"include_deleted": true, "label": "run=none"}"#, 0),
+    ] {
+        let request: ListSandboxes = serde_json::from_str(query).unwrap();
+        assert_eq!(control.list_sandboxes(user, request).await.unwrap().data.len(), found, "{query}");
+        assert_short(query);
+    }
+    control.own_account(user, Default::default()).await.unwrap();
+    assert_short("usage");
+    control.destroy_sandbox(user, &live.id).await.unwrap();
+    assert_short("destroy");
+    rows::unended(&control.store).await.unwrap();
+    assert_short("a start");
+    assert!(rows::purge(&control.store, i64::MAX).await.unwrap());
+    assert_short("a batch of the purge");
+}
+
+#[tokio::test]
+async fn records_go_after_the_retention_period_and_their_usage_stays() {
+    let machine = Machine::new();
+    let daemon = machine.start(10.0).await;
+    let mut ids = Vec::new();
+    for _ in 0..2 {
+        let live = daemon.create().await.unwrap();
+        daemon.age(&live, Duration::from_mins(1)).await.unwrap();
+        ids.push(daemon.control.destroy_sandbox(&daemon.user, &live.id).await.unwrap().id);
+    }
+    let spent = daemon.control.usage(&daemon.user, Default::default()).await.unwrap().spent_usd;
+    let backdate = sqlx::query("UPDATE sandboxes SET ended_at = ended_at - 31 * 86400000 WHERE id = $1");
+    backdate.bind(ids[0].as_str()).execute(daemon.control.store.writer()).await.unwrap();
+    daemon.control.shut_down(OnShutdown::Keep).await;
+
+    let daemon = machine.restart(&daemon.key).await;
+    until(async || daemon.records().await.len() == 1).await;
+    assert_eq!(daemon.get(&ids[1]).await.status, Status::Deleted);
+    assert!(spent > 0.0);
+    assert_eq!(daemon.control.usage(&daemon.user, Default::default()).await.unwrap().spent_usd, spent);
+}
