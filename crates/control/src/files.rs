@@ -1,1 +1,247 @@
-//! Files.
+//! Files of a sandbox, with the rights of one of its users.
+//!
+//! Small files travel as JSON and are held in memory. Everything else is streamed, and keeps the
+//! sandbox awake until its stream is dropped.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use sandlot_api::files::{
+    ArchiveFormat, ArchiveQuery, ArchiveUnpacked, DeleteFile, Encoding, FileContent, FileDeleted, FileEntry, FileKind,
+    FileListing, FileQuery, FileWritten, PathQuery, UploadQuery, WriteFile,
+};
+use sandlot_api::{SandboxId, Timestamp};
+use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES};
+
+use crate::executions::text::{MAX_CHARACTER_BYTES, unfinished_end};
+use crate::guest_calls::{MAX_PATH_BYTES, absolute, actor, check_text, explain};
+use crate::{Awake, Caller, Control, Error, Result, input};
+
+const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
+const MAX_MODE: u32 = 0o7777;
+
+/// Bytes of a file or archive that exists and may be read.
+pub type Download = BoxStream<'static, Result<Bytes>>;
+
+/// One path of a woken sandbox.
+struct Target {
+    control: Arc<Control>,
+    awake: Awake,
+    actor: Actor,
+    path: String,
+}
+
+impl Target {
+    async fn call<'a, T, F>(&'a self, call: impl Fn(Guest, &'a Actor, &'a str) -> F) -> Result<T>
+    where
+        F: Future<Output = guest::Result<T>>,
+    {
+        let call = |guest| call(guest, &self.actor, &self.path);
+        self.control.call_guest(&self.awake.sandbox, self.awake.guest.clone(), call).await
+    }
+
+    fn explain(&self, error: guest::Error) -> Error {
+        explain(&self.awake.sandbox, error)
+    }
+
+    fn stream(self, download: guest::Download) -> Download {
+        download.map_err(move |error| self.explain(error)).boxed()
+    }
+
+    fn written(self, bytes: u64) -> FileWritten {
+        FileWritten { object: "file".into(), path: self.path, bytes }
+    }
+}
+
+impl Control {
+    async fn target(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        path: &str,
+        user: Option<&str>,
+    ) -> Result<Target> {
+        check_text("path", path, MAX_PATH_BYTES)?;
+        let awake = self.enter(caller, id).await?;
+        Ok(Target {
+            control: self.clone(),
+            actor: actor(&awake, user, None)?,
+            path: absolute(awake.workdir(), path),
+            awake,
+        })
+    }
+
+    pub async fn write_file(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        request: WriteFile,
+    ) -> Result<FileWritten> {
+        let mode = parse_mode(request.mode.as_deref())?;
+        let content = request.encoding.decode(request.content);
+        let content = Bytes::from(content.map_err(|cause| Error::invalid(format!("content is not base64: {cause}")))?);
+        if content.len() as u64 > MAX_JSON_FILE_BYTES {
+            return Err(too_large_for_json("content", "upload it with files/raw"));
+        }
+        let target = self.target(caller, id, &request.path, request.user.as_deref()).await?;
+        let content = &content;
+        let bytes =
+            target.call(|guest, actor, path| async move { guest.write_file(actor, path, mode, content.clone()).await });
+        let bytes = bytes.await?;
+        Ok(target.written(bytes))
+    }
+
+    /// With a `limit`, one page of the file, which as text ends on a whole character.
+    pub async fn read_file(self: &Arc<Self>, caller: &Caller, id: &SandboxId, query: FileQuery) -> Result<FileContent> {
+        let path = query.path.as_deref().ok_or_else(|| Error::invalid("path is required, unless list=true"))?;
+        let page = input::within("limit", query.limit, MAX_CHARACTER_BYTES as u64..=MAX_JSON_FILE_BYTES)?;
+        input::within("offset", Some(query.offset), 0..=i64::MAX.cast_unsigned())?;
+        let limit = page.unwrap_or(MAX_JSON_FILE_BYTES) as usize;
+        let target = self.target(caller, id, path, query.user.as_deref()).await?;
+        // One byte past the limit tells whether there is more.
+        let read = target.call(|guest, actor, path| async move {
+            let mut download = guest.download_file(actor, path, query.offset, Some(limit as u64 + 1)).await?;
+            let mut bytes = Vec::new();
+            while bytes.len() <= limit
+                && let Some(chunk) = download.try_next().await?
+            {
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok(bytes)
+        });
+        let mut bytes = read.await?;
+        let has_more = bytes.len() > limit;
+        if has_more && page.is_none() {
+            return Err(too_large_for_json(&target.path, "read it with offset and limit, or with files/raw"));
+        }
+        bytes.truncate(limit);
+        if query.encoding == Encoding::Utf8 {
+            bytes.truncate(bytes.len() - if has_more { unfinished_end(&bytes) } else { 0 });
+            if let Err(error) = str::from_utf8(&bytes) {
+                let (path, offset) = (&target.path, query.offset + error.valid_up_to() as u64);
+                return Err(Error::invalid(format!("{path} is not UTF-8 at byte {offset}: use encoding=base64")));
+            }
+        }
+        Ok(FileContent {
+            object: "file".into(),
+            path: target.path,
+            content: query.encoding.encode(&bytes),
+            bytes: bytes.len() as u64,
+            encoding: query.encoding,
+            next_offset: has_more.then_some(query.offset + bytes.len() as u64),
+        })
+    }
+
+    pub async fn list_files(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        query: FileQuery,
+    ) -> Result<FileListing> {
+        let target = self.target(caller, id, query.path.as_deref().unwrap_or("."), query.user.as_deref()).await?;
+        let listing = target.call(|guest, actor, path| async move {
+            guest.list_files(actor, path, query.recursive, MAX_ENTRIES).await
+        });
+        let listing = listing.await?;
+        let entries = listing.entries.into_iter().map(entry_view).collect();
+        Ok(FileListing { path: target.path, entries, truncated: listing.truncated })
+    }
+
+    pub async fn delete_file(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        query: DeleteFile,
+    ) -> Result<FileDeleted> {
+        let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
+        target.call(|guest, actor, path| async move { guest.remove_file(actor, path, query.recursive).await }).await?;
+        Ok(FileDeleted { object: "file".into(), path: target.path, deleted: true })
+    }
+
+    pub async fn download_file(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        query: PathQuery,
+    ) -> Result<Download> {
+        let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
+        let download =
+            target.call(|guest, actor, path| async move { guest.download_file(actor, path, 0, None).await }).await?;
+        Ok(target.stream(download))
+    }
+
+    /// An existing file is untouched unless all of `body` arrives.
+    pub async fn upload_file(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        query: UploadQuery,
+        body: impl Stream<Item = io::Result<Bytes>>,
+    ) -> Result<FileWritten> {
+        let mode = parse_mode(query.mode.as_deref())?;
+        let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
+        let uploaded = target.awake.guest.upload_file(&target.actor, &target.path, mode, body).await;
+        let bytes = uploaded.map_err(|error| target.explain(error))?;
+        Ok(target.written(bytes))
+    }
+
+    pub async fn download_archive(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        query: ArchiveQuery,
+    ) -> Result<Download> {
+        let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
+        let gzip = query.format == ArchiveFormat::TarGz;
+        let download =
+            target.call(|guest, actor, path| async move { guest.download_archive(actor, path, gzip).await }).await?;
+        Ok(target.stream(download))
+    }
+
+    pub async fn upload_archive(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &SandboxId,
+        query: PathQuery,
+        body: impl Stream<Item = io::Result<Bytes>>,
+    ) -> Result<ArchiveUnpacked> {
+        let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
+        let uploaded = target.awake.guest.upload_archive(&target.actor, &target.path, body).await;
+        let bytes = uploaded.map_err(|error| target.explain(error))?;
+        Ok(ArchiveUnpacked { object: "archive".into(), path: target.path, bytes })
+    }
+}
+
+fn too_large_for_json(what: &str, advice: &str) -> Error {
+    Error::too_large(format!("{what} is over the {} MiB that JSON carries: {advice}", MAX_JSON_FILE_BYTES >> 20))
+}
+
+fn parse_mode(text: Option<&str>) -> Result<Option<u32>> {
+    let Some(text) = text.map(str::trim) else { return Ok(None) };
+    match u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8) {
+        Ok(mode) if mode <= MAX_MODE => Ok(Some(mode)),
+        _ => Err(Error::invalid(format!(
+            "mode must be permission bits in octal, such as \"755\", not {}",
+            input::quoted(text)
+        ))),
+    }
+}
+
+fn entry_view(entry: Entry) -> FileEntry {
+    FileEntry {
+        name: entry.name,
+        kind: match entry.kind {
+            EntryKind::File => FileKind::File,
+            EntryKind::Dir => FileKind::Dir,
+            EntryKind::Symlink => FileKind::Symlink,
+            EntryKind::Other => FileKind::Other,
+        },
+        size_bytes: entry.size_bytes,
+        mode: format!("{:04o}", entry.mode & MAX_MODE),
+        modified_at: Timestamp::from_second(entry.modified_unix_seconds).ok(),
+        target: entry.target,
+    }
+}

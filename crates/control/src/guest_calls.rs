@@ -1,1 +1,96 @@
-//! Calls into a guest.
+//! What commands, files, previews and terminals share when they call a guest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandlot_node::guest::{self, Actor, FailureKind, Guest};
+use tokio::time::sleep;
+
+use crate::{Awake, Control, Error, Live, Result};
+
+pub(crate) const MAX_PATH_BYTES: usize = 4095;
+/// Between looks for a guest, so that no state of the sandbox can make a loop spin.
+const LOOK_PAUSE: Duration = Duration::from_millis(50);
+
+impl Control {
+    /// Makes a call that is safe to repeat. If a pause or restore got in its way, makes it once more.
+    pub(crate) async fn call_guest<T, F>(
+        self: &Arc<Self>,
+        live: &Arc<Live>,
+        guest: Guest,
+        call: impl Fn(Guest) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = guest::Result<T>>,
+    {
+        let outcome = match call(guest).await {
+            Err(guest::Error::Node(sandlot_node::Error::NotRunning)) => call(self.wake(live).await?.guest).await,
+            outcome => outcome,
+        };
+        outcome.map_err(|error| explain(live, error))
+    }
+
+    /// Waits until the sandbox has a running guest, without waking it. Fails only if the sandbox ends.
+    pub(crate) async fn next_guest(&self, live: &Live) -> Result<Guest> {
+        loop {
+            sleep(LOOK_PAUSE).await;
+            live.running().await?;
+            if let Ok(Some(guest)) = self.peek(live).await {
+                return Ok(guest);
+            }
+        }
+    }
+}
+
+/// A guest's failure in words for the caller.
+pub(crate) fn explain(live: &Live, error: guest::Error) -> Error {
+    match error {
+        guest::Error::Refused(failure) => match failure.kind {
+            FailureKind::Invalid => Error::invalid(failure.message),
+            FailureKind::NotFound => Error::not_found(failure.message),
+            FailureKind::Forbidden => Error::forbidden(failure.message),
+            FailureKind::TooLarge => Error::too_large(failure.message),
+            FailureKind::Busy => Error::limit(failure.message),
+            FailureKind::Conflict | FailureKind::DiskFull | FailureKind::NotListening | FailureKind::Unsupported => {
+                Error::conflict(failure.message)
+            }
+            FailureKind::Unauthorized | FailureKind::Internal => Error::unavailable(failure.message),
+        },
+        guest::Error::Upload(_) => Error::invalid(error.to_string()),
+        guest::Error::Node(sandlot_node::Error::NotRunning) => live
+            .check_alive()
+            .err()
+            .unwrap_or_else(|| Error::conflict("the sandbox was paused or restored during the call")),
+        guest::Error::Node(error) => live.explain(error),
+        guest::Error::Unresponsive | guest::Error::Garbled(_) => {
+            live.check_alive().err().unwrap_or_else(|| Error::unavailable(error.to_string()))
+        }
+    }
+}
+
+/// Whose rights a call has and where it starts, given what the caller chose.
+pub(crate) fn actor(awake: &Awake, user: Option<&str>, cwd: Option<&str>) -> Result<Actor> {
+    let (user, workdir) = (awake.user(user)?, awake.workdir());
+    let Some(cwd) = cwd else { return Ok(Actor { user, cwd: workdir.to_owned(), make_cwd: true }) };
+    check_text("cwd", cwd, MAX_PATH_BYTES)?;
+    Ok(Actor { user, cwd: absolute(workdir, cwd), make_cwd: false })
+}
+
+pub(crate) fn absolute(workdir: &str, path: &str) -> String {
+    match path {
+        "." => workdir.to_owned(),
+        _ if path.starts_with('/') => path.to_owned(),
+        _ => format!("{}/{}", workdir.trim_end_matches('/'), path.strip_prefix("./").unwrap_or(path)),
+    }
+}
+
+/// Refuses text that a system call could not take.
+pub(crate) fn check_text(field: &str, text: &str, max_bytes: usize) -> Result<()> {
+    let problem = match text {
+        "" => "must not be empty".to_owned(),
+        _ if text.contains('\0') => "must not hold NUL".to_owned(),
+        _ if text.len() > max_bytes => format!("must be at most {max_bytes} bytes"),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("{field} {problem}")))
+}

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use sandlot_control::previews::PreviewUrls;
 use url::{Host, Url};
 
 use crate::settings::{Settings, StartError, Tls};
@@ -64,6 +65,12 @@ impl Urls {
         let host = host.trim_end_matches('.').to_ascii_lowercase();
         let name = host.strip_suffix(&self.preview_domain)?.strip_suffix('.')?;
         (host != self.public_host()).then(|| name.to_owned())
+    }
+}
+
+impl PreviewUrls for Urls {
+    fn origin(&self, name: &str) -> String {
+        self.preview(name)
     }
 }
 

@@ -1,21 +1,93 @@
-//! The preview door.
+//! The preview door: a reverse proxy to one port of one sandbox, chosen by the request's host.
+//!
+//! `gate` lets the visitor in and removes our credentials, `headers` makes the request look local,
+//! and `upstream` carries it. Bodies and upgraded connections are passed through as they come, with
+//! no deadline. Each holds a [`Visit`], which keeps the sandbox awake, and ends when the port closes.
+
+mod gate;
+mod headers;
+mod page;
+mod upstream;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::Request;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
+use http::{Method, StatusCode, Version};
+use http_body_util::BodyExt;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use sandlot_control::previews::Visit;
 
+use self::headers::Origins;
+use self::page::Refusal;
+use self::upstream::Pool;
 use crate::AppState;
 
-pub(crate) struct Previews;
+const TUNNEL_BUFFER_BYTES: usize = 32 << 10;
+
+pub(crate) struct Previews {
+    state: AppState,
+    pool: Arc<Pool>,
+}
 
 impl Previews {
-    pub(crate) fn new(_state: AppState) -> Arc<Self> {
-        Arc::new(Self)
+    pub(crate) fn new(state: AppState) -> Arc<Self> {
+        Arc::new(Self { state, pool: Pool::new() })
     }
 
-    pub(crate) async fn handle(&self, _name: &str, _request: Request, _peer: SocketAddr) -> Response {
-        http::StatusCode::NOT_FOUND.into_response()
+    pub(crate) async fn handle(&self, name: &str, request: Request, peer: SocketAddr) -> Response {
+        let wants_html = headers::wants_html(request.headers());
+        self.forward(name, request, peer).await.unwrap_or_else(|refusal| refusal.page(wants_html))
     }
+
+    async fn forward(&self, name: &str, request: Request, peer: SocketAddr) -> Result<Response, Refusal> {
+        let control = &self.state.control;
+        let port = control.find_preview(name).ok_or(Refusal::Unknown)?;
+        let (mut head, body) = request.into_parts();
+        if head.method == Method::CONNECT {
+            return Err(Refusal::Connect);
+        }
+        let origins = Origins::new(&self.state.urls, name, port.number(), &head.headers);
+        if let Some(redirect) = gate::admit(control, &port, &origins, &mut head).await? {
+            return Ok(redirect);
+        }
+        let visit = control.visit(port).await?;
+
+        let visitor = head.extensions.remove::<OnUpgrade>();
+        let looks_local = origins.rewrite_request(&mut head.headers, peer.ip());
+        head.version = Version::HTTP_11;
+        head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
+        let mut response = self.pool.send(&visit, head, body).await?;
+
+        let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        origins.rewrite_response(response.headers_mut(), is_upgrade, looks_local);
+        // The app may speak HTTP/1.0, which must not cost the visitor its connection.
+        *response.version_mut() = Version::HTTP_11;
+        if is_upgrade {
+            let app = hyper::upgrade::on(&mut response);
+            tokio::spawn(splice(visitor.ok_or(Refusal::BadReply)?, app, visit));
+            return Ok(response.map(|_| Body::empty()));
+        }
+        Ok(response.map(|body| {
+            Body::new(body.map_err(move |error| {
+                let _held_by_the_body = &visit;
+                error
+            }))
+        }))
+    }
+}
+
+async fn splice(visitor: OnUpgrade, app: OnUpgrade, visit: Visit) {
+    let copy = async {
+        let Ok((visitor, app)) = tokio::try_join!(visitor, app) else { return };
+        let (mut visitor, mut app) = (TokioIo::new(visitor), TokioIo::new(app));
+        // A reset from either side is an ordinary way for a tunnel to end.
+        let _ =
+            tokio::io::copy_bidirectional_with_sizes(&mut visitor, &mut app, TUNNEL_BUFFER_BYTES, TUNNEL_BUFFER_BYTES)
+                .await;
+    };
+    visit.port().closed().run_until_cancelled(copy).await;
 }

@@ -10,6 +10,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
@@ -37,7 +38,11 @@ impl Certificates {
     }
 
     pub(crate) fn acceptor(self: Arc<Self>) -> TlsAcceptor {
-        let mut config = ServerConfig::builder().with_no_client_auth().with_cert_resolver(self);
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("the provider supports the default protocol versions")
+            .with_no_client_auth()
+            .with_cert_resolver(self);
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         TlsAcceptor::from(Arc::new(config))
     }
@@ -119,5 +124,10 @@ fn load_files(cert: &Path, key: &Path, preview_domain: &str) -> Result<Certified
 }
 
 fn certify(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<CertifiedKey, rustls::Error> {
-    CertifiedKey::from_der(chain, key, ServerConfig::builder().crypto_provider())
+    CertifiedKey::from_der(chain, key, &provider())
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    sandlot_api::client::install_tls_provider();
+    CryptoProvider::get_default().expect("one was just installed").clone()
 }

@@ -1,0 +1,236 @@
+//! The task that starts one command and copies its progress from the guest until it ends.
+//!
+//! It never wakes the sandbox and never counts as activity. When the guest goes away it waits for
+//! the next one (a resume, a restore) or for the sandbox's end, which also ends the run. A snapshot
+//! is invisible here, because [`Guest`] retries through it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use sandlot_api::executions::ExecutionStatus;
+use sandlot_node::guest::{self, Command, Exit, FailureKind, Guest, MAX_WAIT_MS, Outcome, Output, Read, Until};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
+
+use super::run::{End, Progress, Run};
+use crate::idempotency::Ticket;
+use crate::{Control, Live, Result, clock};
+
+/// Output that nobody streams is fetched at most this often. An exit is seen at once, and a
+/// command that is this short costs one round trip.
+const GATHER_MS: u64 = 100;
+/// How long a stop waits for a stream's reader to take the output that came before it.
+const STOP_GRACE: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Follower {
+    control: Arc<Control>,
+    live: Arc<Live>,
+    run: Arc<Run>,
+    /// A caller who streams the output. The command is held back rather than outrun it.
+    stream: Option<mpsc::Sender<Output>>,
+    is_cancel_sent: bool,
+}
+
+impl Follower {
+    pub fn new(control: Arc<Control>, live: Arc<Live>, run: Arc<Run>, stream: Option<mpsc::Sender<Output>>) -> Self {
+        Self { control, live, run, stream, is_cancel_sent: false }
+    }
+
+    /// Reports whether the command started. If it did not, no record of it is left.
+    pub async fn start(
+        mut self,
+        guest: Guest,
+        command: Command,
+        stdin: Bytes,
+        ticket: Option<Ticket>,
+        report: oneshot::Sender<Result<()>>,
+    ) {
+        let control = self.control.clone();
+        let state = &control.executions;
+        match self.launch(guest, command, stdin, ticket.as_ref()).await {
+            Ok((guest, first)) => {
+                let _ = report.send(Ok(()));
+                drop(ticket);
+                let is_running = self.take_in(first).await;
+                if is_running {
+                    state.save_or_warn(&self.run).await;
+                    self.follow(guest).await;
+                }
+                self.retire().await;
+            }
+            Err(error) => {
+                self.run.abandon(error.to_string());
+                state.runs().remove(&self.run.facts.id);
+                let discarded = state.records.discard(&self.run).await;
+                if let Err(error) = discarded.and(ticket.unwrap_or_default().forget(control.store.writer()).await) {
+                    tracing::warn!(execution = %self.run.facts.id, %error, "cannot forget a command that never started");
+                }
+                let _ = report.send(Err(error));
+            }
+        }
+    }
+
+    /// Takes up a command that an earlier daemon started.
+    pub async fn resume(mut self) {
+        match self.control.next_guest(&self.live).await {
+            Ok(guest) => self.follow(guest).await,
+            Err(ended) => self.run.abandon(ended.to_string()),
+        }
+        self.retire().await;
+    }
+
+    async fn retire(mut self) {
+        self.stream = None;
+        self.control.executions.retire(&self.run).await;
+    }
+
+    async fn launch(
+        &self,
+        guest: Guest,
+        command: Command,
+        stdin: Bytes,
+        ticket: Option<&Ticket>,
+    ) -> Result<(Guest, Output)> {
+        let facts = &self.run.facts;
+        if facts.background || ticket.is_some() {
+            self.control.executions.records.save(&self.run).await?;
+        }
+        if let Some(ticket) = ticket {
+            ticket.record(self.control.store.writer(), &facts.sandbox, &[facts.id.as_str()]).await?;
+        }
+        let wait_ms = if facts.background || self.stream.is_some() { 0 } else { GATHER_MS };
+        let (id, read) = (self.run.guest_id(), self.read(Until::Exit, wait_ms));
+        let start = |guest: Guest| {
+            let (id, command, stdin) = (id.clone(), command.clone(), stdin.clone());
+            async move { guest.start(&id, command, stdin, read).await.map(|output| (guest, output)) }
+        };
+        self.control.call_guest(&self.live, guest, start).await
+    }
+
+    async fn follow(&mut self, mut guest: Guest) {
+        let (live, run) = (self.live.clone(), self.run.clone());
+        let mut had_news = false;
+        loop {
+            let read = match had_news && self.stream.is_none() {
+                true => self.read(Until::Exit, GATHER_MS),
+                false => self.read(Until::Output, MAX_WAIT_MS),
+            };
+            let polled = tokio::select! {
+                biased;
+                ended = live.ended() => return run.abandon(ended.to_string()),
+                () = run.stopping.cancelled(), if !self.is_cancel_sent => self.cancel(&guest).await,
+                polled = async { guest.output(&run.guest_id(), read).await } => polled,
+            };
+            match polled {
+                // A restore took the command back to an earlier moment, and its output with it.
+                Ok(output) if output.stdout.end < read.stdout || output.stderr.end < read.stderr => {
+                    self.stream = None;
+                    run.progress.send_replace(Progress::default());
+                }
+                Ok(output) => {
+                    had_news = output.stdout.end > read.stdout || output.stderr.end > read.stderr;
+                    if !self.take_in(output).await {
+                        return;
+                    }
+                }
+                Err(guest::Error::Refused(failure)) if failure.kind == FailureKind::NotFound => {
+                    return run
+                        .abandon("the sandbox no longer has this command: it was restored, or lost its memory".into());
+                }
+                Err(error) => {
+                    if !matches!(error, guest::Error::Node(_)) {
+                        tracing::debug!(execution = %run.facts.id, %error, "cannot follow a command; trying again");
+                        sleep(RETRY_PAUSE).await;
+                    }
+                    match self.control.next_guest(&live).await {
+                        Ok(next) => guest = next,
+                        Err(ended) => return run.abandon(ended.to_string()),
+                    }
+                }
+            }
+        }
+    }
+
+    async fn cancel(&mut self, guest: &Guest) -> guest::Result<Output> {
+        let id = self.run.guest_id();
+        guest.cancel(&id).await?;
+        self.is_cancel_sent = true;
+        guest.output(&id, self.read(Until::Exit, MAX_WAIT_MS)).await
+    }
+
+    fn read(&self, until: Until, wait_ms: u64) -> Read {
+        let progress = self.run.progress.borrow();
+        Read {
+            stdout: progress.stdout.end(),
+            stderr: progress.stderr.end(),
+            wait_ms,
+            until,
+            follow: self.stream.is_some(),
+        }
+    }
+
+    /// Returns whether the command still runs.
+    async fn take_in(&mut self, output: Output) -> bool {
+        self.run.progress.send_modify(|progress| {
+            progress.stdout.absorb(&output.stdout);
+            progress.stderr.absorb(&output.stderr);
+        });
+        let exit = output.exit;
+        if let Some(stream) = self.stream.take() {
+            // The last piece need not wait for its reader.
+            match exit {
+                Some(_) => drop(tokio::spawn(async move { stream.send(output).await })),
+                None => self.stream = self.pass_on(&stream, output).await.then_some(stream),
+            }
+        }
+        if let Some(exit) = exit {
+            self.run.finish(self.end_of(exit).await);
+        }
+        exit.is_none()
+    }
+
+    /// Returns whether the reader took it. A stop, or the sandbox's end, does not wait for a stalled reader.
+    async fn pass_on(&self, stream: &mpsc::Sender<Output>, output: Output) -> bool {
+        let stopped = async {
+            self.run.stopping.cancelled().await;
+            sleep(STOP_GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            sent = stream.send(output) => sent.is_ok(),
+            () = stopped => false,
+            _ = self.live.ended() => false,
+        }
+    }
+
+    async fn end_of(&self, exit: Exit) -> End {
+        let facts = &self.run.facts;
+        let (status, cause) = match exit.outcome {
+            Outcome::Completed => (ExecutionStatus::Completed, None),
+            Outcome::TimedOut => {
+                (ExecutionStatus::Timeout, Some("it ran past timeout_ms, and all its processes were killed"))
+            }
+            Outcome::Cancelled => (ExecutionStatus::Cancelled, self.run.stop_reason()),
+        };
+        let memory = exit.out_of_memory.then(|| {
+            let limit = self.live.record().spec.resources.memory_mib;
+            format!("out of memory: a process was killed at the sandbox's limit of {limit} MiB")
+        });
+        let network = match exit.code {
+            0 => None,
+            _ => self.control.refusal_note(&facts.sandbox, clock::timestamp(facts.started_at)).await,
+        };
+        let notes: Vec<_> = [cause.map(str::to_owned), memory, network].into_iter().flatten().collect();
+        End {
+            status,
+            exit_code: Some(exit.code),
+            signal: exit.signal,
+            out_of_memory: exit.out_of_memory,
+            message: (!notes.is_empty()).then(|| notes.join("; ")),
+            duration_ms: exit.duration_ms,
+            finished_at: clock::now(),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Commands in a sandbox: starting them, following them and keeping what they wrote.
+//!
+//! A command belongs to the guest's agent. For each one that runs, a `follower` task copies its
+//! progress into a [`Run`], which callers watch; no caller talks to the guest about output. The
+//! follower outlives requests and pauses, and is started again after a restart of the daemon.
+//!
+//! A `Run` stays in [`State`] until its final record is stored, so a reply never waits for the
+//! database. Only a command that someone may come back for, a background one or one with an
+//! idempotency key, is recorded before it starts.
+
+mod attached;
+mod follower;
+mod log;
+mod reading;
+mod request;
+mod run;
+mod store;
+pub(crate) mod text;
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use sandlot_api::executions::{ExecRequest, Execution, StdinQuery, StdinWritten};
+use sandlot_api::{ErrorKind, ExecutionId, SandboxId};
+use sandlot_node::guest::Guest;
+use tokio::sync::{mpsc, oneshot};
+
+pub use self::attached::{Attached, Event};
+use self::follower::Follower;
+pub use self::reading::Output;
+use self::request::Checked;
+pub(crate) use self::request::MAX_ARGUMENT_BYTES;
+use self::run::{Facts, Run};
+use self::store::Records;
+use crate::guest_calls::explain;
+use crate::hooks::Hooks;
+use crate::idempotency::{Claim, Ticket};
+use crate::store::Store;
+use crate::{Access, Awake, Caller, Control, Error, Live, Result, Settings, clock, ids, input};
+
+const MAX_RUNNING_PER_SANDBOX: usize = 128;
+/// How long a stop waits for the follower to report the end.
+const STOP_DEADLINE: Duration = Duration::from_secs(60);
+/// The same once the sandbox has ended, which a follower sees at once.
+const END_DEADLINE: Duration = Duration::from_secs(1);
+
+pub(crate) struct State {
+    records: Records,
+    runs: Mutex<HashMap<ExecutionId, Arc<Run>>>,
+    /// Sandboxes that gained records since they were last pruned.
+    grown: Mutex<HashSet<SandboxId>>,
+}
+
+impl State {
+    pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
+        Ok(Self { records: Records::open(settings, store).await?, runs: Mutex::default(), grown: Mutex::default() })
+    }
+
+    fn runs(&self) -> MutexGuard<'_, HashMap<ExecutionId, Arc<Run>>> {
+        self.runs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn runs_of(&self, sandbox: &SandboxId) -> Vec<Arc<Run>> {
+        self.runs().values().filter(|run| run.facts.sandbox == *sandbox).cloned().collect()
+    }
+
+    fn admit(&self, run: &Arc<Run>) -> Result<()> {
+        let mut runs = self.runs();
+        let running = runs.values().filter(|other| other.facts.sandbox == run.facts.sandbox && other.is_running());
+        if running.count() >= MAX_RUNNING_PER_SANDBOX {
+            return Err(Error::limit(format!(
+                "the sandbox is at its limit of {MAX_RUNNING_PER_SANDBOX} running commands; wait for one or stop one"
+            )));
+        }
+        runs.insert(run.facts.id.clone(), run.clone());
+        Ok(())
+    }
+
+    /// A record that cannot be stored costs its history, and must not fail the command.
+    async fn save_or_warn(&self, run: &Run) {
+        if let Err(error) = self.records.save(run).await {
+            tracing::warn!(execution = %run.facts.id, %error, "cannot store an execution");
+        }
+    }
+
+    /// Hands a finished run over from memory to the store.
+    async fn retire(&self, run: &Run) {
+        self.save_or_warn(run).await;
+        self.runs().remove(&run.facts.id);
+        self.grown.lock().unwrap_or_else(PoisonError::into_inner).insert(run.facts.sandbox.clone());
+    }
+}
+
+impl Control {
+    /// Runs a command and returns its result; in the background, at once. Dropping the future cancels it.
+    pub async fn exec(
+        self: &Arc<Self>,
+        caller: &Caller,
+        sandbox: &SandboxId,
+        request: ExecRequest,
+    ) -> Result<Execution> {
+        Ok(self.start_execution(caller, sandbox, request, None).await?.wait(std::future::pending()).await)
+    }
+
+    /// Returns once the command has started. With a key that was used before, joins that command.
+    pub async fn start_execution(
+        self: &Arc<Self>,
+        caller: &Caller,
+        sandbox: &SandboxId,
+        request: ExecRequest,
+        idempotency_key: Option<&str>,
+    ) -> Result<Attached> {
+        self.record(caller, sandbox, Access::Work).await?;
+        let ticket = match self.claim(caller, idempotency_key, &("exec", sandbox, &request)).await? {
+            Claim::New(ticket) => idempotency_key.map(|_| ticket),
+            Claim::Replay(ids) => {
+                let id = ExecutionId::new(ids.into_iter().next().unwrap_or_default());
+                let run = self.find_run(caller, &id).await?;
+                let activity = self.wake_for(&run).await?.map(|awake| awake.activity);
+                return Ok(Attached::new(run, &request, None, activity, false));
+            }
+        };
+        let checked = Checked::new(request)?;
+        let awake = self.enter(caller, sandbox).await?;
+        self.launch_execution(awake, checked, ticket).await
+    }
+
+    async fn launch_execution(
+        self: &Arc<Self>,
+        awake: Awake,
+        checked: Checked,
+        ticket: Option<Ticket>,
+    ) -> Result<Attached> {
+        let command = checked.command(&awake)?;
+        let run = Run::new(Facts {
+            id: ids::ordered(ExecutionId::PREFIX),
+            sandbox: awake.sandbox.id.clone(),
+            command: checked.display(),
+            background: checked.request.background,
+            started_at: clock::now(),
+        });
+        self.executions.admit(&run)?;
+
+        let (to_caller, pieces) = checked.request.stream.then(|| mpsc::channel(1)).unzip();
+        let outlives_caller = checked.request.background || ticket.is_some();
+        let attached = Attached::new(run.clone(), &checked.request, pieces, Some(awake.activity), !outlives_caller);
+        let (report, started) = oneshot::channel();
+        let follower = Follower::new(self.clone(), awake.sandbox, run, to_caller);
+        tokio::spawn(follower.start(awake.guest, command, checked.stdin, ticket, report));
+        started.await.map_err(|cause| Error::internal("starting a command", cause))??;
+        Ok(attached)
+    }
+
+    /// Kills every process that the command started, also those that outlived it.
+    pub async fn stop_execution(self: &Arc<Self>, caller: &Caller, id: &ExecutionId) -> Result<Execution> {
+        let run = self.find_run(caller, id).await?;
+        let was_running = run.is_running();
+        run.stop("it was stopped by a caller");
+        if let Some(live) = self.find_live(&run.facts.sandbox) {
+            let awake = self.wake(&live).await?;
+            if !was_running {
+                awake.guest.cancel(&run.guest_id()).await.map_err(|error| explain(&live, error))?;
+            }
+            let _ = tokio::time::timeout(STOP_DEADLINE, run.finished()).await;
+        }
+        Ok(run.execution())
+    }
+
+    /// Passes `input` on as it arrives, at the pace at which the command reads it.
+    pub async fn write_stdin(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &ExecutionId,
+        query: StdinQuery,
+        input: impl Stream<Item = io::Result<Bytes>>,
+    ) -> Result<StdinWritten> {
+        let run = self.find_run(caller, id).await?;
+        let awake = self.wake_for(&run).await?.ok_or_else(|| Error::conflict("the command has finished"))?;
+        let (id, failed) = (run.guest_id(), |error| explain(&awake.sandbox, error));
+        let mut input = std::pin::pin!(input);
+        let mut bytes = 0;
+        while let Some(chunk) = input.next().await {
+            let chunk = chunk.map_err(|cause| Error::invalid(cause.to_string()))?;
+            bytes += chunk.len() as u64;
+            awake.guest.write_stdin(&id, chunk, false).await.map_err(failed)?;
+        }
+        if query.close {
+            awake.guest.write_stdin(&id, Bytes::new(), true).await.map_err(failed)?;
+        }
+        Ok(StdinWritten { bytes, closed: query.close })
+    }
+
+    async fn find_run(self: &Arc<Self>, caller: &Caller, id: &ExecutionId) -> Result<Arc<Run>> {
+        let unknown = || Error::not_found(format!("there is no execution {}", input::quoted(id.as_str())));
+        let in_memory = self.executions.runs().get(id).cloned();
+        let is_in_memory = in_memory.is_some();
+        let run = match in_memory {
+            Some(run) => run,
+            None => self.executions.records.find(id).await?.ok_or_else(unknown)?,
+        };
+        // A refusal would name the sandbox, which may be another account's.
+        let hidden = |error: Error| if error.kind() == ErrorKind::NotFound { unknown() } else { error };
+        self.record(caller, &run.facts.sandbox, Access::Work).await.map_err(hidden)?;
+        if !is_in_memory {
+            self.executions.records.read_output(&run).await?;
+        }
+        Ok(run)
+    }
+
+    /// Wakes the sandbox of a command that still runs.
+    async fn wake_for(self: &Arc<Self>, run: &Run) -> Result<Option<Awake>> {
+        match self.find_live(&run.facts.sandbox).filter(|_| run.is_running()) {
+            Some(live) => self.wake(&live).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
+#[async_trait]
+impl Hooks for State {
+    async fn opened(&self, control: &Arc<Control>) -> Result<()> {
+        for run in self.records.unfinished().await? {
+            match control.find_live(&run.facts.sandbox) {
+                Some(live) => {
+                    self.runs().insert(run.facts.id.clone(), run.clone());
+                    tokio::spawn(Follower::new(control.clone(), live, run, None).resume());
+                }
+                None => {
+                    run.abandon("the sandbox ended while the server was down".into());
+                    self.retire(&run).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The daemon may exit next, and a paused guest cannot be asked for the output again.
+    async fn pausing(&self, _control: &Arc<Control>, live: &Arc<Live>, _guest: &Guest) {
+        for run in self.runs_of(&live.id) {
+            self.save_or_warn(&run).await;
+        }
+    }
+
+    /// The daemon may exit next, and the records should say what happened.
+    async fn ended(&self, _control: &Arc<Control>, live: &Arc<Live>) {
+        for run in self.runs_of(&live.id) {
+            let _ = tokio::time::timeout(END_DEADLINE, run.finished()).await;
+            self.save_or_warn(&run).await;
+        }
+    }
+
+    async fn tidy(&self, _control: &Arc<Control>) -> Result<()> {
+        let grown = std::mem::take(&mut *self.grown.lock().unwrap_or_else(PoisonError::into_inner));
+        for sandbox in &grown {
+            self.records.prune(sandbox).await?;
+        }
+        self.records.expire().await
+    }
+}

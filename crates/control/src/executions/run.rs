@@ -1,0 +1,171 @@
+//! One execution as callers watch it. Its follower is the only writer.
+
+use std::sync::{Arc, OnceLock};
+
+use sandlot_api::executions::{Execution, ExecutionStatus, OutputStream};
+use sandlot_api::{ExecutionId, SandboxId};
+use sandlot_node::guest;
+use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::log::Log;
+use crate::clock::{self, Millis};
+
+/// What is known from the start.
+pub(super) struct Facts {
+    pub id: ExecutionId,
+    pub sandbox: SandboxId,
+    pub command: String,
+    pub background: bool,
+    pub started_at: Millis,
+}
+
+#[derive(Default)]
+pub(super) struct Progress {
+    pub stdout: Log,
+    pub stderr: Log,
+    pub end: Option<End>,
+}
+
+#[derive(Clone)]
+pub(super) struct End {
+    pub status: ExecutionStatus,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub out_of_memory: bool,
+    pub message: Option<String>,
+    pub duration_ms: u64,
+    pub finished_at: Millis,
+}
+
+pub(super) struct Run {
+    pub facts: Facts,
+    pub progress: watch::Sender<Progress>,
+    /// Whether it has a row. Held while it is saved, so that an older state never overwrites a newer.
+    pub is_stored: Mutex<bool>,
+    /// Fires when the follower should kill the command.
+    pub stopping: CancellationToken,
+    stop_reason: OnceLock<&'static str>,
+}
+
+impl Progress {
+    pub fn log(&self, stream: OutputStream) -> &Log {
+        match stream {
+            OutputStream::Stdout => &self.stdout,
+            OutputStream::Stderr => &self.stderr,
+        }
+    }
+}
+
+impl Run {
+    pub fn new(facts: Facts) -> Arc<Self> {
+        Self::with(facts, Progress::default(), false)
+    }
+
+    pub fn with(facts: Facts, progress: Progress, is_stored: bool) -> Arc<Self> {
+        Arc::new(Self {
+            facts,
+            progress: watch::Sender::new(progress),
+            is_stored: Mutex::new(is_stored),
+            stopping: CancellationToken::new(),
+            stop_reason: OnceLock::new(),
+        })
+    }
+
+    pub fn guest_id(&self) -> guest::ExecutionId {
+        guest::ExecutionId::new(self.facts.id.as_str())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.progress.borrow().end.is_none()
+    }
+
+    pub fn stop(&self, reason: &'static str) {
+        self.stop_reason.get_or_init(|| reason);
+        self.stopping.cancel();
+    }
+
+    pub fn stop_reason(&self) -> Option<&'static str> {
+        self.stop_reason.get().copied()
+    }
+
+    pub fn finish(&self, end: End) {
+        self.progress.send_modify(|progress| progress.end = Some(end));
+    }
+
+    /// Ends a run whose command will never report its exit.
+    pub fn abandon(&self, reason: String) {
+        self.finish(End {
+            status: ExecutionStatus::Cancelled,
+            exit_code: None,
+            signal: None,
+            out_of_memory: false,
+            message: Some(reason),
+            duration_ms: self.age_ms(),
+            finished_at: clock::now(),
+        });
+    }
+
+    pub async fn until(&self, is_reached: impl FnMut(&Progress) -> bool) {
+        // The sender is in `self`, so the channel cannot close.
+        let _ = self.progress.subscribe().wait_for(is_reached).await;
+    }
+
+    pub async fn finished(&self) {
+        self.until(|progress| progress.end.is_some()).await;
+    }
+
+    fn age_ms(&self) -> u64 {
+        u64::try_from(clock::now() - self.facts.started_at).unwrap_or(0)
+    }
+
+    pub fn execution(&self) -> Execution {
+        let progress = self.progress.borrow();
+        let [stdout, stderr] = [&progress.stdout, &progress.stderr].map(|log| log.text(progress.end.is_some()));
+        Execution {
+            truncated: stdout.truncated || stderr.truncated,
+            lossy: stdout.lossy || stderr.lossy,
+            stdout: stdout.text,
+            stderr: stderr.text,
+            ..self.describe(&progress)
+        }
+    }
+
+    /// The execution without its output.
+    pub fn summary(&self) -> Execution {
+        self.describe(&self.progress.borrow())
+    }
+
+    fn describe(&self, progress: &Progress) -> Execution {
+        let end = progress.end.as_ref();
+        Execution {
+            id: self.facts.id.clone(),
+            object: "execution".into(),
+            sandbox_id: self.facts.sandbox.clone(),
+            command: self.facts.command.clone(),
+            background: self.facts.background,
+            status: end.map_or(ExecutionStatus::Running, |end| end.status),
+            exit_code: end.and_then(|end| end.exit_code),
+            signal: end.and_then(|end| end.signal).map(signal_name),
+            out_of_memory: end.is_some_and(|end| end.out_of_memory),
+            message: end.and_then(|end| end.message.clone()),
+            stdout: String::new(),
+            stderr: String::new(),
+            stdout_bytes: progress.stdout.end(),
+            stderr_bytes: progress.stderr.end(),
+            truncated: progress.stdout.end() > 0 || progress.stderr.end() > 0,
+            lossy: false,
+            duration_ms: end.map_or_else(|| self.age_ms(), |end| end.duration_ms),
+            started_at: clock::timestamp(self.facts.started_at),
+            finished_at: end.map(|end| clock::timestamp(end.finished_at)),
+        }
+    }
+}
+
+/// The guest is Linux whatever the server is, so the numbers are Linux's.
+fn signal_name(number: i32) -> String {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
+                         TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    let name = NAMES.split(' ').zip(1..).find_map(|(name, known)| (known == number).then_some(name));
+    name.map_or_else(|| format!("SIG{number}"), |name| format!("SIG{name}"))
+}

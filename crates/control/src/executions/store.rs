@@ -1,0 +1,229 @@
+//! Executions on disk: a row each, and a file in `output/` for each that wrote anything.
+//!
+//! A file is written only while its row exists and is removed before it, so none is orphaned. One
+//! that is missing or torn, as after a power cut, reads as output that is no longer kept.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandlot_api::executions::ExecutionStatus;
+use sandlot_api::{ExecutionId, SandboxId};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+use tokio::fs;
+
+use super::log::Log;
+use super::run::{End, Facts, Progress, Run};
+use crate::clock::{self, DAY, Millis};
+use crate::store::{Store, id_column};
+use crate::{Error, Result, Settings};
+
+/// Starts an output file; the digit is the format's version. The two logs follow, stdout first.
+const MAGIC: &[u8] = b"sandlot-output-1";
+/// Or the retention of sandboxes, if that is shorter.
+const MAX_AGE: Millis = 7 * DAY;
+const MAX_KEPT_PER_SANDBOX: i64 = 1000;
+const MAX_KEPT_BYTES_PER_SANDBOX: i64 = 256 << 20;
+/// Rows removed in one transaction, during which every other writer waits.
+const REMOVAL_BATCH: usize = 500;
+
+const STATUSES: [(ExecutionStatus, &str); 4] = [
+    (ExecutionStatus::Running, "running"),
+    (ExecutionStatus::Completed, "completed"),
+    (ExecutionStatus::Timeout, "timeout"),
+    (ExecutionStatus::Cancelled, "cancelled"),
+];
+
+pub(super) struct Records {
+    store: Store,
+    folder: PathBuf,
+    retention: Duration,
+}
+
+impl Records {
+    pub async fn open(settings: &Settings, store: &Store) -> Result<Self> {
+        let folder = settings.data_dir.join("output");
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).await.map_err(failed)?;
+        Ok(Self { store: store.clone(), folder, retention: settings.retention })
+    }
+
+    pub async fn save(&self, run: &Run) -> Result<()> {
+        let mut is_stored = run.is_stored.lock().await;
+        let (end, lengths, kept, file) = {
+            let Progress { stdout, stderr, end } = &*run.progress.borrow();
+            let mut file = MAGIC.to_vec();
+            stdout.encode(&mut file);
+            stderr.encode(&mut file);
+            (end.clone(), [stdout.end(), stderr.end()], stdout.kept() + stderr.kept(), file)
+        };
+        let row = self.write_row(&run.facts, end.as_ref(), lengths, kept);
+        let file =
+            async { if kept == 0 { Ok(()) } else { fs::write(self.path(&run.facts.id), file).await.map_err(failed) } };
+        if *is_stored {
+            // The file first: if the daemon dies between the two, the next one follows the command again.
+            let written = file.await;
+            return row.await.and(written);
+        }
+        row.await?;
+        *is_stored = true;
+        file.await
+    }
+
+    async fn write_row(&self, facts: &Facts, end: Option<&End>, lengths: [u64; 2], kept: usize) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO executions (id, sandbox_id, command, background, started_at, status, exit_code, signal,
+                 out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+             ON CONFLICT (id) DO UPDATE SET status = $6, exit_code = $7, signal = $8, out_of_memory = $9, message = $10,
+                 stdout_bytes = $11, stderr_bytes = $12, kept_bytes = $13, duration_ms = $14, finished_at = $15",
+        )
+        .bind(facts.id.as_str())
+        .bind(facts.sandbox.as_str())
+        .bind(&facts.command)
+        .bind(facts.background)
+        .bind(facts.started_at)
+        .bind(status_name(end.map_or(ExecutionStatus::Running, |end| end.status)))
+        .bind(end.and_then(|end| end.exit_code))
+        .bind(end.and_then(|end| end.signal))
+        .bind(end.is_some_and(|end| end.out_of_memory))
+        .bind(end.and_then(|end| end.message.as_deref()))
+        .bind(lengths[0].cast_signed())
+        .bind(lengths[1].cast_signed())
+        .bind(kept as i64)
+        .bind(end.map(|end| end.duration_ms.cast_signed()))
+        .bind(end.map(|end| end.finished_at))
+        .execute(self.store.writer())
+        .await?;
+        Ok(())
+    }
+
+    /// Without its output, which [`Self::read_output`] adds.
+    pub async fn find(&self, id: &ExecutionId) -> Result<Option<Arc<Run>>> {
+        let row = sqlx::query("SELECT * FROM executions WHERE id = $1").bind(id.as_str());
+        Ok(row.try_map(run_of).fetch_optional(self.store.reader()).await?)
+    }
+
+    /// Returns whether there was any.
+    pub async fn read_output(&self, run: &Run) -> Result<bool> {
+        let file = match fs::read(self.path(&run.facts.id)).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            read => read.map_err(failed)?,
+        };
+        let logs =
+            file.strip_prefix(MAGIC).and_then(|mut rest| Some((Log::decode(&mut rest)?, Log::decode(&mut rest)?)));
+        let Some(logs) = logs else { return Ok(false) };
+        run.progress.send_modify(|progress| (progress.stdout, progress.stderr) = logs);
+        Ok(true)
+    }
+
+    /// The commands that ran when the last daemon stopped, with the output that it had stored.
+    pub async fn unfinished(&self) -> Result<Vec<Arc<Run>>> {
+        let rows = sqlx::query("SELECT * FROM executions WHERE finished_at IS NULL");
+        let runs = rows.try_map(run_of).fetch_all(self.store.reader()).await?;
+        for run in &runs {
+            if !self.read_output(run).await? {
+                // The guest still has it, and is asked from the start.
+                run.progress.send_replace(Progress::default());
+            }
+        }
+        Ok(runs)
+    }
+
+    /// Newest first, without their output.
+    pub async fn list(
+        &self,
+        sandbox: &SandboxId,
+        before: Option<&str>,
+        status: Option<ExecutionStatus>,
+        limit: i64,
+    ) -> Result<Vec<Arc<Run>>> {
+        let rows = sqlx::query(
+            "SELECT * FROM executions WHERE sandbox_id = $1 AND ($2 IS NULL OR id < $2) AND ($3 IS NULL OR status = $3)
+             ORDER BY id DESC LIMIT $4",
+        );
+        let rows = rows.bind(sandbox.as_str()).bind(before).bind(status.map(status_name)).bind(limit);
+        Ok(rows.try_map(run_of).fetch_all(self.store.reader()).await?)
+    }
+
+    pub async fn discard(&self, run: &Run) -> Result<()> {
+        if *run.is_stored.lock().await { self.remove(&[run.facts.id.to_string()]).await } else { Ok(()) }
+    }
+
+    /// Removes what finished longest ago, until the sandbox is within its limits.
+    pub async fn prune(&self, sandbox: &SandboxId) -> Result<()> {
+        let excess = sqlx::query_scalar(
+            "SELECT id FROM (
+                 SELECT id, COUNT(*) OVER newer AS place, SUM(kept_bytes) OVER newer AS bytes
+                 FROM executions WHERE sandbox_id = $1 AND finished_at IS NOT NULL
+                 WINDOW newer AS (ORDER BY finished_at DESC, id DESC)
+             ) AS ranked WHERE place > $2 OR bytes > $3",
+        );
+        let excess = excess.bind(sandbox.as_str()).bind(MAX_KEPT_PER_SANDBOX).bind(MAX_KEPT_BYTES_PER_SANDBOX);
+        self.remove(&excess.fetch_all(self.store.reader()).await?).await
+    }
+
+    pub async fn expire(&self) -> Result<()> {
+        let old = sqlx::query_scalar("SELECT id FROM executions WHERE finished_at < $1");
+        let old = old.bind(clock::now() - MAX_AGE.min(clock::millis(self.retention)));
+        self.remove(&old.fetch_all(self.store.reader()).await?).await
+    }
+
+    async fn remove(&self, ids: &[String]) -> Result<()> {
+        for batch in ids.chunks(REMOVAL_BATCH) {
+            for id in batch {
+                match fs::remove_file(self.folder.join(id)).await {
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failed(error)),
+                    _ => {}
+                }
+            }
+            let mut transaction = self.store.begin().await?;
+            for id in batch {
+                sqlx::query("DELETE FROM executions WHERE id = $1").bind(id).execute(&mut *transaction).await?;
+            }
+            transaction.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// Only for an id that the server made.
+    fn path(&self, id: &ExecutionId) -> PathBuf {
+        self.folder.join(id.as_str())
+    }
+}
+
+fn failed(cause: io::Error) -> Error {
+    Error::internal("keeping a command's output", cause)
+}
+
+fn status_name(status: ExecutionStatus) -> &'static str {
+    STATUSES.iter().find(|(known, _)| *known == status).map_or("", |(_, name)| name)
+}
+
+fn run_of(row: SqliteRow) -> sqlx::Result<Arc<Run>> {
+    let count = |column| row.try_get(column).map(i64::cast_unsigned);
+    let name: &str = row.try_get("status")?;
+    let status = STATUSES.iter().find(|(_, known)| *known == name).map(|(status, _)| *status);
+    let end = match row.try_get("finished_at")? {
+        None => None,
+        Some(finished_at) => Some(End {
+            status: status.ok_or_else(|| sqlx::Error::Decode(format!("unknown status {name:?}").into()))?,
+            exit_code: row.try_get("exit_code")?,
+            signal: row.try_get("signal")?,
+            out_of_memory: row.try_get("out_of_memory")?,
+            message: row.try_get("message")?,
+            duration_ms: count("duration_ms")?,
+            finished_at,
+        }),
+    };
+    let facts = Facts {
+        id: id_column(&row, "id")?,
+        sandbox: id_column(&row, "sandbox_id")?,
+        command: row.try_get("command")?,
+        background: row.try_get("background")?,
+        started_at: row.try_get("started_at")?,
+    };
+    let (stdout, stderr) = (Log::forgotten(count("stdout_bytes")?), Log::forgotten(count("stderr_bytes")?));
+    Ok(Run::with(facts, Progress { stdout, stderr, end }, true))
+}

@@ -1,0 +1,122 @@
+//! One published port: its row, and the links that open it if it is private.
+//!
+//! A link's token is its expiry and an HMAC of that under the port's own secret, so nothing is
+//! stored for it, it opens no other port, and it dies when the port closes or changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ring::hmac;
+use sandlot_api::SandboxId;
+use sandlot_api::previews::Preview;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{FromRow, Row};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::PreviewUrls;
+use crate::Result;
+use crate::clock::{self, Millis};
+use crate::store::{Store, id_column};
+
+/// Requests and WebSockets in progress on one preview.
+pub(super) const MAX_VISITS: usize = 1024;
+
+pub struct OpenPort {
+    pub(super) name: Arc<str>,
+    pub(super) sandbox: SandboxId,
+    pub(super) number: u16,
+    link_secret: Option<String>,
+    created_at: Millis,
+    pub(super) closed: CancellationToken,
+    pub(super) visits: Arc<Semaphore>,
+}
+
+impl OpenPort {
+    pub(super) fn new(sandbox: &SandboxId, number: u16) -> Self {
+        Self::from_parts(hex::encode(rand::random::<[u8; 16]>()).into(), sandbox.clone(), number, None, clock::now())
+    }
+
+    pub(super) fn with_privacy(&self, private: bool) -> Self {
+        let secret = private.then(|| hex::encode(rand::random::<[u8; 32]>()));
+        Self::from_parts(self.name.clone(), self.sandbox.clone(), self.number, secret, self.created_at)
+    }
+
+    fn from_parts(
+        name: Arc<str>,
+        sandbox: SandboxId,
+        number: u16,
+        link_secret: Option<String>,
+        created_at: Millis,
+    ) -> Self {
+        let visits = Arc::new(Semaphore::new(MAX_VISITS));
+        Self { name, sandbox, number, link_secret, created_at, closed: CancellationToken::new(), visits }
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.link_secret.is_some()
+    }
+
+    /// Fires when every connection to it must end.
+    pub fn closed(&self) -> &CancellationToken {
+        &self.closed
+    }
+
+    pub(super) fn sign_link(&self, expires_at: Millis) -> Option<String> {
+        Some(format!("{expires_at:x}.{}", hex::encode(hmac::sign(&self.link_key()?, &expires_at.to_be_bytes()))))
+    }
+
+    /// How much longer this token opens the port, if it does.
+    pub fn link_lifetime(&self, token: &str) -> Option<Duration> {
+        let (expires_at, tag) = token.split_once('.')?;
+        let expires_at = Millis::from_str_radix(expires_at, 16).ok()?;
+        hmac::verify(&self.link_key()?, &expires_at.to_be_bytes(), &hex::decode(tag).ok()?).ok()?;
+        u64::try_from(expires_at - clock::now()).ok().map(Duration::from_millis)
+    }
+
+    fn link_key(&self) -> Option<hmac::Key> {
+        Some(hmac::Key::new(hmac::HMAC_SHA256, self.link_secret.as_ref()?.as_bytes()))
+    }
+
+    pub(super) fn view(&self, urls: &dyn PreviewUrls) -> Preview {
+        let created_at = clock::timestamp(self.created_at);
+        Preview { port: self.number, url: urls.origin(&self.name), private: self.is_private(), created_at }
+    }
+
+    pub(super) async fn save(&self, store: &Store) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO previews (name, sandbox_id, port, link_secret, created_at) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (name) DO UPDATE SET link_secret = $4",
+        )
+        .bind(&*self.name)
+        .bind(self.sandbox.as_str())
+        .bind(i32::from(self.number))
+        .bind(&self.link_secret)
+        .bind(self.created_at)
+        .execute(store.writer())
+        .await?;
+        Ok(())
+    }
+
+    pub(super) async fn delete(&self, store: &Store) -> Result<()> {
+        sqlx::query("DELETE FROM previews WHERE name = $1").bind(&*self.name).execute(store.writer()).await?;
+        Ok(())
+    }
+}
+
+impl FromRow<'_, SqliteRow> for OpenPort {
+    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+        let number =
+            u16::try_from(row.try_get::<i32, _>("port")?).map_err(|cause| sqlx::Error::Decode(cause.into()))?;
+        let (name, sandbox) = (id_column(row, "name")?, id_column(row, "sandbox_id")?);
+        Ok(Self::from_parts(name, sandbox, number, row.try_get("link_secret")?, row.try_get("created_at")?))
+    }
+}
