@@ -1,0 +1,1 @@
+"""Sandlot beside the bare runtimes. Run it with scripts/bench."""
