@@ -3,6 +3,9 @@
 //! One thread serves the node and supervises commands; calls that may block go to a pool of others.
 //! The agent needs nothing from the image. It lives outside the cgroups that hold user processes, so
 //! their limits never stop it from answering.
+//!
+//! It is built to wait with `poll`, not `epoll` (see the root `build.rs`). There, only a `WouldBlock`
+//! from one of tokio's own reads or writes renews the interest in a descriptor, so `AsyncFd` would hang.
 
 mod executions;
 mod files;

@@ -84,7 +84,7 @@ pub struct Read {
     pub wait_ms: u64,
     pub until: Until,
     /// This reader must lose nothing: the command is held up rather than allowed to outrun it,
-    /// for as long as the reader keeps coming back. For one reader per execution.
+    /// for as long as the reader keeps coming back. A read without it lets the command go.
     pub follow: bool,
 }
 

@@ -218,11 +218,9 @@ impl Table {
 impl Execution {
     async fn read(&self, read: Read) -> Result<(Progress, Bytes)> {
         let offsets = [read.stdout, read.stderr];
-        if read.follow {
-            self.record.send_modify(|record| {
-                record.logs.iter_mut().zip(offsets).for_each(|(log, offset)| log.follower = Some(offset));
-            });
-        }
+        self.record.send_modify(|record| {
+            record.logs.iter_mut().zip(offsets).for_each(|(log, offset)| log.follower = read.follow.then_some(offset));
+        });
         let has_news = |record: &Record| {
             let mut logs = record.logs.iter().zip(offsets);
             record.phase.is_over()

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rustix::pipe::fcntl_setpipe_size;
 use rustix::process::{Signal, WaitStatus, kill_process};
 use sandlot_protocol::executions::{Command, Exit, Outcome, TIMEOUT_EXIT_CODE};
 use tokio::io::AsyncWriteExt;
@@ -24,7 +25,9 @@ use crate::lock;
 use crate::processes::Child;
 use crate::server::Agent;
 
-const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 256 << 10;
+const BATCH_AFTER_BYTES: usize = 256 << 10;
+const BATCH_PAUSE: Duration = Duration::from_millis(1);
 /// The most that a pipe can hold, which bounds the last read even while children keep writing.
 const MAX_PIPE_BYTES: usize = 1 << 20;
 /// How long a command is held up for a follower that does not come back.
@@ -124,32 +127,54 @@ async fn feed(pipe: Option<Sender>, mut next: Bytes, mut more: mpsc::Receiver<By
 
 async fn pump(execution: &Execution, pipes: &[Option<Receiver>; 2], stream: usize) {
     let Some(pipe) = &pipes[stream] else { return };
+    let mut reader = Reader::new(pipe);
     let mut record = execution.record.subscribe();
     loop {
         if timeout(FOLLOWER_PATIENCE, record.wait_for(|record| !record.logs[stream].is_full())).await.is_err() {
             execution.drop_follower();
         }
-        if !read_some(pipe, |bytes| execution.append(stream, bytes)).await {
+        if !reader.read(|bytes| execution.append(stream, bytes)).await {
             return;
         }
     }
 }
 
 async fn discard(pipe: &Option<Receiver>) {
-    let Some(pipe) = pipe else { return };
-    while read_some(pipe, |_| {}).await {}
+    let Some(mut reader) = pipe.as_ref().map(Reader::new) else { return };
+    while reader.read(|_| {}).await {}
 }
 
-/// False at the end of the stream, which a terminal reports as an error.
-async fn read_some(pipe: &Receiver, take: impl FnOnce(&[u8])) -> bool {
-    match pipe.readable().await.and_then(|()| read_with(|buffer| pipe.try_read(buffer), take)) {
-        Ok(0) => false,
-        Ok(_) => {
+/// Wakes for each write while a command says little, and reads in batches once it has said a lot.
+struct Reader<'a> {
+    pipe: &'a Receiver,
+    bytes_until_batching: usize,
+    batching: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(pipe: &'a Receiver) -> Self {
+        Self { pipe, bytes_until_batching: BATCH_AFTER_BYTES, batching: false }
+    }
+
+    /// False at the end of the stream, which a terminal reports as an error.
+    async fn read(&mut self, take: impl FnOnce(&[u8])) -> bool {
+        let pipe = self.pipe;
+        let count = match pipe.readable().await.and_then(|()| read_with(|buffer| pipe.try_read(buffer), take)) {
+            Ok(0) => return false,
+            Ok(count) => count,
+            Err(error) => return matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
+        };
+        if (1..=count).contains(&self.bytes_until_batching) {
+            self.batching = fcntl_setpipe_size(pipe, MAX_PIPE_BYTES).is_ok();
+        }
+        self.bytes_until_batching = self.bytes_until_batching.saturating_sub(count);
+        if self.batching && count < READ_BYTES {
+            sleep(BATCH_PAUSE).await;
+        } else {
             // A command that never stops writing must not starve its readers.
             tokio::task::yield_now().await;
-            true
         }
-        Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
+        true
     }
 }
 

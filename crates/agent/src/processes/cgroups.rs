@@ -10,7 +10,7 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use rustix::mount::{MountFlags, mount};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 use sandlot_protocol::system::Setup;
 use tokio::sync::Notify;
 
@@ -177,12 +177,23 @@ impl Tree {
     /// Blocks until every process is gone, or plainly will not go.
     pub fn kill(&self) {
         if !self.cgroups.is_vm || write(&self.cgroups.folder(self.number), "cgroup.kill", "1").is_err() {
+            self.kill_groups();
             self.stop();
         }
         keep_trying(|| self.signal(Signal::KILL) == 0);
     }
 
-    /// Each kill makes room for a fork, so a fork bomb has to be stopped whole before it is killed.
+    /// A process group dies in one step, with no time to fork. Most commands have only one.
+    fn kill_groups(&self) {
+        let mut killed = HashSet::from([Pid::INIT]);
+        for pid in self.cgroups.members(self.number) {
+            if let Some(group) = getpgid(Some(pid)).ok().filter(|group| killed.insert(*group)) {
+                let _ = kill_process_group(group, Signal::KILL);
+            }
+        }
+    }
+
+    /// Each kill makes room for a fork, so a fork bomb that keeps making groups must be stopped whole first.
     fn stop(&self) {
         let mut stopped = HashSet::new();
         for _ in 0..STOP_ROUNDS {
