@@ -10,7 +10,8 @@ use super::{output, settings};
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;
 
-pub fn report(error: &anyhow::Error) -> ExitCode {
+/// Prints the error and returns `code`, unless the error is only that nobody reads the output any more.
+pub fn report(error: &anyhow::Error, code: ExitCode) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::from(BROKEN_PIPE);
     }
@@ -19,7 +20,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     if let Some(advice) = error.chain().find_map(|cause| cause.downcast_ref()).and_then(advice) {
         output::remark(advice);
     }
-    ExitCode::FAILURE
+    code
 }
 
 fn advice(error: &ClientError) -> Option<String> {

@@ -1,24 +1,52 @@
 //! The command line. Each command is a module with its `Args` and a `run`; `settings` finds the server and the key,
-//! `output` prints, and `failure` turns an error into advice and an exit code.
+//! `values` reads arguments, `output` prints, and `failure` turns an error into advice and an exit code.
 
+mod account;
+mod copy;
 mod doctor;
 mod env;
+mod exec;
+mod expose;
 mod failure;
 mod image;
+mod login;
+mod logs;
+mod mcp;
 mod network;
 mod output;
+mod project;
+mod sandbox;
 mod settings;
+mod shell;
+mod snapshot;
+mod token;
+mod tty;
+mod update;
+mod usage;
+mod values;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use self::failure::report;
 use crate::serve;
 
+/// For commands that pass on another program's exit code, as `docker run` and `env` have it.
+const OWN_FAILURE: u8 = 125;
+
+const AFTER_HELP: &str = "\
+Examples:
+  sandlot run -- python3 -c 'print(6 * 7)'
+  id=$(sandlot create --ttl 1h); sandlot cp ./app $id:; sandlot shell $id
+
+The server and the key come from SANDLOT_URL and SANDLOT_API_KEY, or else from `sandlot login`.";
+
 /// A sandbox cloud for AI agents
 #[derive(Parser)]
-#[command(name = "sandlot", version)]
+#[command(name = "sandlot", version, after_help = AFTER_HELP, max_term_width = 120)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -30,16 +58,86 @@ pub enum Command {
     Serve(Box<serve::Args>),
     /// Check whether this machine can run sandboxes
     Doctor(doctor::Args),
+    /// Check a key and save it, with the server's address
+    Login(login::Args),
+    /// Forget the saved key
+    Logout,
+    /// Create a sandbox and print its id
+    Create(sandbox::Create),
+    /// List sandboxes
+    #[command(visible_alias = "list")]
+    Ls(sandbox::List),
+    /// Show one sandbox and what it uses
+    Get(sandbox::One),
+    /// Run a command in a sandbox, passing on its input, output and exit code
+    Exec(exec::Exec),
+    /// Run a command in a new sandbox, then destroy the sandbox
+    Run(Box<exec::Run>),
+    /// Print the output of a command started with `exec --detach`
+    Logs(logs::Logs),
+    /// Stop a command started with `exec --detach`
+    Stop(logs::Stop),
+    /// Open a terminal in a sandbox
+    Shell(shell::Args),
+    /// Copy a file or a folder into or out of a sandbox
+    Cp(copy::Args),
+    /// Give a port of a sandbox a preview URL, or list those that have one
+    Expose(expose::Args),
+    /// Copy a running sandbox and print the ids of the copies
+    Fork(sandbox::Fork),
+    /// Save a sandbox's state, or go back to a saved one
+    Snapshot(snapshot::Args),
+    /// Put a sandbox on disk, freeing its memory and CPU
+    Pause(sandbox::One),
+    /// Wake a paused sandbox
+    Resume(sandbox::One),
+    /// Move a sandbox's deadline
+    Extend(sandbox::Extend),
+    /// Destroy sandboxes
+    #[command(visible_alias = "destroy")]
+    Rm(sandbox::Remove),
     /// Import, build, list and delete images
     Image(image::Args),
     /// Show or change what a sandbox may reach
     Network(network::Args),
     /// Work with local sandboxes and their MCP servers
     Env(env::Args),
+    /// Create, list and revoke keys
+    #[command(visible_alias = "key")]
+    Token(token::Args),
+    /// Create, list and delete projects
+    Project(project::Args),
+    /// Show credit and spending
+    Usage(usage::Args),
+    /// Show your account; as an admin, manage all accounts
+    Account(account::Args),
+    /// Serve MCP on stdin and stdout
+    Mcp(mcp::Args),
+    /// Show the versions of this program and of the server
+    Version(update::Version),
+    /// Replace this program with the server's own version
+    Update,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(sandlot completions bash)")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
 }
 
+/// Reads the command line, or exits with a message.
 pub fn parse() -> Command {
-    Cli::parse().command
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    if called_as() == "cps-mcp" {
+        words.splice(1..1, ["mcp", "--profile", "cps"].map(OsString::from));
+    }
+    let matches = Cli::command().get_matches_from(words);
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command
+}
+
+fn called_as() -> String {
+    let path = std::env::args_os().next().unwrap_or_default();
+    Path::new(&path).file_name().map_or_else(|| "sandlot".to_owned(), |name| name.to_string_lossy().into_owned())
 }
 
 impl Command {
@@ -47,14 +145,71 @@ impl Command {
         matches!(self, Self::Serve(_) | Self::Doctor(_))
     }
 
+    pub fn failure_code(&self) -> ExitCode {
+        match self {
+            Self::Exec(_) | Self::Run(_) | Self::Shell(_) => ExitCode::from(OWN_FAILURE),
+            _ => ExitCode::FAILURE,
+        }
+    }
+
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Exec(args) => return exec::exec(args).await,
+            Self::Run(args) => return exec::run(*args).await,
+            Self::Shell(args) => return shell::run(args).await,
+            Self::Rm(args) => return sandbox::remove(args).await,
             Self::Serve(args) => serve::run(*args).await?,
             Self::Doctor(args) => doctor::run(args).await?,
+            Self::Login(args) => login::run(args).await?,
+            Self::Logout => login::logout()?,
+            Self::Create(args) => sandbox::create(args).await?,
+            Self::Ls(args) => sandbox::list(args).await?,
+            Self::Get(args) => sandbox::get(args).await?,
+            Self::Logs(args) => logs::logs(args).await?,
+            Self::Stop(args) => logs::stop(args).await?,
+            Self::Cp(args) => copy::run(args).await?,
+            Self::Expose(args) => expose::run(args).await?,
+            Self::Fork(args) => sandbox::fork(args).await?,
+            Self::Snapshot(args) => snapshot::run(args).await?,
+            Self::Pause(args) => sandbox::pause(args).await?,
+            Self::Resume(args) => sandbox::resume(args).await?,
+            Self::Extend(args) => sandbox::extend(args).await?,
             Self::Image(args) => image::run(args).await?,
             Self::Network(args) => network::run(args).await?,
             Self::Env(args) => env::run(args).await?,
+            Self::Token(args) => token::run(args).await?,
+            Self::Project(args) => project::run(args).await?,
+            Self::Usage(args) => usage::run(args).await?,
+            Self::Account(args) => account::run(args).await?,
+            Self::Mcp(args) => mcp::run(args).await?,
+            Self::Version(args) => update::version(args).await?,
+            Self::Update => update::run().await?,
+            Self::Completions { shell } => {
+                // Through a buffer, because the generator panics on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), called_as(), &mut script);
+                output::line(String::from_utf8_lossy(&script))?;
+            }
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_documented(command: &clap::Command) {
+        assert!(command.get_about().is_some(), "{} has no help", command.get_name());
+        for argument in command.get_arguments() {
+            assert!(argument.get_help().is_some(), "{} {} has no help", command.get_name(), argument.get_id());
+        }
+        command.get_subcommands().for_each(assert_documented);
+    }
+
+    #[test]
+    fn every_command_and_flag_is_consistent_and_has_help() {
+        Cli::command().debug_assert();
+        assert_documented(&Cli::command());
     }
 }

@@ -10,12 +10,19 @@ use serde::Serialize;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The `--json` flag, for `#[command(flatten)]`.
+// The `--json` flag, for `#[command(flatten)]`. It reaches subcommands too.
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub json: bool,
+}
+
+impl Format {
+    /// Prints `value` as JSON if that was asked for, and otherwise leaves it to `plain`.
+    pub fn print<T: Serialize>(self, value: &T, plain: impl FnOnce(&T) -> io::Result<()>) -> anyhow::Result<()> {
+        Ok(if self.json { json(value) } else { plain(value) }?)
+    }
 }
 
 /// Prints one line. Unlike `println!`, a closed pipe is an error and no panic.
@@ -39,6 +46,28 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     line(table.trim_fmt())
+}
+
+/// Prints one `name  value` line for each fact that has a value.
+pub fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> io::Result<()> {
+    let width = facts.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    for (name, value) in facts {
+        if let Some(value) = value {
+            line(format_args!("{name:width$}  {}", printable(&value)))?;
+        }
+    }
+    Ok(())
+}
+
+/// A value for a table, or a dash.
+pub fn optional(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// Dollars, with enough digits for a few seconds of a sandbox.
+pub fn usd(amount: f64) -> String {
+    let digits = if amount != 0.0 && amount.abs() < 1.0 { 4 } else { 2 };
+    format!("{amount:.digits$} USD")
 }
 
 /// Escapes control characters, so that text from a guest or another user cannot drive the terminal.
@@ -74,6 +103,12 @@ pub fn duration(seconds: u64) -> String {
 /// A spinner with the time elapsed. It shows only on a terminal, and goes away when dropped.
 pub fn spinner(message: impl Into<String>) -> ProgressBar {
     progress(ProgressBar::new_spinner(), "{spinner} {wide_msg} {elapsed}", message.into())
+}
+
+/// Shows a [`spinner`] until `work` is done.
+pub async fn waiting<T>(message: &str, work: impl Future<Output = T>) -> T {
+    let _spinner = spinner(message);
+    work.await
 }
 
 /// Like [`spinner`], counting bytes, with a bar if their total is known.

@@ -18,7 +18,9 @@ const PROJECT_VARIABLES: [&str; 2] = ["SANDLOT_PROJECT", "CPS_PROJECT_ID"];
 #[serde(deny_unknown_fields)]
 pub struct Login {
     pub url: String,
-    pub key: String,
+    /// Absent after `install.sh`, which knows only the address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
 }
 
 /// A client for the server and key in force.
@@ -31,7 +33,8 @@ pub fn connect() -> anyhow::Result<Client> {
         (None, None) => parse_server_url(DEFAULT_URL)?,
     };
     // A saved key is never sent to another server than the one it was saved for.
-    let saved_key = saved.filter(|saved| parse_server_url(&saved.url).is_ok_and(|own| own == url)).map(|it| it.key);
+    let saved_key =
+        saved.filter(|saved| parse_server_url(&saved.url).is_ok_and(|own| own == url)).and_then(|it| it.key);
     Ok(Client::new(url.as_str(), key.map(|(_, key)| key).or(saved_key).as_deref())?)
 }
 

@@ -27,6 +27,8 @@ pub enum ClientError {
     Malformed(#[source] serde_json::Error),
     #[error("the server's reply was not understood: {0}")]
     Protocol(&'static str),
+    #[error("the terminal closed: {0}")]
+    TerminalEnded(String),
 }
 
 impl ClientError {

@@ -3,8 +3,11 @@
 //! [`Client`] holds a server's address and a key. Paths are given as segments, which are percent-encoded, so an id or a
 //! name never changes the route. Nothing is retried here: only the caller knows whether a request may be repeated.
 
+mod calls;
 mod error;
 mod events;
+mod release;
+mod terminal;
 
 use std::fmt;
 use std::time::Duration;
@@ -17,6 +20,8 @@ use url::Url;
 
 pub use self::error::ClientError;
 pub use self::events::{Event, Events};
+pub use self::release::Release;
+pub use self::terminal::{Keyboard, Screen, ScreenEvent};
 
 /// Where `sandlot serve` listens unless told otherwise.
 pub const DEFAULT_URL: &str = "http://127.0.0.1:7878";

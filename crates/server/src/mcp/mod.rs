@@ -1,7 +1,48 @@
 //! The MCP door.
+//!
+//! Each tool is one constant in `tools`, with its arguments and the function that runs it. `handler` offers a profile's
+//! tools through rmcp, which speaks both protocol eras. `http` makes a handler for each request and keeps nothing
+//! between them. `stdio` runs in the client's process: it lists the same tools, and relays each call to `http`.
 
-use crate::Routes;
+mod arguments;
+mod excerpt;
+mod handler;
+mod http;
+mod stdio;
+mod tool;
+mod tools;
 
-pub(crate) fn routes() -> Routes {
-    Routes::new()
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::http::routes;
+pub use self::stdio::serve_stdio;
+
+/// A set of tools.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    #[default]
+    Default,
+    /// Eight tools that run as root, for clients of cps.
+    Cps,
+}
+
+/// How the client is connected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Transport {
+    #[default]
+    Http,
+    Stdio,
+}
+
+/// The query of `/v1/mcp`: all that the server knows of a client, besides its key.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Options {
+    profile: Profile,
+    /// A stdio server names itself, so that its client is told of variables and not of headers.
+    transport: Transport,
+    /// Where new sandboxes go, and which are listed.
+    project: Option<String>,
 }

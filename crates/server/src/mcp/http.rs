@@ -1,0 +1,151 @@
+//! Streamable HTTP at `/v1/mcp`.
+//!
+//! A missing or bad key fails only the calls that need one, and as a tool error: a 401 would send clients looking for
+//! an OAuth server, and the model would never read how to get a key.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use http::uri::Authority;
+use http::{HeaderMap, HeaderValue, header};
+use rmcp::model::{ErrorCode, JsonObject};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use sandlot_api::{ErrorKind, ProjectId};
+use sandlot_control::{Caller, Progress};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tracing::Instrument;
+use url::{Host, Url};
+
+use super::arguments::Arguments;
+use super::handler::{Handler, Runner};
+use super::tool::{Call, Outcome, Tool};
+use super::{Options, Transport};
+use crate::error::{ApiError, ApiResult};
+use crate::extract::{MAX_JSON_BYTES, Query, key_of, read_body};
+use crate::{AppState, Routes, Urls};
+
+/// A stranger needs room only for discovery, and for a first call that learns how to get a key.
+const MAX_KEYLESS_BYTES: usize = 1 << 20;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new().route("/v1/mcp", post(answer).fallback(wrong_method))
+}
+
+async fn answer(State(state): State<AppState>, options: ApiResult<Query<Options>>, request: Request) -> Response {
+    serve(state, options, request).await.unwrap_or_else(|error| refusal(ErrorCode::INVALID_REQUEST, &error))
+}
+
+async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Request) -> ApiResult<Response> {
+    let (mut parts, body) = request.into_parts();
+    check_sender(&state.urls, &parts.headers)?;
+    let Query(options) = options?;
+    let caller = authenticate(&state, &parts.headers, options.transport).await;
+    let body = match (read_body(body, if caller.is_ok() { MAX_JSON_BYTES } else { MAX_KEYLESS_BYTES }).await, &caller) {
+        (Err(error), Err(no_key)) if error.kind == ErrorKind::PayloadTooLarge => {
+            return Err(ApiError::new(error.kind, format!("{error}, and {no_key}")));
+        }
+        (body, _) => body?,
+    };
+    if let Err(error) = serde_json::from_slice::<IgnoredAny>(&body) {
+        return Ok(refusal(ErrorCode::PARSE_ERROR, &ApiError::invalid(format!("the body is not valid JSON: {error}"))));
+    }
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(ApiError::invalid("the body must be one JSON-RPC message; batches are not taken"));
+    }
+
+    // rmcp refuses a client that does not list both types; such a client gets plain JSON.
+    let mut accepted = parts.headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let takes_events = accepted.any(|value| value.to_ascii_lowercase().contains("text/event-stream"));
+    parts.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(!takes_events)
+        .with_max_request_body_bytes(MAX_JSON_BYTES)
+        .disable_allowed_hosts();
+
+    let project = options.project.clone().map(ProjectId::new);
+    let runner = Direct { state, caller, project, span: tracing::Span::current() };
+    let handler = Handler { options, runner, reports_progress: takes_events };
+    let service =
+        StreamableHttpService::new(move || Ok(handler.clone()), Arc::new(NeverSessionManager::default()), config);
+    Ok(service.handle(Request::from_parts(parts, Body::from(body))).await.map(Body::new))
+}
+
+#[derive(Clone)]
+struct Direct {
+    state: AppState,
+    caller: ApiResult<Caller>,
+    project: Option<ProjectId>,
+    /// rmcp runs the call in a task of its own, and the log should still name the request.
+    span: tracing::Span,
+}
+
+impl Runner for Direct {
+    async fn run(&self, tool: &'static Tool, arguments: JsonObject, progress: Progress) -> Outcome {
+        let Self { state, caller, project, span } = self.clone();
+        let arguments = Arguments::check(tool.parameters, arguments).map_err(|error| {
+            // Without a key, mending the arguments would get the client no further.
+            caller.as_ref().err().cloned().unwrap_or(error)
+        })?;
+        (tool.run)(Call { state, caller, project, progress }, arguments).instrument(span).await
+    }
+}
+
+async fn authenticate(state: &AppState, headers: &HeaderMap, transport: Transport) -> ApiResult<Caller> {
+    let problem = match key_of(headers) {
+        None => "this call needs an API key".to_owned(),
+        Some(key) => match state.control.authenticate(key).await.map_err(ApiError::from) {
+            Err(error) if error.kind == ErrorKind::Unauthorized => error.message,
+            outcome => return outcome,
+        },
+    };
+    let place = match transport {
+        Transport::Http => "send it in the header `Authorization: Bearer KEY`",
+        Transport::Stdio => "set SANDLOT_API_KEY for this MCP server, or run `sandlot login`, and restart it",
+    };
+    let source = "The server prints an admin key at its first start, and `sandlot token create` makes more";
+    Err(ApiError::new(ErrorKind::Unauthorized, format!("{problem}. {source}; the user must {place}.")))
+}
+
+/// Keeps web pages out: one on a name that was rebound to this server by its `Host`, any other by its `Origin`.
+fn check_sender(urls: &Urls, headers: &HeaderMap) -> ApiResult<()> {
+    let forbidden = |message: &str| Err(ApiError::new(ErrorKind::Forbidden, message));
+    let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let is_known = |host: &Authority| match Host::parse(host.host()) {
+        Ok(Host::Domain(name)) => ["localhost", urls.public_host()].contains(&name.trim_end_matches('.')),
+        // An address cannot be rebound.
+        Ok(Host::Ipv4(_) | Host::Ipv6(_)) => true,
+        Err(_) => false,
+    };
+    let Some(host) = host.filter(is_known) else {
+        return forbidden("Host: not this server's name; use its address, or have it started with --public-url");
+    };
+    let is_own = |origin: &HeaderValue| {
+        let Some(origin) = origin.to_str().ok().and_then(|origin| Url::parse(origin).ok()) else { return false };
+        let own = Url::parse(&format!("{}://{host}", origin.scheme()));
+        origin.origin().ascii_serialization() == urls.public() || own.is_ok_and(|own| own.origin() == origin.origin())
+    };
+    if !headers.get_all(header::ORIGIN).iter().all(is_own) {
+        return forbidden("Origin: pages of other origins may not call this server");
+    }
+    Ok(())
+}
+
+async fn wrong_method(State(state): State<AppState>, headers: HeaderMap) -> Response {
+    let error = check_sender(&state.urls, &headers).err().unwrap_or_else(|| {
+        let message = "this MCP endpoint takes only POST: it has no sessions and no standalone event stream";
+        ApiError::new(ErrorKind::MethodNotAllowed, message)
+    });
+    ([(header::ALLOW, "POST")], refusal(ErrorCode::INVALID_REQUEST, &error)).into_response()
+}
+
+/// A JSON-RPC error with no id, for a request that never reached the handler.
+fn refusal(code: ErrorCode, error: &ApiError) -> Response {
+    let body = json!({"jsonrpc": "2.0", "error": {"code": code, "message": error.message}});
+    (error.status(), axum::Json(body)).into_response()
+}

@@ -1,0 +1,167 @@
+//! Copies out of a sandbox.
+//!
+//! The guest writes the archive, so it is not trusted: nothing lands outside the destination, whatever names and links
+//! it holds, and no device, pipe or set-id bit is made.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Context;
+use futures_util::TryStreamExt;
+use sandlot_api::client::{ClientError, Response};
+use sandlot_api::files::{ArchiveFormat, ArchiveQuery, FileKind};
+use tar::EntryType;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{Remote, own_name};
+use crate::commands::output;
+
+pub async fn run(from: Remote, mut to: PathBuf) -> anyhow::Result<()> {
+    if to == Path::new("-") {
+        let response = from.client.download_file(&from.sandbox, &from.query()).await?;
+        return receive(response, |content| Ok(io::copy(content, &mut io::stdout().lock()).map(drop)?)).await;
+    }
+    if let Some(name) = own_name(&from.path)
+        && (to.is_dir() || to.as_os_str().as_encoded_bytes().ends_with(b"/"))
+    {
+        to.push(name);
+    }
+    let context = format!("cannot copy to {}", to.display());
+    if from.is_folder().await? {
+        let query = ArchiveQuery { path: from.path, format: ArchiveFormat::Tar, user: from.user };
+        let response = from.client.download_archive(&from.sandbox, &query).await?;
+        return receive(response, move |archive| unpack(archive, &to)).await.context(context);
+    }
+    let mode = listed_mode(&from).await;
+    let response = from.client.download_file(&from.sandbox, &from.query()).await?;
+    receive(response, move |content| save(content, &to, mode.unwrap_or(0o666))).await.context(context)
+}
+
+/// A file's permissions, if its folder can be listed and shows it.
+async fn listed_mode(file: &Remote) -> Option<u32> {
+    let (folder, name) = file.path.split_at(file.path.rfind('/').map_or(0, |slash| slash + 1));
+    let listing = file.list(if folder.is_empty() { "." } else { folder }).await.ok()?;
+    let entry = listing.entries.iter().find(|entry| entry.name == name && entry.kind == FileKind::File)?;
+    u32::from_str_radix(&entry.mode, 8).ok()
+}
+
+/// Hands the body to blocking code as it arrives.
+async fn receive(
+    response: Response,
+    consume: impl FnOnce(&mut dyn Read) -> anyhow::Result<()> + Send + 'static,
+) -> anyhow::Result<()> {
+    let progress = output::transfer("Copying", None);
+    let chunks = response.bytes_stream().map_err(|error| io::Error::other(ClientError::interrupted(error)));
+    let mut body = progress.wrap_read(SyncIoBridge::new(StreamReader::new(Box::pin(chunks))));
+    tokio::task::spawn_blocking(move || consume(&mut body)).await?
+}
+
+/// Replaces a file in one step, so a copy that is cut off leaves the old one.
+fn save(content: &mut dyn Read, path: &Path, mode: u32) -> anyhow::Result<()> {
+    let existing = fs::metadata(path).ok();
+    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        io::copy(content, &mut File::options().write(true).open(path)?)?;
+        return Ok(());
+    }
+    // As with `cp`, a link at the destination is written through.
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().context("it has no folder")?;
+    fs::create_dir_all(folder)?;
+    let permissions = Permissions::from_mode(mode & 0o777);
+    let mut partial = tempfile::Builder::new().prefix(".sandlot.").permissions(permissions).tempfile_in(folder)?;
+    if let Some(existing) = existing {
+        partial.as_file().set_permissions(existing.permissions())?;
+    }
+    io::copy(content, &mut partial)?;
+    partial.persist(path)?;
+    Ok(())
+}
+
+fn unpack(archive: &mut dyn Read, folder: &Path) -> anyhow::Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut archive = tar::Archive::new(archive);
+    archive.set_mask(0o022);
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let name = entry.path()?.into_owned();
+        let is_unpacked = match entry.header().entry_type() {
+            // Its own mode could shut out the files that follow, or be applied through a link.
+            EntryType::Directory => make_folder(folder, &name)?,
+            EntryType::Regular | EntryType::Symlink | EntryType::Link => entry.unpack_in(folder)?,
+            _ => false,
+        };
+        if !is_unpacked {
+            output::remark(format_args!("Left out {}.", output::printable(&name.to_string_lossy())));
+        }
+    }
+    // The end of the reply tells whether the server sent everything.
+    io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    Ok(())
+}
+
+/// Makes `name` below `root`, unless the way there leads through a link or `..`.
+fn make_folder(root: &Path, name: &Path) -> io::Result<bool> {
+    let mut path = root.to_owned();
+    for component in name.components() {
+        match component {
+            Component::Normal(part) => path.push(part),
+            Component::ParentDir => return Ok(false),
+            _ => continue,
+        }
+        match fs::symlink_metadata(&path) {
+            Ok(existing) if existing.is_dir() => {}
+            Ok(_) => return Ok(false),
+            Err(_) => fs::create_dir(&path)?,
+        }
+    }
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(Vec::new());
+        for (kind, name, target) in entries {
+            let mut header = tar::Header::new_old();
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
+            header.set_entry_type(*kind);
+            header.set_mode(0o4777);
+            header.set_size(0);
+            header.set_cksum();
+            builder.append(&header, io::empty()).unwrap();
+        }
+        builder.into_inner().unwrap()
+    }
+
+    #[test]
+    fn an_archive_cannot_write_outside_its_folder() {
+        let link = (EntryType::Symlink, "out", "..");
+        for entries in [
+            &[(EntryType::Regular, "../escaped", "")][..],
+            &[(EntryType::Directory, "../escaped", "")],
+            &[link, (EntryType::Regular, "out/escaped", "")],
+            &[link, (EntryType::Regular, "out/deeper/escaped", "")],
+            &[link, (EntryType::Directory, "out/escaped", "")],
+            &[(EntryType::Symlink, "file", "../escaped"), (EntryType::Regular, "file", "")],
+        ] {
+            let outer = tempfile::tempdir().unwrap();
+            let _ = unpack(&mut archive(entries).as_slice(), &outer.path().join("inner"));
+            let names: Vec<_> = fs::read_dir(outer.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+            assert_eq!(names, ["inner"], "{entries:?}");
+        }
+    }
+
+    #[test]
+    fn set_id_bits_and_special_files_are_dropped() {
+        let folder = tempfile::tempdir().unwrap();
+        let entries = [(EntryType::Regular, "program", ""), (EntryType::Fifo, "pipe", "")];
+        unpack(&mut archive(&entries).as_slice(), folder.path()).unwrap();
+        assert_eq!(fs::metadata(folder.path().join("program")).unwrap().permissions().mode() & 0o7777, 0o755);
+        assert!(!folder.path().join("pipe").exists());
+    }
+}

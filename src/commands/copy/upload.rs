@@ -1,0 +1,104 @@
+//! Copies into a sandbox.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
+use sandlot_api::client::Body;
+use sandlot_api::files::UploadQuery;
+use tokio::io::AsyncRead;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+
+use super::{Remote, own_name};
+use crate::commands::output;
+
+const CHUNK_BYTES: usize = 256 * 1024;
+
+pub async fn run(source: &str, mut to: Remote) -> anyhow::Result<()> {
+    if source == "-" {
+        return send_file(tokio::io::stdin(), None, None, to).await;
+    }
+    let cannot_read = || format!("cannot read {source}");
+    let metadata = fs::metadata(source).with_context(cannot_read)?;
+    if let Some(name) = own_name(source)
+        && (to.path.ends_with('/') || to.is_folder().await?)
+    {
+        to.path = format!("{}/{name}", to.path.trim_end_matches('/'));
+    }
+    if metadata.is_dir() {
+        return send_folder(PathBuf::from(source), to).await;
+    }
+    let file = tokio::fs::File::open(source).await.with_context(cannot_read)?;
+    let mode = metadata.is_file().then(|| format!("{:o}", metadata.permissions().mode() & 0o777));
+    send_file(file, metadata.is_file().then_some(metadata.len()), mode, to).await
+}
+
+async fn send_file(
+    content: impl AsyncRead + Send + 'static,
+    size: Option<u64>,
+    mode: Option<String>,
+    to: Remote,
+) -> anyhow::Result<()> {
+    let progress = output::transfer("Copying", size);
+    let query = UploadQuery { path: to.path, mode, user: to.user };
+    let outcome = to.client.upload_file(&to.sandbox, &query, Body::wrap_stream(counted(content, &progress))).await;
+    progress.finish_and_clear();
+    Ok(outcome.map(drop)?)
+}
+
+async fn send_folder(folder: PathBuf, to: Remote) -> anyhow::Result<()> {
+    let progress = output::transfer("Copying", None);
+    let (reader, writer) = tokio::io::duplex(CHUNK_BYTES);
+    let writer = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer));
+    let packing = tokio::task::spawn_blocking(move || pack(&folder, writer));
+    // If packing fails the request must fail too, or the server would take half a folder for the whole.
+    let (report, mut failure) = tokio::sync::oneshot::channel();
+    let verdict = stream::once(async move {
+        packing.await?.map(|()| Bytes::new()).map_err(|error| {
+            let _ = report.send(error);
+            io::Error::other("the folder could not be read")
+        })
+    });
+    let body = Body::wrap_stream(counted(reader, &progress).chain(verdict));
+    let sent = to.client.upload_archive(&to.sandbox, &to.query(), body).await;
+    progress.finish_and_clear();
+    match failure.try_recv() {
+        Ok(error) => Err(error),
+        Err(_) => Ok(sent.map(drop)?),
+    }
+}
+
+fn counted<R: AsyncRead>(content: R, progress: &ProgressBar) -> impl Stream<Item = io::Result<Bytes>> + use<R> {
+    let progress = progress.clone();
+    ReaderStream::with_capacity(content, CHUNK_BYTES).inspect_ok(move |chunk| progress.inc(chunk.len() as u64))
+}
+
+/// Links are copied as links. Sockets, pipes and devices are left out, with a remark.
+fn pack(root: &Path, writer: impl Write) -> anyhow::Result<()> {
+    let mut archive = tar::Builder::new(writer);
+    archive.follow_symlinks(false);
+    archive.sparse(false);
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        let cannot_read = |path: &Path| format!("cannot copy {}", root.join(path).display());
+        for entry in fs::read_dir(root.join(&folder)).with_context(|| cannot_read(&folder))? {
+            let entry = entry.with_context(|| cannot_read(&folder))?;
+            let name = folder.join(entry.file_name());
+            let kind = entry.file_type().with_context(|| cannot_read(&name))?;
+            if !(kind.is_dir() || kind.is_file() || kind.is_symlink()) {
+                output::remark(format_args!("Left out {}, which is not a regular file.", entry.path().display()));
+                continue;
+            }
+            archive.append_path_with_name(entry.path(), &name).with_context(|| cannot_read(&name))?;
+            if kind.is_dir() {
+                folders.push(name);
+            }
+        }
+    }
+    Ok(archive.into_inner()?.flush()?)
+}

@@ -1,0 +1,1 @@
+"""Sandlot's own clients and the official MCP ones, driven as their users drive them."""

@@ -1,0 +1,221 @@
+"""What each tool does, in both profiles."""
+
+import base64
+import json
+
+import pytest
+
+from clients.tools import connect, over_http
+from harness import Sandbox, ok, until
+
+# One red pixel.
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+
+
+@pytest.fixture
+def tools(server):
+    with connect(over_http(server)) as tools:
+        yield tools
+
+
+@pytest.fixture
+def cps(server):
+    with connect(over_http(server, "?profile=cps")) as tools:
+        yield tools
+
+
+@pytest.mark.one_backend
+def test_schemas_suit_a_strict_client_and_every_tool_is_described(tools, cps):
+    def assert_plain(schema):
+        assert schema.keys() <= {
+            "type",
+            "description",
+            "enum",
+            "items",
+            "properties",
+            "required",
+            "additionalProperties",
+        }
+        assert schema["type"] in ("object", "string", "integer", "boolean", "array")
+        assert set(schema.get("required", [])) <= schema.get("properties", {}).keys()
+        for inner in schema.get("properties", {}).values():
+            assert inner["description"]
+            assert_plain(inner)
+
+    for tool in [*tools.listed().values(), *cps.listed().values()]:
+        assert_plain(tool.input_schema)
+        assert tool.title and tool.description
+        reads = tool.name.startswith(("get_", "list_", "read_")) and tool.name != "get_execution"
+        assert tool.annotations.read_only_hint is reads
+        assert tool.annotations.destructive_hint or not tool.name.startswith(("destroy", "run", "write"))
+
+
+@pytest.mark.one_backend
+def test_the_cps_profile_has_exactly_its_eight_tools(cps):
+    assert {name: list(tool.input_schema["properties"]) for name, tool in cps.listed().items()} == {
+        "create_sandbox": ["image", "ttl_seconds"],
+        "run": ["sandbox_id", "command", "timeout_secs"],
+        "write_file": ["sandbox_id", "path", "content"],
+        "read_file": ["sandbox_id", "path"],
+        "expose": ["sandbox_id", "port"],
+        "fork_sandbox": ["sandbox_id", "ttl_seconds"],
+        "destroy": ["sandbox_id"],
+        "list_sandboxes": [],
+    }
+
+
+@pytest.mark.one_backend
+def test_arguments_sent_as_strings_are_converted_but_file_content_never_is(tools, cps):
+    created = tools("create_sandbox", timeout_minutes="5", env='{"PORT": 80}', labels={"try": 1}, name=None)
+    assert (created["timeout_minutes"], created["labels"]) == (5, {"try": "1"})
+    box = {"sandbox_id": created["sandbox_id"]}
+    assert cps("run", **box, command='["printenv", "PORT"]', timeout_secs="30")["stdout"] == "80\n"
+    tools("write_file", **box, path="a/b.json", content='{"a": 1.0}')
+    assert tools("read_file", **box, path="a/b.json")["content"] == '{"a": 1.0}'
+    assert [entry["name"] for entry in tools("list_files", **box, recursive="true")["entries"]] == ["a", "a/b.json"]
+    assert tools.refused("write_file", **box, path="c", content={"a": 1})["message"].startswith("content: ")
+    assert cps.refused("run", **box, command="ls -l")["message"].startswith("command: expected an array")
+
+
+@pytest.mark.one_backend
+def test_a_bad_argument_is_named_and_changes_nothing(tools, cps):
+    unknown = tools.refused("create_sandbox", minutes=5)
+    assert unknown["type"] == "invalid_request"
+    assert "minutes" in unknown["message"] and "timeout_minutes, ttl_seconds" in unknown["message"]
+    for profile, tool, arguments, field in [
+        (tools, "create_sandbox", {"timeout_minutes": 0}, "timeout_minutes"),
+        (tools, "create_sandbox", {"timeout_minutes": 2**40}, "timeout_minutes"),
+        (tools, "create_sandbox", {"network": {"default": "maybe"}}, "network"),
+        (tools, "expose_port", {"sandbox_id": "x", "port": 70000}, "port"),
+        (tools, "run_command", {"command": "true"}, "sandbox_id"),
+        (cps, "run", {"sandbox_id": "x", "command": []}, "command"),
+        (cps, "run", {"sandbox_id": "x", "command": ["true"], "timeout_secs": 0}, "timeout_secs"),
+    ]:
+        assert field in profile.refused(tool, **arguments)["message"]
+    assert tools("list_sandboxes")["data"] == []
+
+
+@pytest.mark.one_backend
+def test_long_output_keeps_its_ends_and_says_how_to_get_the_rest(tools, cps, sandbox):
+    expected = "".join(f"{number}\n" for number in range(1, 1_000_001))
+    ran = tools("run_command", sandbox_id=sandbox.id, command="seq 1 1000000; echo oops >&2; exit 3")
+    assert 18_000 < len(json.dumps(ran)) < 21_000
+    assert (ran["exit_code"], ran["stderr"], ran["truncated"]) == (3, "oops\n", True)
+    head, rest = ran["stdout"].split("\n[... ")
+    left_out, tail = rest.split(" bytes left out ...]\n")
+    assert expected.startswith(head) and expected[len(head) + int(left_out) :] == tail
+    assert f"offset={len(head)}" in ran["hint"]
+
+    page = tools("get_execution", execution_id=ran["execution_id"], offset=len(head))
+    assert len(page["data"]) == 20_000 and page["data"] == expected[len(head) : page["next_offset"]]
+    assert len(json.dumps(cps("run", sandbox_id=sandbox.id, command=["seq", "1", "100000"]))) < 21_000
+
+
+@pytest.mark.one_backend
+def test_an_image_is_shown_and_other_binary_files_need_base64(tools, cps, sandbox):
+    box = {"sandbox_id": sandbox.id}
+    tools("write_file", **box, path="plot", content=PNG, encoding="base64")
+    for profile in (tools, cps):
+        image = profile.start("read_file", **box, path="plot").result().content[1]
+        assert (image.type, image.mime_type, image.data) == ("image", "image/png", PNG)
+
+    every_byte = base64.b64encode(bytes(range(256))).decode()
+    tools("write_file", **box, path="fake.png", content=every_byte, encoding="base64")
+    assert "base64" in tools.refused("read_file", **box, path="fake.png")["message"]
+    assert tools("read_file", **box, path="fake.png", encoding="base64")["content"] == every_byte
+
+
+@pytest.mark.one_backend
+def test_a_large_file_comes_in_whole_characters_and_a_large_folder_is_cut(tools, sandbox):
+    text = "a" + "雪" * 40_000
+    sandbox.write("text", text)
+    pages = [tools("read_file", sandbox_id=sandbox.id, path="text")]
+    while pages[-1]["truncated"]:
+        pages.append(tools("read_file", sandbox_id=sandbox.id, path="text", offset=pages[-1]["next_offset"]))
+    assert len(pages) == 3 and "".join(page["content"] for page in pages) == text
+
+    sandbox.run("mkdir many; cd many; touch $(seq 400)")
+    listing = tools("list_files", sandbox_id=sandbox.id, recursive=True)
+    assert listing["truncated"] and len(listing["entries"]) == 300
+    assert {"name": "text", "type": "file", "size_bytes": len(text.encode())} in listing["entries"]
+
+
+@pytest.mark.one_backend
+def test_a_slow_command_is_answered_early_and_goes_on(tools, cps, sandbox):
+    wait = "echo so far; while [ ! -e go ]; do sleep 1; done; echo done"
+    patient = [
+        tools.start("run_command", sandbox_id=sandbox.id, command=wait, timeout_ms=300_000),
+        cps.start("run", sandbox_id=sandbox.id, command=["sh", "-c", wait], timeout_secs=300),
+    ]
+    early = tools("run_command", sandbox_id=sandbox.id, command=wait)
+    assert (early["status"], early["exit_code"], early["stdout"]) == ("running", None, "so far\n")
+    assert "get_execution" in early["hint"]
+    sandbox.write("go", "")
+    finished = [call.result().structured_content for call in patient]
+    finished.append(tools("get_execution", execution_id=early["execution_id"], wait_ms=50_000))
+    assert [(each["exit_code"], each["stdout"]) for each in finished] == [(0, "so far\ndone\n")] * 3
+
+
+@pytest.mark.one_backend
+def test_a_background_command_can_be_watched_and_stopped_and_a_time_limit_kills(tools, cps, sandbox):
+    started = tools("run_command", sandbox_id=sandbox.id, command="echo up; sleep 500", background=True)
+    execution = {"execution_id": started["execution_id"]}
+    until(lambda: tools("get_execution", **execution, sandbox_id=sandbox.id)["stdout"] == "up\n", "its log")
+    assert "sandbox_id" in tools.refused("get_execution", **execution, sandbox_id="other", stop=True)["message"]
+    assert tools("get_execution", **execution)["status"] == "running"
+    assert tools("get_execution", **execution, stop=True)["status"] == "cancelled"
+    assert cps("run", sandbox_id=sandbox.id, command=["sleep", "500"], timeout_secs=1)["exit_code"] == 124
+
+
+def test_a_fork_keeps_processes_in_the_default_profile_and_only_files_in_cps(tools, cps, sandbox):
+    sandbox.run("echo before > note; sleep 500 & echo $! > pid")
+    probe = "cat note; grep -qs sleep /proc/$(cat pid)/cmdline && echo alive; echo changed > note"
+    children = [child["sandbox_id"] for child in tools("fork_sandbox", sandbox_id=sandbox.id, count=2)["data"]]
+    children.append(cps("fork_sandbox", sandbox_id=sandbox.id)["sandbox_id"])
+    seen = [tools("run_command", sandbox_id=child, command=probe)["stdout"] for child in children]
+    assert seen == ["before\nalive\n", "before\nalive\n", "before\n"]
+    assert sandbox.read("note") == "before\n"
+
+
+@pytest.mark.one_backend
+def test_cps_runs_argv_as_root_with_no_shell(cps):
+    box = {"sandbox_id": cps("create_sandbox")["sandbox_id"]}
+    assert cps("run", **box, command=["id", "-u"])["stdout"] == "0\n"
+    assert cps("run", **box, command=["echo", "$HOME; *", "`id`"])["stdout"] == "$HOME; * `id`\n"
+    cps("write_file", **box, path="/etc/motd", content="mine")
+    assert cps("read_file", **box, path="/etc/motd")["content"] == "mine"
+
+
+@pytest.mark.one_backend
+def test_a_project_in_the_url_receives_and_lists_its_own_sandboxes(server, tools, cps, sandbox):
+    project = ok(server.api.post("/projects", json={"name": f"for-{sandbox.id}"}))
+    with connect(over_http(server, f"?profile=cps&project={project['name']}")) as within:
+        created = within("create_sandbox")
+        assert Sandbox(server, created).get()["project_id"] == project["id"]
+        assert [each["sandbox_id"] for each in within("list_sandboxes")["sandboxes"]] == [created["id"]]
+    assert [each["sandbox_id"] for each in cps("list_sandboxes")["sandboxes"]] == [sandbox.id]
+
+    first = tools("list_sandboxes", limit=1)
+    second = tools("list_sandboxes", limit=1, starting_after=first["next_cursor"])
+    assert [page["data"][0]["sandbox_id"] for page in (first, second)] == [created["id"], sandbox.id]
+    assert tools("extend_sandbox", sandbox_id=sandbox.id, additional_minutes=5)["timeout_minutes"] == 35
+    assert tools("get_usage", days=1)["recent"][0]["sandbox_id"] == created["id"]
+
+
+@pytest.mark.one_backend
+def test_no_tool_works_without_a_key_or_on_another_accounts_sandbox(server, sandbox):
+    values = {"sandbox_id": sandbox.id, "execution_id": sandbox.exec("true")["id"], "port": 80, "command": ["true"]}
+    stranger = ok(server.api.post("/admin/accounts", json={"name": f"not-{sandbox.id}", "credit_usd": 1}))["key"]
+    for query in ("", "?profile=cps"):
+        for key, refusal in [("", "unauthorized"), ("sk_wrong", "unauthorized"), (stranger, "not_found")]:
+            with connect(over_http(server, query, key)) as tools:
+                for name, tool in tools.listed().items():
+                    arguments = {field: values.get(field, "x") for field in tool.input_schema.get("required", [])}
+                    arguments |= {"command": "true"} if name == "run_command" else {}
+                    if name == "get_service_info":
+                        assert tools(name)["authenticated"] is (key == stranger)
+                    elif arguments or key != stranger:
+                        error = tools.refused(name, **arguments)
+                        assert error["type"] == refusal, name
+                        assert key == stranger or "sandlot token create" in error["message"]
+    assert sandbox.get()["status"] == "running"
