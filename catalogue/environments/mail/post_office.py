@@ -1,0 +1,128 @@
+"""The sandbox's mail system: Dovecot for IMAP, and an SMTP server that delivers to any address and relays to none.
+
+post_office.py serve COMMAND...   run the MCP server for the mailbox in MAIL_ACCOUNT
+post_office.py initialize FILE    replace the mail of the users in that JSON file, and remove the file
+post_office.py dump FILE          write all mail there, in the same form
+
+Each first starts the daemons that are not running, so mail works again after a crash or a cold boot.
+"""
+
+import asyncio
+import fcntl
+import json
+import mailbox
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+HOME = Path("/var/lib/post-office")
+BOXES = HOME / "boxes"
+HOST, IMAP_PORT, SMTP_PORT = "127.0.0.1", 1143, 1587
+ADDRESS = re.compile(r"[a-z0-9_+-][a-z0-9._+-]*@[a-z0-9.-]+")
+START_SECONDS = 120
+
+
+class Delivery:
+    async def handle_RCPT(self, _server: Any, _session: Any, envelope: Any, address: str, _options: Any) -> str:  # noqa: N802
+        if not ADDRESS.fullmatch(address.lower()):
+            return "553 This address cannot name a mailbox"
+        envelope.rcpt_tos.append(address.lower())
+        return "250 OK"
+
+    async def handle_DATA(self, _server: Any, _session: Any, envelope: Any) -> str:  # noqa: N802
+        for address in set(envelope.rcpt_tos):
+            (BOXES / address).mkdir(exist_ok=True)
+            mailbox.Maildir(BOXES / address / "Maildir").add(envelope.content.replace(b"\r\n", b"\n"))
+        return "250 Delivered"
+
+
+async def run_smtp() -> None:
+    from aiosmtpd.smtp import SMTP, AuthResult
+
+    def session() -> SMTP:
+        return SMTP(
+            Delivery(),
+            hostname="localhost",
+            enable_SMTPUTF8=True,
+            auth_require_tls=False,
+            authenticator=lambda *_: AuthResult(success=True),
+        )
+
+    server = await asyncio.get_running_loop().create_server(session, HOST, SMTP_PORT)
+    await server.serve_forever()
+
+
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def start_daemons() -> None:
+    daemons = {
+        IMAP_PORT: ["/usr/sbin/dovecot", "-F", "-c", str(Path(__file__).with_name("dovecot.conf"))],
+        SMTP_PORT: [sys.executable, __file__, "smtp"],
+    }
+    BOXES.mkdir(exist_ok=True)
+    with (HOME / "daemons.log").open("a") as log, (HOME / "start.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for port, argv in daemons.items():
+            if listening(port):
+                continue
+            if port == IMAP_PORT:
+                # After a cold boot the recorded process id may be someone else's.
+                (HOME / "run/master.pid").unlink(missing_ok=True)
+            daemon = subprocess.Popen(
+                argv, cwd=HOME, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+            deadline = time.monotonic() + START_SECONDS
+            while not listening(port):
+                if daemon.poll() is not None or time.monotonic() > deadline:
+                    sys.exit(f"Nothing listens on port {port}:\n{Path(log.name).read_text()[-2000:]}")
+                time.sleep(0.05)
+
+
+def serve(command: list[str]) -> None:
+    account = json.loads(os.environ["MAIL_ACCOUNT"])
+    servers = {"imap_server": HOST, "imap_port": IMAP_PORT, "smtp_server": HOST, "smtp_port": SMTP_PORT}
+    config = HOME / f"account-{os.getpid()}.json"
+    config.write_text(json.dumps(account | servers | {"use_ssl": False, "use_starttls": False}))
+    os.execv(command[0], [*command, "--config_file", str(config)])
+
+
+def exchange(action: str, file: Path) -> None:
+    import mail_data
+
+    if action == "dump":
+        users = sorted(box.name for box in BOXES.iterdir())
+        file.write_text(json.dumps(mail_data.dump(HOST, IMAP_PORT, users)))
+        return
+    data = json.loads(file.read_text())
+    file.unlink()
+    try:
+        mail_data.initialize(HOST, IMAP_PORT, data)
+    except ValueError as error:
+        print(error, file=sys.stderr)
+        sys.exit(os.EX_DATAERR)
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        case ["smtp"]:
+            asyncio.run(run_smtp())
+        case ["serve", *command]:
+            start_daemons()
+            serve(command)
+        case ["initialize" | "dump" as action, file]:
+            start_daemons()
+            exchange(action, Path(file))
+        case _:
+            sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main()
