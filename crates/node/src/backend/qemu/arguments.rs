@@ -20,6 +20,9 @@ const KVM_CPU: &str = "host,vmx=off,svm=off";
 const EMULATED_CPU: &str = "max,svm=off,la57=off,erms=off,fsrm=off";
 /// A triple fault, which `-no-reboot` turns into an exit, needs no firmware.
 const REBOOT: &str = "reboot=t";
+/// Above the kernel. `-initrd` would load it at the top of memory, where for some sizes of it, it
+/// overwrites the firmware's ACPI tables.
+const INITRD_ADDRESS: u64 = 96 << 20;
 
 /// The machine, which must be the same when it boots and whenever it is restored.
 pub fn machine(qemu: &Qemu, resources: Resources, qmp: RawFd) -> Vec<String> {
@@ -58,16 +61,16 @@ pub fn machine(qemu: &Qemu, resources: Resources, qmp: RawFd) -> Vec<String> {
     BARE.map(String::from).into_iter().chain(options).collect()
 }
 
-pub async fn boot(emulated: bool) -> Vec<String> {
-    let mut line = format!("{KERNEL_ARGUMENTS} {REBOOT} quiet");
+pub async fn boot(emulated: bool, initrd_bytes: u64) -> Vec<String> {
+    let mut line = format!("{KERNEL_ARGUMENTS} {REBOOT} quiet initrdmem={INITRD_ADDRESS:#x},{initrd_bytes}");
     if emulated {
         // On a busy host an emulated kernel mistimes its own calibration and falls back to a coarse
         // clock. Its counter is the host's, so tell it the rate. Emulated CPUs do not speculate.
         let khz = time_stamp_khz().await;
         line += &format!(" tsc_early_khz={khz} tsc=reliable no_timer_check mitigations=off");
     }
-    let (kernel, initrd) = (format!("/{}", file::KERNEL), format!("/{}", file::INITRD));
-    vec!["-kernel".into(), kernel, "-initrd".into(), initrd, "-append".into(), line]
+    let loader = format!("loader,file=/{},addr={INITRD_ADDRESS:#x},force-raw=on", file::INITRD);
+    vec!["-kernel".into(), format!("/{}", file::KERNEL), "-device".into(), loader, "-append".into(), line]
 }
 
 /// A machine with nothing but a console; the caller adds the kernel.

@@ -117,7 +117,8 @@ impl Vmm for Qemu {
     }
 
     async fn boot(&self, slot: &Slot) -> Result<Process> {
-        let start = arguments::boot(self.emulated).await;
+        let initrd = slot.dir.join(file::INITRD).metadata().context("inspecting the initrd")?;
+        let start = arguments::boot(self.emulated, initrd.len()).await;
         self.launch(slot, &[file::KERNEL, file::INITRD], start, None).await
     }
 
