@@ -17,7 +17,7 @@ use crate::config::DEFAULT_PATH;
 use crate::digest::sha256;
 use crate::error::Context;
 use crate::store::image_id;
-use crate::{Config, Error, Image, Limits, Owner, Progress, Result, Store, files};
+use crate::{Config, Error, Image, Owner, Progress, Result, Store, files};
 
 const SUITE: &str = "trixie";
 /// Its archive is signed by older keys too, and its keyring package has those of [`SUITE`].
@@ -84,7 +84,7 @@ impl Store {
             bootstrap(&self.folder(&Owner::BuiltIn), &layer, &progress).await?;
         }
         progress.say("Writing the root file system");
-        let mut draft = self.draft(&Owner::BuiltIn, Limits::default())?;
+        let mut draft = self.draft(&Owner::BuiltIn)?;
         files::blocking(move || {
             let open = || File::open(&layer).context(format!("reading {}", layer.display()));
             // Two bootstraps differ, so the id comes from the bytes and not from the recipe.

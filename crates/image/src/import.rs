@@ -43,13 +43,8 @@ struct Saved {
 
 impl Store {
     /// Reads an archive, compressed or not, from a blocking reader.
-    pub async fn read_archive(
-        &self,
-        reader: impl Read + Send + 'static,
-        owner: &Owner,
-        limits: Limits,
-    ) -> Result<Archive> {
-        let mut tree = Tree::new(files::nameless(&self.folder(owner))?, limits);
+    pub async fn read_archive(&self, reader: impl Read + Send + 'static, owner: &Owner) -> Result<Archive> {
+        let mut tree = self.loose_tree(owner)?;
         let read = move || {
             tree.add_archive(reader)?;
             let images = match (tree.file(b"manifest.json"), tree.file(b"index.json")) {
@@ -63,19 +58,13 @@ impl Store {
         files::blocking(read).await.map_err(|error| error.about("the image archive"))
     }
 
-    pub async fn import(
-        &self,
-        image: ArchivedImage,
-        owner: &Owner,
-        limits: Limits,
-        progress: &Progress,
-    ) -> Result<Image> {
+    pub async fn import(&self, image: ArchivedImage, owner: &Owner, progress: &Progress) -> Result<Image> {
         let ArchivedImage { config, layers, .. } = image;
         let id = oci::id_of(owner, layers.iter().map(|layer| &layer.digest), &config);
         if let Ok(image) = self.get(&id) {
             return Ok(image);
         }
-        let (mut draft, progress) = (self.draft(owner, limits)?, progress.clone());
+        let (mut draft, limits, progress) = (self.draft(owner)?, self.limits(owner), progress.clone());
         files::blocking(move || {
             for (index, layer) in layers.iter().enumerate() {
                 let subject = format!("layer {} of {}", index + 1, layers.len());

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::digest::Key;
 use crate::error::Context;
 use crate::tree::{Attributes, Inode, ROOT, Tree};
-use crate::{Config, Error, ImageId, Limits, Result, erofs, files};
+use crate::{Config, Error, ImageId, Limits, Registries, Result, erofs, files};
 
 const ROOT_FILE: &str = "root.erofs";
 const RECORD_FILE: &str = "image.json";
@@ -31,6 +31,13 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// Put into each new image as its init.
     pub agent: &'static [u8],
+}
+
+/// What the operator allows accounts.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    pub registries: Registries,
+    pub limits: Limits,
 }
 
 /// Part of every image id and cache key, so that accounts share nothing, even of equal content.
@@ -60,6 +67,7 @@ struct Record {
 #[derive(Clone)]
 pub struct Store {
     pub(crate) settings: Settings,
+    pub(crate) rules: Rules,
 }
 
 /// An image being put together. Dropping it leaves nothing behind.
@@ -86,7 +94,15 @@ impl Store {
         DirBuilder::new().recursive(true).mode(0o700).create(&own).context(format!("making {}", own.display()))?;
         files::sweep(&shared, SHARED_SCRATCH_LIFE);
         files::sweep(&own, Duration::ZERO);
-        Ok(Self { settings })
+        Ok(Self { settings, rules: Rules::default() })
+    }
+
+    pub fn with_rules(self, rules: Rules) -> Self {
+        Self { rules, ..self }
+    }
+
+    pub(crate) fn limits(&self, owner: &Owner) -> Limits {
+        if *owner == Owner::BuiltIn { Limits::default() } else { self.rules.limits }
     }
 
     pub fn get(&self, id: &ImageId) -> Result<Image> {
@@ -117,13 +133,18 @@ impl Store {
         }
     }
 
-    pub(crate) fn draft(&self, owner: &Owner, limits: Limits) -> Result<Draft> {
-        self.draft_in(&self.folder(owner), limits)
+    pub(crate) fn draft(&self, owner: &Owner) -> Result<Draft> {
+        self.draft_in(&self.folder(owner), self.limits(owner))
     }
 
     /// For [`Draft::publish_temporary`].
-    pub(crate) fn temporary_draft(&self, limits: Limits) -> Result<Draft> {
-        self.draft_in(&self.settings.data_dir.join("images"), limits)
+    pub(crate) fn temporary_draft(&self, owner: &Owner) -> Result<Draft> {
+        self.draft_in(&self.settings.data_dir.join("images"), self.limits(owner))
+    }
+
+    /// A tree that will not become an image.
+    pub(crate) fn loose_tree(&self, owner: &Owner) -> Result<Tree> {
+        Ok(Tree::new(files::nameless(&self.folder(owner))?, self.limits(owner)))
     }
 
     fn draft_in(&self, images: &Path, limits: Limits) -> Result<Draft> {

@@ -7,7 +7,7 @@ use super::lines::at_line;
 use crate::digest::Key;
 use crate::store::{image_id, remove_furnishings};
 use crate::tree::{Attributes, Extent, Tree};
-use crate::{Config, Image, Limits, Owner, Result, Store, erofs, files};
+use crate::{Config, Image, Owner, Result, Store, erofs, files};
 
 pub(super) enum Change {
     Layer(Extent),
@@ -74,12 +74,12 @@ impl Change {
 
 impl Store {
     /// Writes the image, unless the owner has it already.
-    pub async fn realize(&self, blueprint: Blueprint, owner: &Owner, limits: Limits) -> Result<Image> {
+    pub async fn realize(&self, blueprint: Blueprint, owner: &Owner) -> Result<Image> {
         let id = image_id(owner, &blueprint.content, &blueprint.config);
         if let Ok(image) = self.get(&id) {
             return Ok(image);
         }
-        let mut draft = self.draft(owner, limits)?;
+        let mut draft = self.draft(owner)?;
         files::blocking(move || {
             blueprint.fill(&mut draft.tree)?;
             draft.publish(id, blueprint.config)

@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 use crate::digest::{HEX_LENGTH, Key};
 use crate::error::Context;
 use crate::tree::Extent;
-use crate::{Error, Limits, Owner, Result, Store, files};
+use crate::{Error, Owner, Result, Store, files};
 
 pub(super) struct Layer {
     pub data: Extent,
@@ -44,7 +44,7 @@ impl Store {
         owner: &Owner,
         entry: &Path,
         mut chunks: impl Stream<Item = Result<Bytes, E>> + Unpin,
-        (limits, mut spent): (Limits, u64),
+        mut spent: u64,
     ) -> Result<Layer, E> {
         let scratch = files::scratch(self.folder(owner))?;
         let (partial, entry) = (scratch.path().join("layer"), entry.to_owned());
@@ -52,7 +52,7 @@ impl Store {
         let mut hasher = Sha256::new();
         while let Some(chunk) = chunks.next().await.transpose()? {
             spent += chunk.len() as u64;
-            limits.check_bytes(spent).map_err(|error| error.about("the image"))?;
+            self.limits(owner).check_bytes(spent).map_err(|error| error.about("the image"))?;
             hasher.update(&chunk);
             file.write_all(&chunk).await.context("saving a layer")?;
         }

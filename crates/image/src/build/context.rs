@@ -11,7 +11,7 @@ use super::dockerfile;
 use super::ignore::{self, Ignore};
 use crate::error::Context as _;
 use crate::tree::{InodeId, ROOT, Tree, shown};
-use crate::{Error, Limits, Owner, Result, Store, files};
+use crate::{Error, Owner, Result, Store, files};
 
 /// Where [`pack_context`] puts the Dockerfile, which may be ignored or lie outside the folder.
 pub const PACKED_DOCKERFILE: &str = ".sandlot-dockerfile";
@@ -35,9 +35,8 @@ impl Store {
         reader: impl Read + Send + 'static,
         dockerfile: DockerfileSource,
         owner: &Owner,
-        limits: Limits,
     ) -> Result<Context> {
-        let mut tree = Tree::new(files::nameless(&self.folder(owner))?, limits);
+        let mut tree = self.loose_tree(owner)?;
         let read = move || {
             tree.add_archive(reader)?;
             let dockerfile = match dockerfile {

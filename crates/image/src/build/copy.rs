@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::ignore::glob;
 use crate::digest::{Key, sha256};
 use crate::error::Context;
 use crate::tree::{Attributes, Content, Extent, Inode, InodeId, ROOT, Tree, clean, decompressed, shown, split};
-use crate::{Error, Limits, Result, files};
+use crate::{Error, Owner, Result, Store};
 
 const MAX_ACCOUNT_FILE_BYTES: u64 = 4 << 20;
 const TAR_MAGIC_OFFSET: usize = 257;
@@ -27,8 +26,8 @@ pub(super) struct Request {
     pub placement: Placement,
     pub unpacks: bool,
     /// Where unpacked archives and here-documents are kept meanwhile.
-    pub folder: PathBuf,
-    pub limits: Limits,
+    pub store: Store,
+    pub owner: Owner,
 }
 
 #[derive(serde::Serialize)]
@@ -71,7 +70,7 @@ impl Request {
             }
         }
         for (name, text) in &self.documents {
-            let mut tree = Tree::new(files::nameless(&self.folder)?, self.limits);
+            let mut tree = self.store.loose_tree(&self.owner)?;
             let content = tree.keep(text.as_bytes(), text.len() as u64)?;
             let inode = tree.add(ROOT, name.as_bytes(), Inode { attributes: Attributes::of_root(0o644), content })?;
             items.push(Item { tree: Arc::new(tree), name: name.clone().into(), inode, keeps_owners: false });
@@ -82,7 +81,7 @@ impl Request {
     }
 
     fn unpacked(&self, name: &[u8], archive: &Extent) -> Result<Item> {
-        let mut tree = Tree::new(files::nameless(&self.folder)?, self.limits);
+        let mut tree = self.store.loose_tree(&self.owner)?;
         tree.add_archive(archive.clone()).map_err(|error| error.about(shown(name)))?;
         Ok(Item { tree: Arc::new(tree), name: Vec::new(), inode: ROOT, keeps_owners: true })
     }

@@ -28,12 +28,11 @@ use serde::Serialize;
 pub use blueprint::Blueprint;
 pub use context::{Context, DockerfileSource, PACKED_DOCKERFILE, pack_context};
 
-use crate::{Error, Image, Limits, Owner, Progress};
+use crate::{Error, Image, Owner, Progress};
 
 pub struct Build {
     pub context: Context,
     pub owner: Owner,
-    pub limits: Limits,
     /// Values for `ARG`s.
     pub arguments: BTreeMap<String, String>,
     /// The stage to build; by default the last.

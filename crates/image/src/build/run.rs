@@ -42,7 +42,7 @@ impl<'a, H: Host> Runner<'a, H> {
     }
 
     pub async fn run(&mut self, blueprint: &mut Blueprint, line: usize, run: &Run) -> Result<(), H::Error> {
-        let Build { owner, limits, no_cache, progress, .. } = self.build;
+        let Build { owner, no_cache, progress, .. } = self.build;
         let entry = self.store.steps(owner).join(Key::default().with(&blueprint.content).with_json(run).finish());
         // Servers that share the cache run each built-in step once between them.
         let _lock = match owner {
@@ -62,7 +62,7 @@ impl<'a, H: Host> Runner<'a, H> {
             return Err(at_line(line)(Error::Invalid(format!("RUN failed: {how}{tail}"))).into());
         }
         let changes = current.sandbox.changes().await?;
-        let layer = self.store.save_step(owner, &entry, changes, (*limits, self.saved_bytes)).await?;
+        let layer = self.store.save_step(owner, &entry, changes, self.saved_bytes).await?;
         self.saved_bytes += layer.data.size;
         blueprint.push(line, Change::Layer(layer.data), &layer.hash);
         current.changes = blueprint.changes.len();
@@ -83,7 +83,7 @@ impl<'a, H: Host> Runner<'a, H> {
                 Current { sandbox: self.host.start(base).await?, changes: 0, _image: None }
             }
             (None, _) => {
-                let (mut draft, whole) = (self.store.temporary_draft(self.build.limits)?, blueprint.clone());
+                let (mut draft, whole) = (self.store.temporary_draft(&self.build.owner)?, blueprint.clone());
                 let write = move || whole.fill(&mut draft.tree).and_then(|()| draft.publish_temporary(whole.config));
                 let image = files::blocking(write).await?;
                 let sandbox = self.host.start(&image.0).await?;

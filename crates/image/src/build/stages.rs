@@ -165,7 +165,7 @@ impl<H: Host> Builder<'_, H> {
                 Error::TooLarge(format!("--from names more than the limit of {MAX_COPY_SOURCES} sources")).into()
             );
         }
-        let mut tree = Tree::new(files::nameless(&self.store.folder(&self.build.owner))?, self.build.limits);
+        let mut tree = self.store.loose_tree(&self.build.owner)?;
         let tree = files::blocking(move || blueprint.fill(&mut tree).map(|()| Arc::new(tree))).await?;
         self.sources.insert(content, Arc::clone(&tree));
         Ok(tree)
@@ -196,8 +196,8 @@ impl<H: Host> Builder<'_, H> {
             documents,
             placement,
             unpacks: copy.unpacks,
-            folder: self.store.folder(&self.build.owner),
-            limits: self.build.limits,
+            store: self.store.clone(),
+            owner: self.build.owner.clone(),
         })
     }
 }

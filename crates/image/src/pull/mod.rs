@@ -26,7 +26,7 @@ use self::registry::{MAX_ATTEMPTS, Repository, transport};
 use crate::error::Context;
 use crate::oci::{self, Configuration, Descriptor, MAX_INDEX_DEPTH, Manifest};
 use crate::store::Draft;
-use crate::{Error, Image, Limits, Owner, Progress, Reference, Result, Store, files};
+use crate::{Error, Image, Owner, Progress, Reference, Result, Store, files};
 
 const PARALLEL_DOWNLOADS: usize = 3;
 const WRITE_BUFFER_BYTES: usize = 1 << 20;
@@ -42,8 +42,6 @@ pub struct Pull {
     pub reference: Reference,
     pub credentials: Option<Credentials>,
     pub owner: Owner,
-    pub limits: Limits,
-    pub registries: Registries,
     /// Whether a sandbox could reach an address.
     pub is_public: fn(IpAddr) -> bool,
 }
@@ -56,7 +54,8 @@ impl Store {
     }
 
     async fn fetch(&self, pull: Pull, progress: &Progress) -> Result<Image> {
-        let Pull { reference, credentials, owner, limits, registries, is_public } = pull;
+        let Pull { reference, credentials, owner, is_public } = pull;
+        let registries = self.rules.registries.clone();
         let endpoint = registries.endpoint(reference.registry(), credentials.is_some())?;
         progress.say(format!("Pulling {reference}"));
         let repository = Arc::new(Repository {
@@ -75,18 +74,12 @@ impl Store {
         if let Ok(image) = self.get(&id) {
             return Ok(image);
         }
-        limits.check_bytes(layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size)))?;
-        let draft = self.apply_layers(&repository, &layers, &owner, limits).await?;
+        self.limits(&owner).check_bytes(layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size)))?;
+        let draft = self.apply_layers(&repository, &layers, &owner).await?;
         files::blocking(move || draft.publish(id, config)).await
     }
 
-    async fn apply_layers(
-        &self,
-        repository: &Arc<Repository>,
-        layers: &[Descriptor],
-        owner: &Owner,
-        limits: Limits,
-    ) -> Result<Draft> {
+    async fn apply_layers(&self, repository: &Arc<Repository>, layers: &[Descriptor], owner: &Owner) -> Result<Draft> {
         let (slots, received) = (Arc::new(Semaphore::new(PARALLEL_DOWNLOADS)), Arc::new(AtomicU64::new(0)));
         let mut downloads = Vec::new();
         for layer in layers {
@@ -101,7 +94,7 @@ impl Store {
         let total = layers.iter().map(|layer| layer.size).sum();
         let _reporter = AbortOnDropHandle::new(tokio::spawn(report(repository.progress.clone(), received, total)));
 
-        let mut draft = self.draft(owner, limits)?;
+        let mut draft = self.draft(owner)?;
         for (index, download) in downloads.into_iter().enumerate() {
             let subject = format!("layer {} of {}", index + 1, layers.len());
             let file = download.await.context("downloading")?.map_err(|error| error.about(&subject))?;

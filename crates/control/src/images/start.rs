@@ -1,0 +1,176 @@
+//! Start commands: what runs once, before an image's template is taken, instead of in each sandbox.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use sandlot_api::AccountId;
+use sandlot_api::images::{Image, StartCommand};
+use sandlot_image::Config;
+use sandlot_node::guest::{Actor, Command, ExecutionId, Guest, Program, Read, Until};
+use sandlot_node::{Origin, Resources, SnapshotId};
+
+use super::names::{self, Named};
+use super::workshop::{failure, from_guest, kept_bytes, new_execution, run_to_end};
+use super::{DEFAULT, own_name};
+use crate::store::to_json;
+use crate::templates::{self, Template};
+use crate::{Caller, Control, Error, Owner, Result, SandboxImage, input};
+
+const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
+const MAX_TIMEOUT_SECONDS: u32 = 600;
+const MAX_BYTES: usize = 64 << 10;
+const CHECK_EVERY_MS: u64 = 100;
+const OUTPUT_KEPT_FOR_ERRORS: usize = 1000;
+
+/// What a sandbox of this image and size starts from.
+pub(crate) async fn origin(
+    control: &Arc<Control>,
+    owner: &Owner,
+    image: &SandboxImage,
+    resources: Resources,
+) -> Result<Origin> {
+    if image.name != DEFAULT
+        && let Some(named) = names::find(control, &owner.account, &image.name).await?
+        && let Some(start) = named.start.clone()
+    {
+        // The name may have moved since the sandbox was planned.
+        let named = Named { image: control.node.images().get(&image.id)?, ..named };
+        let id = template(control, &owner.account, &named, start, resources).await?;
+        return Ok(Origin::Snapshot { id, processes: true });
+    }
+    Ok(Origin::Image { id: image.id.clone(), resources })
+}
+
+impl Control {
+    /// Sets or clears the start command. It is tried at the default size first, and kept only if it becomes ready.
+    pub async fn set_start_command(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: &str,
+        start: Option<StartCommand>,
+    ) -> Result<Image> {
+        let (account, name) = (caller.whole_account()?, own_name("name", name)?);
+        let named = names::get(self, account, &name).await?;
+        if let Some(start) = start.clone() {
+            check(&start)?;
+            let _slot = self.accounts.get(account)?.take_slots(1)?;
+            let resources = self.settings.default_resources(self.host.cpus)?;
+            self.image_job(account, template(self, account, &named, start, resources)).await?;
+        }
+        sqlx::query("UPDATE image_names SET start_command = $3 WHERE account_id = $1 AND name = $2")
+            .bind(account.as_str())
+            .bind(&named.name)
+            .bind(to_json(&start)?)
+            .execute(self.store.writer())
+            .await?;
+        self.store.flush().await?;
+        names::get(self, account, &name).await.map(Named::view)
+    }
+}
+
+fn check(start: &StartCommand) -> Result<()> {
+    if [start.command.is_some(), start.argv.is_some(), start.entrypoint].into_iter().filter(|&given| given).count() != 1
+    {
+        return Err(Error::invalid("give one of command, argv and entrypoint"));
+    }
+    let argv = start.argv.as_ref().map(|argv| argv.concat());
+    for (field, text) in [("command", &start.command), ("argv", &argv), ("ready", &start.ready)] {
+        if text.as_ref().is_some_and(|text| text.trim().is_empty() || text.len() > MAX_BYTES || text.contains('\0')) {
+            return Err(Error::invalid(format!("{field} must be 1 to {MAX_BYTES} bytes, with no NUL")));
+        }
+    }
+    input::within("ready_port", start.ready_port, 1..=u16::MAX)?;
+    input::within("timeout_seconds", start.timeout_seconds, 1..=MAX_TIMEOUT_SECONDS)?;
+    input::optional_name("user", start.user.as_deref())?;
+    input::env(&start.env)
+}
+
+async fn template(
+    control: &Arc<Control>,
+    account: &AccountId,
+    named: &Named,
+    start: StartCommand,
+    resources: Resources,
+) -> Result<SnapshotId> {
+    let template =
+        Template { key: to_json(&start)?, image: named.image.id.clone(), resources, account: Some(account.clone()) };
+    let starter = Starter { start, config: named.image.config.clone(), id: new_execution() };
+    control.accounts.get(account)?.check_user(starter.user())?;
+    let made = templates::ensure(control, template, |guest| starter.bring_up(guest)).await;
+    made.map_err(|error| error.context(format!("the start command of image {}", named.name)))
+}
+
+struct Starter {
+    start: StartCommand,
+    config: Config,
+    id: ExecutionId,
+}
+
+impl Starter {
+    fn user(&self) -> &str {
+        self.start.user.as_deref().or(self.config.user.as_deref()).unwrap_or("root").trim()
+    }
+
+    fn command(&self, program: Program) -> Command {
+        let actor = Actor { user: self.user().to_owned(), cwd: self.config.workdir.clone(), make_cwd: true };
+        let env = self.config.env.clone().into_iter().chain(self.start.env.clone()).collect();
+        Command { env, ..Command::new(program, actor) }
+    }
+
+    fn program(&self) -> Result<Program> {
+        let entrypoint = [&self.config.entrypoint[..], &self.config.cmd[..]].concat();
+        match (&self.start.command, &self.start.argv) {
+            (Some(script), _) => Ok(Program::Shell(script.clone())),
+            (_, Some(argv)) => Ok(Program::Argv(argv.clone())),
+            _ if entrypoint.is_empty() => Err(Error::invalid("entrypoint: the image has no ENTRYPOINT or CMD")),
+            _ => Ok(Program::Argv(entrypoint)),
+        }
+    }
+
+    async fn bring_up(self, guest: Guest) -> Result<()> {
+        guest
+            .start(&self.id, self.command(self.program()?), Bytes::new(), Read::default())
+            .await
+            .map_err(from_guest)?;
+        let seconds = self.start.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        let fault = match tokio::time::timeout(Duration::from_secs(seconds.into()), self.wait(&guest)).await {
+            Ok(Ok(None)) => return Ok(()),
+            Ok(Ok(Some(how))) => format!("failed: {how}"),
+            Ok(Err(error)) => return Err(from_guest(error)),
+            Err(_) => format!("not ready after {seconds} s"),
+        };
+        let output = guest.output(&self.id, Read::default()).await.map_err(from_guest)?;
+        let tails = [output.stdout, output.stderr].map(|excerpt| {
+            let bytes = kept_bytes(&excerpt);
+            String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(OUTPUT_KEPT_FOR_ERRORS)..]).into_owned()
+        });
+        Err(Error::invalid(format!("{fault}\n{}", tails.concat()).trim_end()))
+    }
+
+    /// Until it is ready, or else says how the command failed. One that exits with 0 may have left a daemon.
+    async fn wait(&self, guest: &Guest) -> sandlot_node::guest::Result<Option<String>> {
+        let status = Read { stdout: u64::MAX, stderr: u64::MAX, wait_ms: 0, until: Until::Exit, follow: false };
+        let has_check = self.start.ready.is_some() || self.start.ready_port.is_some();
+        loop {
+            let exit = guest.output(&self.id, status).await?.exit;
+            if let Some(how) = exit.and_then(failure) {
+                return Ok(Some(how));
+            }
+            if (has_check || exit.is_some()) && self.passes_checks(guest).await? {
+                return Ok(None);
+            }
+            tokio::time::sleep(Duration::from_millis(CHECK_EVERY_MS)).await;
+        }
+    }
+
+    async fn passes_checks(&self, guest: &Guest) -> sandlot_node::guest::Result<bool> {
+        if let Some(port) = self.start.ready_port
+            && !guest.listening_ports().await?.contains(&port)
+        {
+            return Ok(false);
+        }
+        let Some(script) = self.start.ready.clone() else { return Ok(true) };
+        Ok(failure(run_to_end(guest, self.command(Program::Shell(script)), |_| {}).await?).is_none())
+    }
+}
