@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandlot_node::guest::{self, Actor, FailureKind, Guest};
+use sandlot_node::guest::{self, Actor, Failure, FailureKind, Guest};
 use tokio::time::sleep;
 
 use crate::{Awake, Control, Error, Live, Result};
@@ -42,29 +42,35 @@ impl Control {
     }
 }
 
-/// A guest's failure in words for the caller.
+impl From<guest::Error> for Error {
+    fn from(error: guest::Error) -> Self {
+        match error {
+            guest::Error::Refused(Failure { kind, message }) => match kind {
+                FailureKind::Invalid => Self::invalid(message),
+                FailureKind::NotFound => Self::not_found(message),
+                FailureKind::Forbidden => Self::forbidden(message),
+                FailureKind::TooLarge => Self::too_large(message),
+                FailureKind::Busy => Self::limit(message),
+                FailureKind::Conflict | FailureKind::DiskFull | FailureKind::NotListening | FailureKind::Unsupported => {
+                    Self::conflict(message)
+                }
+                FailureKind::Unauthorized | FailureKind::Internal => Self::unavailable(message),
+            },
+            guest::Error::Upload(_) => Self::invalid(error.to_string()),
+            guest::Error::Node(sandlot_node::Error::NotRunning) => {
+                Self::conflict("the sandbox was paused or restored during the call")
+            }
+            guest::Error::Node(error) => error.into(),
+            guest::Error::Unresponsive | guest::Error::Garbled(_) => Self::unavailable(error.to_string()),
+        }
+    }
+}
+
+/// If the sandbox is ending, that is why its guest gave no answer.
 pub(crate) fn explain(live: &Live, error: guest::Error) -> Error {
     match error {
-        guest::Error::Refused(failure) => match failure.kind {
-            FailureKind::Invalid => Error::invalid(failure.message),
-            FailureKind::NotFound => Error::not_found(failure.message),
-            FailureKind::Forbidden => Error::forbidden(failure.message),
-            FailureKind::TooLarge => Error::too_large(failure.message),
-            FailureKind::Busy => Error::limit(failure.message),
-            FailureKind::Conflict | FailureKind::DiskFull | FailureKind::NotListening | FailureKind::Unsupported => {
-                Error::conflict(failure.message)
-            }
-            FailureKind::Unauthorized | FailureKind::Internal => Error::unavailable(failure.message),
-        },
-        guest::Error::Upload(_) => Error::invalid(error.to_string()),
-        guest::Error::Node(sandlot_node::Error::NotRunning) => live
-            .check_alive()
-            .err()
-            .unwrap_or_else(|| Error::conflict("the sandbox was paused or restored during the call")),
-        guest::Error::Node(error) => live.explain(error),
-        guest::Error::Unresponsive | guest::Error::Garbled(_) => {
-            live.check_alive().err().unwrap_or_else(|| Error::unavailable(error.to_string()))
-        }
+        guest::Error::Refused(_) | guest::Error::Upload(_) => error.into(),
+        _ => live.check_alive().err().unwrap_or_else(|| error.into()),
     }
 }
 
