@@ -180,6 +180,25 @@ def test_a_fork_is_made_once_for_its_idempotency_key_and_a_refusal_does_not_use_
 
 
 @one_backend
+def test_a_crowd_of_creates_gets_exactly_the_room_that_the_host_has(new_server):
+    server = new_server(max_sandboxes=3)
+    with ThreadPoolExecutor(20) as threads:
+        replies = list(threads.map(lambda _: server.api.post("/sandboxes"), range(20)))
+    made = [Sandbox(server, reply.json()) for reply in replies if reply.status_code == 201]
+    assert len(made) == len(listed(server, include_deleted=True)) == 3
+    for reply in replies:
+        if reply.status_code != 201:
+            refused(reply, 429, "max_sandboxes = 3")
+
+    # A paused sandbox takes no room, and stays paused while there is none.
+    made[0].post("/pause")
+    newcomer = server.create()
+    refused(made[0].request("POST", "/resume"), 429, "max_sandboxes")
+    newcomer.destroy()
+    assert made[0].run("echo awake") == "awake"
+
+
+@one_backend
 def test_a_create_whose_caller_hangs_up_finishes_and_its_retry_finds_it(server):
     key, body = str(uuid.uuid4()), json.dumps({"memory_mib": 301})
     head = f"POST /v1/sandboxes HTTP/1.1\r\nHost: 127.0.0.1:{server.port}\r\nAuthorization: Bearer {server.key}\r\n"

@@ -113,7 +113,7 @@ impl Control {
     pub fn host(&self, caller: &Caller) -> Result<Host> {
         caller.require_admin()?;
         let info = self.node.info();
-        let paused = self.sandboxes.all().iter().filter(|live| live.status() == Status::Paused).count();
+        let paused = self.sandboxes.count(|status| status == Status::Paused);
         Ok(Host {
             object: "host".to_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -20,7 +20,7 @@ const REASON_WAIT: Duration = Duration::from_secs(10);
 pub enum Access {
     /// Get, commands, files, ports and destroy: all that a key limited to the sandbox may do.
     Work,
-    /// Whatever makes it last longer, reach further or multiply.
+    /// The rest, and above all whatever makes it last longer, reach further or multiply.
     Manage,
 }
 
@@ -128,7 +128,7 @@ impl Control {
 
     /// Neither wakes the sandbox nor counts as activity, so a dashboard can poll it.
     pub async fn metrics(&self, caller: &Caller, id: &SandboxId) -> Result<Metrics> {
-        let live = self.live(caller, id, Access::Work).await?;
+        let live = self.live(caller, id, Access::Manage).await?;
         let _turn = live.transition().await?;
         let record = live.record();
         let used = match record.status {

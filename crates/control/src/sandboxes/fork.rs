@@ -15,7 +15,7 @@ use super::{Access, Live};
 use crate::hooks::Cause;
 use crate::idempotency::{Claim, Ticket};
 use crate::snapshots::node_snapshot;
-use crate::{Caller, Control, Created, Error, Result, ids, input};
+use crate::{Caller, Control, Created, Result, ids, input};
 
 const MAX_CHILDREN: u32 = 100;
 const FORK_PREFIX: &str = "fork_";
@@ -72,24 +72,11 @@ impl Control {
         let (control, parent) = (self.clone(), parent.clone());
         self.detach(async move {
             let _activity = parent.activity();
-            control.check_room(plans.len())?;
             let batch = control.admit(&plans, ticket).await?;
             let started = control.start_children(&parent, &batch, memory).await;
             control.conclude(batch, started).await.map_err(|error| error.context("no child was made"))
         })
         .await
-    }
-
-    /// The node would refuse too, but only after the snapshot and most of the starts.
-    fn check_room(&self, count: usize) -> Result<()> {
-        let info = self.node.info();
-        if info.sandboxes + count <= info.max_sandboxes {
-            return Ok(());
-        }
-        Err(Error::limit(format!(
-            "the host runs {} sandboxes, and {count} more would pass its limit (max_sandboxes = {})",
-            info.sandboxes, info.max_sandboxes
-        )))
     }
 
     async fn start_children(self: &Arc<Self>, parent: &Arc<Live>, batch: &Batch, processes: bool) -> Result<()> {

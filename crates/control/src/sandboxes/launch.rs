@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use sandlot_api::sandboxes::{CreateSandbox, EndReason, Sandbox};
+use sandlot_api::sandboxes::{CreateSandbox, EndReason, Sandbox, Status};
 use sandlot_image::Progress;
 use sandlot_node::{Origin, Start, Started};
 
@@ -100,6 +100,7 @@ impl Control {
         }
 
         let mut transaction = self.store.begin().await?;
+        self.check_room(plans.len())?;
         if plans.len() > 1 {
             // So that a refusal names the price of them all.
             let needed = all.iter().map(|live| live.record.borrow().meter.reserved).sum();
@@ -118,6 +119,19 @@ impl Control {
         }
         drop(writing);
         Ok(Batch { all, _turns: turns, _ticket: ticket })
+    }
+
+    /// The node would refuse too, but only after a record, a reservation and perhaps a snapshot.
+    /// The caller has the database's one writer, so no other batch is admitted meanwhile.
+    fn check_room(&self, count: usize) -> Result<()> {
+        let most = self.host.max_sandboxes;
+        let running = self.sandboxes.count(|status| status != Status::Paused);
+        if running + count <= most {
+            return Ok(());
+        }
+        Err(Error::limit(format!(
+            "the host runs {running} sandboxes, and {count} more would pass its limit (max_sandboxes = {most})"
+        )))
     }
 
     /// Starts every guest and marks the sandboxes running. After a failure no further start begins,

@@ -161,6 +161,10 @@ impl Registry {
         self.0.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
     }
 
+    pub(crate) fn count(&self, counts: impl Fn(Status) -> bool) -> usize {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).values().filter(|live| counts(live.status())).count()
+    }
+
     pub(super) fn add(&self, live: Arc<Live>) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).insert(live.id.clone(), live);
     }

@@ -116,7 +116,7 @@ impl Control {
 
     /// Bounds the bill of a sandbox that is found dead at the next start.
     pub(super) async fn note_alive(&self) -> Result<()> {
-        if self.sandboxes.all().iter().any(|live| live.status() == Status::Running) {
+        if self.sandboxes.count(|status| status == Status::Running) > 0 {
             sqlx::query("UPDATE server SET alive_at = $1").bind(clock::now()).execute(self.store.writer()).await?;
         }
         Ok(())
