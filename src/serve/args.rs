@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use humantime::Duration;
 use sandlot_api::sandboxes::Size;
 use sandlot_control::OnShutdown;
+use sandlot_image::{Limits, ListedRegistry, Mirror, Registries, Rules};
 use sandlot_node::backend::choose::{self, Choice};
 use sandlot_node::network::{self, Rule};
 use sandlot_server::Tls;
@@ -84,6 +85,22 @@ pub struct Args {
     /// Replace small, medium and large; the first is the default
     #[arg(long, value_name = "NAME:CPUS:MEMORY_MIB:DISK_GIB:USD_PER_HOUR", value_parser = size, value_delimiter = ',', help_heading = "Capacity")]
     sizes: Vec<Size>,
+
+    /// Let pulls use a private or plain-HTTP registry: [http://]HOST[:PORT]
+    #[arg(long, value_name = "REGISTRY", value_delimiter = ',', help_heading = "Images")]
+    allow_registry: Vec<ListedRegistry>,
+    /// Pull from a mirror in place of a registry
+    #[arg(long, value_name = "REGISTRY=URL", value_delimiter = ',', help_heading = "Images")]
+    registry_mirror: Vec<Mirror>,
+    /// Pull only from allowed and mirrored registries
+    #[arg(long, help_heading = "Images")]
+    listed_registries_only: bool,
+    /// The most that one image may hold, unpacked
+    #[arg(long, value_name = "MIB", default_value_t = Limits::default().bytes >> 20, help_heading = "Images")]
+    max_image_mib: u64,
+    /// The most files in one image
+    #[arg(long, value_name = "N", default_value_t = Limits::default().files, help_heading = "Images")]
+    max_image_files: usize,
 
     /// Let sandboxes reach a private NAME:PORT, address or CIDR
     #[arg(long, value_name = "RULE", value_delimiter = ',', help_heading = "Outbound")]
@@ -178,6 +195,14 @@ impl Args {
             reserve_memory_mib: self.reserve_memory_mib,
             reserve_disk_mib: self.reserve_disk_mib,
             unresponsive_after: self.unresponsive_after.into(),
+        }
+    }
+
+    pub(super) fn images(&self) -> Rules {
+        let (listed, mirrors) = (self.allow_registry.clone(), self.registry_mirror.clone());
+        Rules {
+            registries: Registries { listed, mirrors, listed_only: self.listed_registries_only },
+            limits: Limits { bytes: self.max_image_mib.saturating_mul(1 << 20), files: self.max_image_files },
         }
     }
 

@@ -63,8 +63,8 @@ async fn open_node(args: &Args) -> Result<(HostNode, Arc<Gateway>)> {
     let pins = Arc::new(Pins::open(data_dir.join("pins"))?);
     let (backend, backend_reason) = choose(&args.backend(), &cache_dir, &pins, AGENT, &progress).await?;
     let gateway = Gateway::open(args.network(), &data_dir, &cache_dir).await?;
-    let images =
-        Arc::new(Store::open(sandlot_image::Settings { cache_dir, data_dir: data_dir.clone(), agent: AGENT })?);
+    let images = Store::open(sandlot_image::Settings { cache_dir, data_dir: data_dir.clone(), agent: AGENT })?;
+    let images = Arc::new(images.with_rules(args.images()));
     let image = images.default_image(progress).await.context("preparing the default image")?;
     let settings = args.node();
     let parts =

@@ -7,6 +7,8 @@ import sqlite3
 from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
+RECORDED = """SELECT id FROM snapshots UNION SELECT id FROM templates
+    UNION SELECT pause_snapshot_id FROM sandboxes WHERE ended_at IS NULL"""
 
 
 def _read(path):
@@ -59,7 +61,7 @@ def unrecorded_snapshots(data_dir):
     if not folders:
         return []
     with contextlib.closing(sqlite3.connect(f"file:{data_dir}/sandlot.db?mode=ro", uri=True)) as database:
-        return sorted(folders - {row[0] for row in database.execute("SELECT id FROM snapshots")})
+        return sorted(folders - {row[0] for row in database.execute(RECORDED)})
 
 
 def find(data_dir, daemon=None):

@@ -47,8 +47,9 @@ class Server:
         self.port = self.relay.port if netns else 0
         self.verify = verify
         # With no pool, a server without sandboxes must hold nothing at all.
-        self.flags = {"backend": backend, "data_dir": self.data_dir, "pool": 0, "downloads": False}
-        self.flags |= {"on_shutdown": "destroy", **flags}
+        self.flags = {"backend": backend, "data_dir": self.data_dir, "pool": 0, "on_shutdown": "destroy"}
+        # No test reaches out for a runtime or an image.
+        self.flags |= {"downloads": False, "listed_registries_only": True, **flags}
         if netns:
             self.flags.setdefault("mirrors", False)
         self.process = None

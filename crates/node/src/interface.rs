@@ -54,6 +54,9 @@ pub trait Node: Send + Sync + 'static {
     /// resources are already free. For one consumer; cancelling the wait loses nothing.
     async fn next_death(&self) -> (SandboxId, Ending);
 
+    /// Frees what was kept ready for images that have been removed. This also happens every minute.
+    async fn tidy(&self) {}
+
     /// Removes the pool and stops background work. Sandboxes keep running.
     async fn shut_down(&self);
 }
@@ -100,9 +103,15 @@ pub struct Start {
 
 #[derive(Clone, Debug)]
 pub enum Origin {
-    Image { id: ImageId, resources: Resources },
+    Image {
+        id: ImageId,
+        resources: Resources,
+    },
     /// The sandbox has the snapshot's size. Without `processes` it gets the disk alone.
-    Snapshot { id: SnapshotId, processes: bool },
+    Snapshot {
+        id: SnapshotId,
+        processes: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -160,6 +169,7 @@ pub struct NodeInfo {
     pub cpus: u32,
     pub memory_mib: u64,
     pub memory_available_mib: u64,
+    /// Beyond the operator's reserve: at zero, nothing starts.
     pub disk_available_bytes: u64,
     pub sandboxes: usize,
     pub max_sandboxes: usize,

@@ -145,11 +145,12 @@ impl Launcher {
         machine.while_alive("booting the guest", self.deadline(), machine.guest.setup(setup)).await
     }
 
+    pub fn disk_available_bytes(&self) -> u64 {
+        files::available_bytes(&self.data_dir).saturating_sub(self.settings.reserve_disk_mib.saturating_mul(1 << 20))
+    }
+
     fn require_disk(&self) -> Result<()> {
-        if files::available_bytes(&self.data_dir) >> 20 < self.settings.reserve_disk_mib {
-            return Err(Error::DiskFull);
-        }
-        Ok(())
+        if self.disk_available_bytes() == 0 { Err(Error::DiskFull) } else { Ok(()) }
     }
 
     fn require_backend(&self, backend: &str, what: &str) -> Result<()> {

@@ -36,6 +36,10 @@ impl<Kind: Clone + Eq + Hash, Member> Pool<Kind, Member> {
         self.shelves.values().map(|shelf| shelf.ready.len()).sum()
     }
 
+    pub fn kinds(&self) -> Vec<Kind> {
+        self.shelves.keys().cloned().collect()
+    }
+
     /// Counts as demand whether or not a member is ready.
     pub fn take(&mut self, kind: &Kind, now: Instant) -> Option<Member> {
         let size = self.size;

@@ -174,8 +174,11 @@ impl Supply {
         Ok(())
     }
 
-    async fn tidy(&self) {
-        let surplus = self.pool().surplus(Instant::now());
+    pub async fn tidy(&self) {
+        let kinds = self.pool().kinds();
+        let removed = kinds.iter().filter(|kind| matches!(kind, Kind::Image(id, _) if !self.templates.has_image(id)));
+        let mut surplus: Vec<_> = removed.flat_map(|kind| self.pool().forget(kind)).collect();
+        surplus.extend(self.pool().surplus(Instant::now()));
         self.dispose(surplus).await;
         if let Err(error) = self.templates.evict().await {
             tracing::warn!(%error, "old templates were not removed");

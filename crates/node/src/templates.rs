@@ -13,7 +13,7 @@ use crate::host::{Pins, blocking};
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::snapshots::{Reading, Snapshots};
-use crate::{Context, Error, Purpose, Resources, Result};
+use crate::{Error, Purpose, Resources, Result};
 
 const MOST: usize = 32;
 const UNUSED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -48,8 +48,8 @@ impl Templates {
     }
 
     pub async fn get(&self, image: &ImageId, resources: Resources) -> Result<Reading> {
-        let kind = serde_json::to_vec(&(image, resources)).context("naming a template")?;
-        let name = format!("{}-{}", self.fingerprint, digest(&[&kind]));
+        let Resources { cpus, memory_mib, disk_gib } = resources;
+        let name = format!("{}-{cpus}x{memory_mib}x{disk_gib}-{image}", self.fingerprint);
         if !self.snapshots.contains(&name) {
             let lock =
                 self.making.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default().clone();
@@ -82,13 +82,18 @@ impl Templates {
         self.launcher.save(machine, &self.snapshots, name, Purpose::Pause, &CancellationToken::new()).await.map(drop)
     }
 
-    /// Deletes those of another runtime or agent, those long unused, and the oldest above the limit.
+    pub fn has_image(&self, image: &ImageId) -> bool {
+        !matches!(self.images.get(image), Err(sandlot_image::Error::NotFound(_)))
+    }
+
+    /// Deletes those of another runtime, agent or a removed image, the long unused, and the oldest above the limit.
     pub async fn evict(&self) -> Result<()> {
         let idle = |name: &str| self.snapshots.path(name).metadata().ok()?.modified().ok()?.elapsed().ok();
         let mut by_use: Vec<_> = self.snapshots.names().into_iter().map(|name| (idle(&name), name)).collect();
         by_use.sort();
         for (rank, (idle, name)) in by_use.into_iter().enumerate() {
-            if rank >= MOST || idle > Some(UNUSED_FOR) || !name.starts_with(&self.fingerprint) {
+            let image = name.strip_prefix(&self.fingerprint).and_then(|rest| rest.rsplit('-').next()?.parse().ok());
+            if rank >= MOST || idle > Some(UNUSED_FOR) || !image.is_some_and(|image| self.has_image(&image)) {
                 self.snapshots.delete(&name).await?;
             }
         }

@@ -19,7 +19,7 @@ use self::claim::Claim;
 use self::table::{Job, Running, Table};
 use crate::backend::Backend;
 use crate::guest::Guest;
-use crate::host::{self, Cgroups, Pins, files, memory};
+use crate::host::{self, Cgroups, Pins, memory};
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::network::{Gateway, LogEntry, Policy};
@@ -160,7 +160,7 @@ impl Node for HostNode {
             cpus: node.cpus,
             memory_mib: memory.total_mib,
             memory_available_mib: memory.available_mib,
-            disk_available_bytes: files::available_bytes(&node.launcher.data_dir),
+            disk_available_bytes: node.launcher.disk_available_bytes(),
             sandboxes: node.table.len(),
             max_sandboxes: node.launcher.settings.max_sandboxes,
             pooled: node.supply.pooled(),
@@ -253,6 +253,11 @@ impl Node for HostNode {
             Some(death) => death,
             None => std::future::pending().await,
         }
+    }
+
+    async fn tidy(&self) {
+        let supply = self.0.supply.clone();
+        let _ = self.0.calls.spawn(async move { supply.tidy().await }).await;
     }
 
     async fn shut_down(&self) {
