@@ -84,10 +84,14 @@ impl Terminal {
     }
 
     async fn read(&self, guest: &mut Guest, offset: u64) -> Result<Output> {
-        let read = Read { stdout: offset, wait_ms: MAX_WAIT_MS, follow: true, ..Read::default() };
+        let mut read = Read { stdout: offset, wait_ms: MAX_WAIT_MS, follow: true, ..Read::default() };
         loop {
             match guest.output(&self.id, read).await {
-                Err(guest::Error::Node(_)) => *guest = self.control.next_guest(&self.awake.sandbox).await?,
+                Err(guest::Error::Node(_)) => {
+                    *guest = self.control.next_guest(&self.awake.sandbox).await?;
+                    // A restored guest may never reach the offset.
+                    read.wait_ms = 0;
+                }
                 Err(guest::Error::Refused(failure)) if failure.kind == FailureKind::NotFound => break,
                 Ok(output) if output.stdout.end < offset => break,
                 outcome => return outcome.map_err(|error| explain(&self.awake.sandbox, error)),

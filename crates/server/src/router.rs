@@ -7,17 +7,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use axum::body::HttpBody;
 use axum::extract::{MatchedPath, Request};
 use axum::middleware::{self, Next};
-use axum::response::Response;
-use http::{HeaderValue, Method, header};
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, Method, Version, header};
 use sandlot_api::ErrorKind;
 use tower::ServiceExt;
 use tracing::Instrument;
 
 use crate::error::ApiError;
+use crate::extract::read_body;
 use crate::preview::Previews;
 use crate::{AppState, dashboard, discovery, install, local, mcp, request_id, rest};
+
+const SMALL_BODY_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Doors {
@@ -59,12 +63,31 @@ async fn observe(request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("(unknown)", MatchedPath::as_str);
     let span = tracing::info_span!("request", %id, method = %request.method(), route);
     let began = Instant::now();
-    let mut response = request_id::scope(id.clone(), next.run(request)).instrument(span.clone()).await;
+    let mut response = request_id::scope(id.clone(), settle_body(request, next)).instrument(span.clone()).await;
     tracing::debug!(parent: &span, status = response.status().as_u16(), elapsed = ?began.elapsed(), "answered");
     if let Ok(id) = HeaderValue::from_str(&id) {
         response.headers_mut().insert("x-request-id", id);
     }
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+/// A body that its handler leaves unread costs the connection, and the client may find out only
+/// when its next request fails. So a small body is read first, and otherwise a refusal says so.
+async fn settle_body(request: Request, next: Next) -> Response {
+    let is_small = request.body().size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES as u64);
+    if is_small {
+        let (head, body) = request.into_parts();
+        return match read_body(body, SMALL_BODY_BYTES).await {
+            Ok(bytes) => next.run(Request::from_parts(head, bytes.into())).await,
+            Err(error) => error.into_response(),
+        };
+    }
+    let is_http1 = request.version() <= Version::HTTP_11;
+    let mut response = next.run(request).await;
+    if is_http1 && !response.status().is_success() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     response
 }
 

@@ -111,11 +111,15 @@ impl Follower {
 
     async fn follow(&mut self, mut guest: Guest) {
         let (live, run) = (self.live.clone(), self.run.clone());
-        let mut had_news = false;
+        // The first look at a new guest does not wait: it may hold less output than the last one had.
+        let (mut is_new_guest, mut had_news) = (false, false);
         loop {
-            let read = match had_news && self.stream.is_none() {
-                true => self.read(Until::Exit, GATHER_MS),
-                false => self.read(Until::Output, MAX_WAIT_MS),
+            let read = if std::mem::take(&mut is_new_guest) {
+                self.read(Until::Output, 0)
+            } else if had_news && self.stream.is_none() {
+                self.read(Until::Exit, GATHER_MS)
+            } else {
+                self.read(Until::Output, MAX_WAIT_MS)
             };
             let polled = tokio::select! {
                 biased;
@@ -145,7 +149,7 @@ impl Follower {
                         sleep(RETRY_PAUSE).await;
                     }
                     match self.control.next_guest(&live).await {
-                        Ok(next) => guest = next,
+                        Ok(next) => (guest, is_new_guest) = (next, true),
                         Err(ended) => return run.abandon(ended.to_string()),
                     }
                 }

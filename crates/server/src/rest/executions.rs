@@ -13,7 +13,7 @@ use sandlot_api::executions::{
 };
 use sandlot_api::{ExecutionId, Page, SandboxId};
 use sandlot_control::executions::Event;
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa_axum::routes;
 
 use super::files::Binary;
@@ -67,10 +67,15 @@ async fn exec(
             Ok(Event::Exit(execution)) => ("exit", json!(execution)),
             Err(error) => ("error", json!(ApiError::from(error).into_body(&request_id))),
         };
-        Ok::<_, Infallible>(sse::Event::default().event(name).data(data.to_string()))
+        Ok::<_, Infallible>(sse::Event::default().event(name).data(one_line(&data)))
     });
     // The header keeps nginx from holding events back.
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())).into_response())
+}
+
+/// JSON may hold these three as they are, but clients that split lines as Python does would cut the event there.
+fn one_line(value: &Value) -> String {
+    value.to_string().replace('\u{85}', r"\u0085").replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029")
 }
 
 /// List a sandbox's executions
