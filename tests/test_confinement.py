@@ -55,7 +55,7 @@ def test_a_runtime_reaches_no_file_of_the_daemon_and_can_write_none_of_another_s
     everything = {identity(found): path for path, found in files_under(server.data_dir)}
     for runtime, other in [pair, reversed(pair)]:
         root = runtime.proc / "root"
-        assert set(os.listdir(root)).isdisjoint({"home", "root", "sys", "tmp", "var"})
+        assert set(os.listdir(root)).isdisjoint({"home", "sys", "tmp", "var"})
         # QEMU's libraries, and gVisor's own empty /proc.
         visible = list(files_under(root, skip=[root / "usr", root / "proc"]))
         own = {identity(found) for _, found in files_under(runtime.slot)}

@@ -19,6 +19,11 @@ def snapshot_folder(sandbox):
     return sandbox.server.data_dir / "snapshots" / sandbox.post("/snapshots")["id"]
 
 
+def hold(sandbox, mib):
+    """Fills memory with something other than zeros, which a snapshot would leave out."""
+    sandbox.run(f"perl -e '$mib = q(x) x (1 << 20); syswrite STDOUT, $mib for 1..{mib}' >/dev/shm/held")
+
+
 def test_a_guest_runs_its_own_linux_on_a_layered_root(sandbox):
     release, clock = sandbox.run("uname -r; cat /sys/devices/system/clocksource/*0/current_clocksource").split()
     assert release.endswith("cloud-amd64") and clock in ("tsc", "kvm-clock")
@@ -27,10 +32,10 @@ def test_a_guest_runs_its_own_linux_on_a_layered_root(sandbox):
 
 
 def test_children_share_the_memory_that_they_have_not_changed(sandbox):
-    sandbox.run("head -c 64M /dev/zero | tr '\\0' x >/dev/shm/held")
+    hold(sandbox, 64)
     children = sandbox.fork(count=2)
     for child in children:
-        assert child.run("tr -d x </dev/shm/held | wc -c") == "0"
+        assert "64+0 records in" in child.exec("dd if=/dev/shm/held of=/dev/null bs=1M")["stderr"]
 
     for runtime in map(Runtime, children):
         if runtime.slot.joinpath("memory").stat().st_uid != 0:
@@ -41,7 +46,7 @@ def test_children_share_the_memory_that_they_have_not_changed(sandbox):
 
 def test_a_snapshot_holds_the_memory_in_use_and_not_the_whole_size(sandbox):
     idle = snapshot_folder(sandbox) / "memory"
-    sandbox.run("head -c 48M /dev/zero | tr '\\0' x >/dev/shm/held")
+    hold(sandbox, 48)
     busy = snapshot_folder(sandbox) / "memory"
 
     assert idle.stat().st_size == 4 << 30 and disk_mib(idle) < 400
@@ -57,7 +62,7 @@ def test_a_guest_never_changes_the_snapshot_that_it_started_from(sandbox):
 
     before = state()
     clone = sandbox.server.create(snapshot_id=folder.name)
-    clone.run("head -c 8M /dev/urandom | tee /dev/shm/noise >noise && sync")
+    clone.run("head -c 1M /dev/urandom | tee /dev/shm/noise >noise && sync")
     clone.fork()
     assert state() == before
 

@@ -29,6 +29,8 @@ const JAILER: &str = "jailer";
 /// The first that reports free pages.
 const OLDEST: vm::Series = (1, 14);
 const MAX_CPUS: u32 = 32;
+/// The faults that are about the state itself. Any failed load ends the process.
+const STATE_REFUSED: [&str; 2] = ["Failed to load snapshot state from file", "Failed to restore vCPUs"];
 
 const CONFIG: &str = "config.json";
 const CHANGES: &str = "changes";
@@ -124,8 +126,13 @@ impl Vmm for Firecracker {
             "track_dirty_pages": true,
             "resume_vm": true,
         });
-        api(slot).call(&process, Method::PUT, "/snapshot/load", Some(load)).await?;
-        Ok(process)
+        match api(slot).call(&process, Method::PUT, "/snapshot/load", Some(load)).await {
+            Err(error) if STATE_REFUSED.iter().any(|fault| error.to_string().contains(fault)) => {
+                process.exited().await;
+                Err(Error::Incompatible(error.to_string()))
+            }
+            loaded => loaded.map(|()| process),
+        }
     }
 
     async fn save(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()> {

@@ -30,6 +30,8 @@ const OLDEST: Series = (7, 2);
 pub const FIRST_TO_SHARE_MEMORY: Series = (8, 2);
 /// Outside the jail: QEMU inherits the socket, already listening.
 const SOCKET: &str = "qmp.sock";
+/// What QEMU prints before it exits.
+const STATE_REFUSED: &str = "load of migration failed";
 const LOAD_POLL: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
@@ -67,7 +69,7 @@ impl Qemu {
         self.series >= FIRST_TO_SHARE_MEMORY
     }
 
-    /// Starts QEMU in its jail and waits until the guest runs.
+    /// Starts QEMU in its jail, where it can also read the files named in `shown`.
     async fn launch(&self, slot: &Slot, shown: &[&str], start: Vec<String>, state: Option<OwnedFd>) -> Result<Process> {
         let jail = Jail::create(slot, slot.dir.join("jail"))?;
         vm::create_sparse(&slot.dir.join(file::STATE), 0)?;
@@ -85,15 +87,17 @@ impl Qemu {
         command.args(arguments::machine(self, slot.resources, listener.as_raw_fd())).args(start);
         let inherited = state.into_iter().chain([listener.into()]).collect();
         confine::in_jail(&mut command, jail.root(), slot.uid, !self.emulated, inherited)?;
-        let process = blocking(move || jail::watch(&command.spawn().context("starting QEMU")?)).await?;
+        blocking(move || jail::watch(&command.spawn().context("starting QEMU")?)).await
+    }
+}
 
-        let mut qmp = Qmp::connect(&slot.dir.join(SOCKET)).await?;
-        loop {
-            match qmp.call("query-status", json!({})).await?["status"].as_str() {
-                Some("running") => return Ok(process),
-                Some("inmigrate") => tokio::time::sleep(LOAD_POLL).await,
-                other => return Err(Error::host("starting QEMU", format!("the guest is {other:?}"))),
-            }
+async fn until_running(slot: &Slot) -> Result<()> {
+    let mut qmp = Qmp::connect(&slot.dir.join(SOCKET)).await?;
+    loop {
+        match qmp.call("query-status", json!({})).await?["status"].as_str() {
+            Some("running") => return Ok(()),
+            Some("inmigrate") => tokio::time::sleep(LOAD_POLL).await,
+            other => return Err(Error::host("starting QEMU", format!("the guest is {other:?}"))),
         }
     }
 }
@@ -119,7 +123,8 @@ impl Vmm for Qemu {
     async fn boot(&self, slot: &Slot) -> Result<Process> {
         let initrd = slot.dir.join(file::INITRD).metadata().context("inspecting the initrd")?;
         let start = arguments::boot(self.emulated, initrd.len()).await;
-        self.launch(slot, &[file::KERNEL, file::INITRD], start, None).await
+        let process = self.launch(slot, &[file::KERNEL, file::INITRD], start, None).await?;
+        until_running(slot).await.map(|()| process)
     }
 
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Process> {
@@ -134,7 +139,14 @@ impl Vmm for Qemu {
         // If this fails QEMU does too, and says why on the console.
         tokio::task::spawn_blocking(move || std::io::copy(&mut state, &mut writer));
         let start = vec!["-incoming".into(), format!("fd:{}", reader.as_raw_fd())];
-        self.launch(slot, &[], start, Some(reader.into())).await
+        let process = self.launch(slot, &[], start, Some(reader.into())).await?;
+        match until_running(slot).await {
+            Err(_) if slot.console_tail().contains(STATE_REFUSED) => {
+                process.exited().await;
+                Err(Error::Incompatible(slot.console_tail()))
+            }
+            running => running.map(|()| process),
+        }
     }
 
     async fn save(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()> {

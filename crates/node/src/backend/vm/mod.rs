@@ -7,11 +7,12 @@
 //! A guest maps `memory` privately and never changes it, so clones share the pages that they have
 //! not written. A snapshot's `memory` is the source's own plus the pages that it changed; it is one
 //! whole file, so no snapshot depends on another. Memory that the VMM here cannot use, because the
-//! CPU or the VMM differs, is left behind, and the disk boots cold.
+//! CPU or the VMM differs or the state is damaged, is left behind, and the disk boots cold.
 
 pub mod jail;
 pub mod memory;
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -67,6 +68,8 @@ pub trait Vmm: Send + Sync + 'static {
 
     async fn boot(&self, slot: &Slot) -> Result<Process>;
 
+    /// [`Error::Incompatible`] means that it refused the state and has ended. A passing fault of the
+    /// host must not be reported so, since the sandbox would lose its memory for good.
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Process>;
 
     /// Writes the state, memory and disk as of one instant, and leaves the guest running.
@@ -188,19 +191,31 @@ impl<V: Vmm> Backend for Vm<V> {
         let maker = Maker::read(snapshot)?;
         link_all(&[file::ROOT], snapshot, &slot.dir)?;
         copy(file::DISK, snapshot, &slot.dir).await?;
-        if !self.can_use_memory_of(&maker) {
-            let Maker { vmm, version, cpu, emulated, .. } = maker;
-            tracing::warn!(vmm, version, cpu, emulated, "a snapshot's memory cannot run here; booting its disk");
-            return Ok(Restored { process: self.boot_cold(slot).await?, memory_lost: true });
+        if self.can_use_memory_of(&maker) {
+            let before = entries(slot)?;
+            link_all(&[file::MAKER], snapshot, &slot.dir)?;
+            match started(self.vmm.restore(slot, snapshot).await, slot) {
+                Err(Error::Incompatible(refusal)) => tracing::warn!(refusal, "the VMM refused a snapshot's state"),
+                result => return Ok(Restored { process: result?, memory_lost: false }),
+            }
+            for added in entries(slot)?.difference(&before).filter(|path| **path != slot.console()) {
+                let removed = if added.is_dir() { files::remove_folder(added) } else { fs::remove_file(added) };
+                removed.context("clearing up after a VMM")?;
+            }
         }
-        link_all(&[file::MAKER], snapshot, &slot.dir)?;
-        let process = started(self.vmm.restore(slot, snapshot).await, slot)?;
-        Ok(Restored { process, memory_lost: false })
+        let Maker { vmm, version, cpu, emulated, .. } = maker;
+        tracing::warn!(vmm, version, cpu, emulated, "a snapshot's memory cannot run here; booting its disk");
+        Ok(Restored { process: self.boot_cold(slot).await?, memory_lost: true })
     }
 
     async fn adopt(&self, slot: &Slot, process: &Process) -> Result<()> {
         self.vmm.resume(slot, process).await
     }
+}
+
+fn entries(slot: &Slot) -> Result<HashSet<PathBuf>> {
+    let listed = fs::read_dir(&slot.dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    listed.context("listing a sandbox's folder")
 }
 
 /// A VMM that fails to start says why only on its console.
