@@ -64,15 +64,18 @@ def test_a_rule_follows_its_name_to_a_new_address_but_not_to_a_denied_one(isolat
     assert greeting(sandbox, remembered) is None
 
 
-def test_a_change_cuts_only_the_connections_that_it_forbids(isolated):
+def test_a_change_cuts_only_the_connections_that_it_forbids(isolated, hosts):
     sandbox = isolated.create()
     kept, cut = hold_open(sandbox, "first.test"), hold_open(sandbox, "neighbour.test")
+    silent = sandbox.exec(argv=["bash", "-c", "cat </dev/tcp/neighbour.test/80"], background=True)
+    until(lambda: (FIRST, 80) in hosts.connections, "a connection on which neither side speaks")
     set_policy(sandbox, deny=["neighbour.test"])
-    ended = ok(sandbox.api.get(cut, params={"wait_ms": 50_000}))
-    assert "reset" in ended["stderr"]
+    for execution in (cut, f"/executions/{silent['id']}"):
+        assert "reset" in ok(sandbox.api.get(execution, params={"wait_ms": 50_000}))["stderr"]
     assert ok(sandbox.api.get(kept))["status"] == "running"
     assert [(entry["verdict"], entry["ended_at"] is None) for entry in log(sandbox)] == [
         ("allowed", True),
+        ("cut", False),
         ("cut", False),
     ]
 

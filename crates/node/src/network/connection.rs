@@ -128,7 +128,7 @@ impl Connection<'_> {
     async fn serve(&self, mut guest: Metered, dialled: SocketAddrV4, name: Option<Name>) {
         // Taken before any judgement, so that no change in between is missed.
         let policy = self.outlet.watch_policy();
-        let passage = match self.open(&mut guest, dialled, name).await {
+        let passage = match self.open(&mut guest, dialled, name, policy.clone()).await {
             Ok(passage) => passage,
             Err(stop) => return stop.record(self.record),
         };
@@ -143,7 +143,13 @@ impl Connection<'_> {
         }
     }
 
-    async fn open(&self, guest: &mut Metered, dialled: SocketAddrV4, name: Option<Name>) -> Result<Passage, Stop> {
+    async fn open(
+        &self,
+        guest: &mut Metered,
+        dialled: SocketAddrV4,
+        name: Option<Name>,
+        policy: watch::Receiver<Arc<Policy>>,
+    ) -> Result<Passage, Stop> {
         let upstream = &self.outlet.gateway.upstream;
         let (mut destination, access) = self.destination(dialled, name).await?;
 
@@ -167,6 +173,7 @@ impl Connection<'_> {
             None => tokio::select! {
                 () = guest.speaks() => Opening::read(guest).await,
                 _ = server.fill_buf() => Opening::Other,
+                refusal = revocation(policy, &destination, None) => return Err(Stop::Cut(refusal)),
             },
         };
 

@@ -52,16 +52,17 @@ pub async fn find(cache_dir: &Path, resolver: &Resolver, upstream: &Upstream) ->
     let clients: Vec<_> =
         ["apt-get", "pip3", "npm"].into_iter().filter(|name| is_installed(name)).map(String::from).collect();
     let known = tokio::fs::read(&path).await.ok().and_then(|bytes| serde_json::from_slice::<Findings>(&bytes).ok());
-    if let Some(known) = known
+    if let Some(known) = &known
         && clients.iter().all(|client| known.clients.contains(client))
         && known.failed_at.is_none_or(|at| Timestamp::now().duration_since(at) < RETRY_AFTER)
     {
-        return Ok(known.mirrors);
+        return Ok(known.mirrors.clone());
     }
 
     tracing::info!("looking for this host's package mirrors");
-    let probe =
-        Probe { resolver, upstream, password: format!("{:032x}", rand::random::<u128>()), seen: Mutex::default() };
+    // A client that fails this time must not cost the mirrors that it showed before.
+    let seen = Mutex::new(known.iter().flat_map(|known| &known.mirrors).map(Rule::to_string).collect());
+    let probe = Probe { resolver, upstream, password: format!("{:032x}", rand::random::<u128>()), seen };
     let findings = probe.run(clients).await.context("looking for the host's package mirrors")?;
     let keep = || {
         std::fs::create_dir_all(cache_dir)?;
