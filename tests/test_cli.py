@@ -119,7 +119,7 @@ def test_a_port_is_exposed_made_private_and_closed(cli, sandbox):
     until(lambda: Sandbox.fetch(url).status_code == 200, "the page")
     assert cli("expose", sandbox.id).splitlines()[1].split() == ["8000", "public", url]
     link = cli("expose", sandbox.id, 8000, "--link", "10m")
-    assert Sandbox.fetch(url).status_code == 401 and Sandbox.fetch(link).is_redirect
+    assert (Sandbox.fetch(url).status_code, Sandbox.fetch(link).status_code) == (401, 200)
     cli("expose", sandbox.id, 8000, "--close")
     assert Sandbox.fetch(url).status_code == 404
 
@@ -151,6 +151,15 @@ def test_an_admin_manages_accounts_and_root_recovers_the_admin_key(new_server, t
     assert account in cli("account", "list", env={"SANDLOT_API_KEY": recovered})
     assert "--data-dir" in cli.refused("account", "recover", "--data-dir", tmp_path / "nothing")
     assert not (tmp_path / "nothing").exists()
+
+
+def test_https_is_checked_against_the_trusted_authorities(new_server, tmp_path):
+    server = new_server(tls_local=True)
+    cli = logged_in(server, tmp_path)
+    cli.env["SANDLOT_URL"] = f"https://localhost:{server.port}"
+    assert "SSL_CERT_FILE" in cli.refused("ls")
+    cli.env["SSL_CERT_FILE"] = str(server.data_dir / "tls/ca.crt")
+    assert "42nd" in cli("shell", cli("create"), "--command", "echo $((6 * 7))nd")
 
 
 def test_completions_cover_the_commands(tmp_path):

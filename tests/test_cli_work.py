@@ -31,11 +31,12 @@ def test_exec_passes_on_stdin_exact_output_and_the_exit_code(cli, sandbox):
     done = cli.run("exec", sandbox.id, "--", "sh", "-c", r"cat; printf 'a\377\r' >&2; exit 7", stdin=data)
     assert (done.returncode, done.stdout == data, done.stderr) == (7, True, b"a\xff\r")
     assert cli("exec", sandbox.id, "true", stdin=data) == ""
+    assert cli("exec", sandbox.id, "sh", "-c", "head -c 1 >/dev/null; exec <&-; sleep 1; echo on", stdin=data) == "on"
     assert cli("exec", "-n", sandbox.id, "cat", stdin=b"unread") == ""
     assert cli("exec", sandbox.id, "echo", "-n", "$HOME;", "--user", "*") == "$HOME; --user *"
     assert cli("exec", "-u", "root", "-w", "/etc", sandbox.id, "--", "sh", "-c", "id -u; pwd") == "0\n/etc"
     assert cli.run("exec", "--timeout", "1s", sandbox.id, "--", "sleep", "500").returncode == 124
-    assert "no-such-program" in cli.refused("exec", sandbox.id, "--", "no-such-program", code=127)
+    assert "no-such-program" in cli.refused("exec", sandbox.id, "--", "no-such-program", code=125)
 
 
 def test_exec_answers_while_its_input_is_still_open_and_ctrl_c_stops_the_command(cli, sandbox):

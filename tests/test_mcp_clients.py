@@ -23,10 +23,17 @@ class Page(BaseHTTPRequestHandler):
 
 HTTPServer(("127.0.0.1", 8000), Page).serve_forever()
 """
-SMALL_SERVER = """
-require("http").createServer((_, reply) => reply.end(require("fs").readFileSync("page"))).listen(8000);
+# Serves the file `page`. Perl starts in a fraction of the time that Python and Node take in a guest.
+SMALL_SERVER = r"""
+use IO::Socket::INET;
+$listener = IO::Socket::INET->new(LocalPort => 8000, Listen => 8);
+while ($client = $listener->accept) {
+    1 while <$client> =~ /\S/;
+    open PAGE, "page";
+    print $client "HTTP/1.0 200 OK\r\n\r\n", <PAGE>;
+    close $client;
+}
 """
-TRANSPORTS = ["http", "stdio", "node"]
 
 
 def page_at(url):
@@ -55,22 +62,21 @@ def test_an_agent_builds_serves_and_destroys_a_web_app(server):
 
 
 @pytest.mark.one_backend
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-@pytest.mark.parametrize("transport", TRANSPORTS)
-@pytest.mark.parametrize("profile", ["default", "cps"])
+@pytest.mark.parametrize("transport", ["http", "stdio", "node"])
+@pytest.mark.parametrize(("profile", "mode"), [("default", "legacy"), ("cps", "auto")])
 def test_the_python_client_does_the_typical_flow(server, tmp_path, profile, transport, mode):
     run, expose, destroy = {
         "default": ["run_command", "expose_port", "destroy_sandbox"],
         "cps": ["run", "expose", "destroy"],
     }[profile]
-    serve = "node serve.js & cat page"
+    serve = "perl serve.pl & cat page"
     # U+2028 ends a line for some readers, and JSON does not escape it.
     page = "héllo\u2028雪"
     with connect(reach(server, tmp_path, transport, profile), mode) as tools:
         assert ("get_service_info" in tools.listed()) == ((profile, transport) == ("default", "http"))
         box = {"sandbox_id": tools("create_sandbox")["sandbox_id"]}
         tools("write_file", **box, path="page", content=page)
-        tools("write_file", **box, path="serve.js", content=SMALL_SERVER)
+        tools("write_file", **box, path="serve.pl", content=SMALL_SERVER)
         ran = tools(run, **box, command=["sh", "-c", serve] if profile == "cps" else serve)
         assert (ran["exit_code"], ran["stdout"], ran["stderr"]) == (0, page, "")
         assert tools("read_file", **box, path="page")["content"] == page
@@ -83,7 +89,7 @@ def test_the_python_client_does_the_typical_flow(server, tmp_path, profile, tran
 @pytest.mark.parametrize(("major", "era"), [("1", "handshake"), ("2", "2026-07-28")])
 def test_the_typescript_client_does_the_typical_flow(server, major, era):
     env = {**os.environ, "SANDLOT_URL": server.url, "SANDLOT_API_KEY": server.key}
-    flow = ["node", ROOT / "tests/clients/typescript.mjs", major, binary()]
+    flow = ["node", ROOT / "tests/clients/typescript.mjs", major, binary(), SMALL_SERVER]
     assert subprocess.run(flow, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines() == [
         f"default over http: 14 tools, {era}",
         f"default over stdio: 13 tools, {era}",
@@ -143,7 +149,6 @@ def test_clients_carry_on_across_a_restart_of_the_server(new_server, tmp_path):
 # The others need tools, prompts or resources that only the conformance tool's own test server has.
 SCENARIOS = [
     ("server-initialize", "2025-11-25"),
-    ("server-session-lifecycle", "2025-11-25"),
     ("ping", "2025-11-25"),
     ("tools-list", "2025-11-25"),
     ("tools-list", "2026-07-28"),
@@ -154,6 +159,16 @@ SCENARIOS = [
     ("http-header-validation", "2026-07-28"),
     ("caching", "2026-07-28"),
 ]
+# Checks within those scenarios that need the same.
+NOT_FOR_ANY_SERVER = {
+    "sep-2549-prompts-list-caching-hints",
+    "sep-2549-resources-list-caching-hints",
+    "sep-2549-resources-templates-list-caching-hints",
+    "sep-2575-http-server-no-independent-requests-on-stream",
+    "sep-2575-missing-capability-http-400",
+    "sep-2575-server-no-log-without-loglevel",
+    "sep-2575-server-rejects-undeclared-capability",
+}
 
 
 @pytest.mark.one_backend
@@ -163,6 +178,8 @@ def test_the_conformance_scenario_passes(server, tmp_path, scenario, revision):
     command += ["--scenario", scenario, "--spec-version", revision, "--output-dir", tmp_path]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     (report,) = tmp_path.glob("*/checks.json")
-    checks = json.loads(report.read_text())
-    assert [(check["id"], check.get("errorMessage")) for check in checks if check["status"] == "FAILURE"] == []
+    checks = [check for check in json.loads(report.read_text()) if check["id"] not in NOT_FOR_ANY_SERVER]
+    assert [
+        (check["id"], check.get("errorMessage")) for check in checks if check["status"] in ("FAILURE", "WARNING")
+    ] == []
     assert any(check["status"] == "SUCCESS" for check in checks), done

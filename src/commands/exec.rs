@@ -5,20 +5,28 @@
 
 use std::future::pending;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
-use sandlot_api::client::{Client, ClientError, Events};
-use sandlot_api::executions::{ExecRequest, Execution, OutputChunk};
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use sandlot_api::client::{Client, ClientError, Events, StatusCode};
+use sandlot_api::executions::{ExecRequest, Execution, ExecutionQuery, ExecutionStatus, OutputChunk};
 use sandlot_api::files::Encoding;
 use sandlot_api::{ErrorBody, ExecutionId, SandboxId};
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tokio_util::io::ReaderStream;
 
 use super::sandbox::Blueprint;
 use super::settings::connect;
 use super::tty::{self, Interrupts};
 use super::{output, values};
 
-const STDIN_CHUNK_BYTES: usize = 1 << 20;
+const STDIN_CHUNK_BYTES: usize = 64 * 1024;
+const STDIN_CHUNKS_PER_REQUEST: usize = 64;
+const RATE_LIMIT_PAUSE: Duration = Duration::from_secs(1);
 
 /// The command and its surroundings.
 #[derive(clap::Args)]
@@ -77,10 +85,6 @@ pub async fn exec(args: Exec) -> anyhow::Result<ExitCode> {
     let request = args.invocation.into_request();
     if args.detach {
         let execution = client.exec(&args.id, ExecRequest { open_stdin: false, ..request }).await?;
-        if execution.exit_code.is_some_and(|code| code != 0) {
-            output::remark(execution.stderr.trim_end());
-            return exit_code(&execution);
-        }
         output::line(execution.id)?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -199,22 +203,46 @@ async fn print_chunk(chunk: OutputChunk, target: &mut (impl AsyncWrite + Unpin))
 
 /// Returns only if input was lost. A command that has stopped reading is no error.
 async fn forward_stdin(client: &Client, id: &ExecutionId) -> anyhow::Error {
-    let mut stdin = tokio::io::stdin();
+    // What arrives during one request goes into the next, so a fast pipe needs few requests.
+    let (sender, mut receiver) = mpsc::channel(STDIN_CHUNKS_PER_REQUEST);
+    let read = async move {
+        let mut chunks = ReaderStream::with_capacity(tokio::io::stdin(), STDIN_CHUNK_BYTES);
+        while let Some(chunk) = chunks.try_next().await.context("cannot read stdin")? {
+            sender.send(chunk).await?;
+        }
+        anyhow::Ok(())
+    };
+    let write = async {
+        loop {
+            let mut chunks = Vec::new();
+            let is_last = receiver.recv_many(&mut chunks, STDIN_CHUNKS_PER_REQUEST).await == 0;
+            write_stdin(client, id, chunks.concat().into(), is_last).await.context("cannot pass on stdin")?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    };
+    let Err(error) = tokio::try_join!(biased; read, write) else { return pending().await };
+    match client.execution(id, ExecutionQuery::default()).await {
+        // The output stream is about to say how it ended.
+        Ok(execution) if execution.status != ExecutionStatus::Running => pending().await,
+        _ => error,
+    }
+}
+
+async fn write_stdin(client: &Client, id: &ExecutionId, bytes: Bytes, close: bool) -> Result<(), ClientError> {
     loop {
-        let mut chunk = Vec::with_capacity(STDIN_CHUNK_BYTES);
-        let is_last = match stdin.read_buf(&mut chunk).await {
-            Ok(length) => length == 0,
-            Err(error) => return anyhow::Error::new(error).context("cannot read stdin"),
-        };
-        match client.write_stdin(id, chunk, is_last).await {
-            Ok(written) if !written.closed => {}
-            Ok(_) => break,
-            // The command or its sandbox has ended, and the output stream is about to say so.
-            Err(error) if matches!(error.status().map(|status| status.as_u16()), Some(404 | 409)) => break,
-            Err(error) => return anyhow::Error::new(error).context("cannot pass on stdin"),
+        match client.write_stdin(id, bytes.clone(), close).await {
+            Ok(_) => return Ok(()),
+            // Refused before any byte was taken.
+            Err(error) if error.status() == Some(StatusCode::TOO_MANY_REQUESTS) => sleep(RATE_LIMIT_PAUSE).await,
+            // The command or its sandbox has ended, or the command has closed its input.
+            Err(error) if matches!(error.status(), Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)) => {
+                return pending().await;
+            }
+            Err(error) => return Err(error),
         }
     }
-    pending().await
 }
 
 fn exit_code(execution: &Execution) -> anyhow::Result<ExitCode> {

@@ -25,6 +25,10 @@ pub fn report(error: &anyhow::Error, code: ExitCode) -> ExitCode {
 
 fn advice(error: &ClientError) -> Option<String> {
     let text = match error {
+        // The TLS library's error is wrapped too deeply to be matched by type.
+        ClientError::Unreachable { source, .. } if format!("{source:?}").contains("InvalidCertificate") => {
+            "If the server has a certificate authority of its own, trust it, or name its file in SSL_CERT_FILE."
+        }
         ClientError::Unreachable { .. } => {
             "Start a server with `sudo sandlot serve`, or name yours with SANDLOT_URL or `sandlot login --url URL`."
         }

@@ -8,7 +8,7 @@ use sandlot_server::mcp::{self, Profile};
 use super::{output, settings};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  claude mcp add sandlot -- sandlot mcp")]
+#[command(version, args_override_self = true, after_help = "Example:\n  claude mcp add sandlot -- sandlot mcp")]
 pub struct Args {
     /// The set of tools to offer
     #[arg(long, default_value = "default", value_parser = PossibleValuesParser::new(["default", "cps"]).map(profile))]

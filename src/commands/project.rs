@@ -1,7 +1,7 @@
 //! `sandlot project`.
 
-use sandlot_api::Deleted;
 use sandlot_api::accounts::{CreateProject, Project};
+use sandlot_api::{Deleted, List};
 
 use super::output::{self, Format};
 use super::settings::connect;
@@ -36,7 +36,7 @@ enum Action {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = connect()?;
     match args.action.unwrap_or(Action::List) {
-        Action::List => args.format.print(&client.list::<Project>(&["v1", "projects"], &(), None).await?, |projects| {
+        Action::List => args.format.print(&client.get::<List<Project>>(&["v1", "projects"]).await?.data, |projects| {
             let rows = projects.iter().map(|project| {
                 let default = output::optional(project.default.then_some("yes"));
                 [project.id.to_string(), project.name.clone(), default, output::relative(project.created_at)]

@@ -1,7 +1,7 @@
 //! `sandlot token`.
 
 use sandlot_api::accounts::{CreateKey, CreatedKey, Key};
-use sandlot_api::{Deleted, KeyId, ProjectId, SandboxId};
+use sandlot_api::{Deleted, KeyId, List, ProjectId, SandboxId};
 
 use super::output::{self, Format};
 use super::settings::{self, connect};
@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             };
             print_new(args.format, &client.post(&["v1", "keys"], &request).await?)
         }
-        Action::List => args.format.print(&client.list::<Key>(&["v1", "keys"], &(), None).await?, |keys| {
+        Action::List => args.format.print(&client.get::<List<Key>>(&["v1", "keys"]).await?.data, |keys| {
             output::table(["ID", "NAME", "HINT", "REACHES", "CREATED", "EXPIRES"], keys.iter().map(row))
         }),
         Action::Revoke { id } => {

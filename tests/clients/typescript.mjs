@@ -1,12 +1,14 @@
 // The typical flow through an official TypeScript client, in both profiles and over both transports.
-// usage: node typescript.mjs 1|2 BINARY, with SANDLOT_URL and SANDLOT_API_KEY set. Prints a line for each flow.
+// usage: node typescript.mjs 1|2 BINARY APP, with SANDLOT_URL and SANDLOT_API_KEY set. APP is Perl that serves the
+// file `page` on port 8000. Prints a line for each flow.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import http from "node:http";
 import { text } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
 
-const [major, binary] = process.argv.slice(2);
+const [major, binary, app] = process.argv.slice(2);
 const { SANDLOT_URL = "", SANDLOT_API_KEY = "" } = process.env;
 const modules =
   major === "1"
@@ -14,14 +16,15 @@ const modules =
     : ["client", "client/stdio"];
 const sdk = Object.assign({}, ...(await Promise.all(modules.map((name) => import(`@modelcontextprotocol/${name}`)))));
 
-const SERVE = "node -e 'http.createServer((_, r) => r.end(fs.readFileSync(\"page\"))).listen(8000)' >/dev/null 2>&1 &";
-const WAIT = "curl -fsS --retry 100 --retry-connrefused --retry-delay 1 localhost:8000";
-
-/** @param {string} url Asks loopback, since not every resolver knows `*.localhost`. */
+/** @param {string} url Asks loopback, since not every resolver knows `*.localhost`, until the app listens. */
 async function fetchPreview(url) {
   const { host, port } = new URL(url);
-  const [response] = await once(http.get({ host: "127.0.0.1", port, headers: { host }, agent: false }), "response");
-  return text(response);
+  for (let attempt = 1; ; attempt++) {
+    const [response] = await once(http.get({ host: "127.0.0.1", port, headers: { host }, agent: false }), "response");
+    const page = await text(response);
+    if (response.statusCode === 200 || attempt === 1000) return page;
+    await setTimeout(100);
+  }
 }
 
 /** @param {string} profile @param {unknown} transport */
@@ -38,7 +41,8 @@ async function typicalFlow(profile, transport) {
   const { tools } = await client.listTools();
   const { sandbox_id } = await call("create_sandbox", {});
   await call("write_file", { sandbox_id, path: "page", content: "héllo" });
-  const command = `${SERVE} ${WAIT}`;
+  await call("write_file", { sandbox_id, path: "app.pl", content: app });
+  const command = "perl app.pl & cat page";
   const ran = await call(cps ? "run" : "run_command", { sandbox_id, command: cps ? ["sh", "-c", command] : command });
   assert.deepEqual([ran.exit_code, ran.stdout], [0, "héllo"]);
   assert.equal((await call("read_file", { sandbox_id, path: "page" })).content, "héllo");

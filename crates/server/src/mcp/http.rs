@@ -42,8 +42,14 @@ async fn answer(State(state): State<AppState>, options: ApiResult<Query<Options>
 
 async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Request) -> ApiResult<Response> {
     let (mut parts, body) = request.into_parts();
-    check_sender(&state.urls, &parts.headers)?;
-    let Query(options) = options?;
+    let options = match check_sender(&state.urls, &parts.headers).and(options) {
+        Ok(Query(options)) => options,
+        Err(error) => {
+            // An unread body closes the connection, which the client's next request would find out too late.
+            let _ = read_body(body, MAX_KEYLESS_BYTES).await;
+            return Err(error);
+        }
+    };
     let caller = authenticate(&state, &parts.headers, options.transport).await;
     let body = match (read_body(body, if caller.is_ok() { MAX_JSON_BYTES } else { MAX_KEYLESS_BYTES }).await, &caller) {
         (Err(error), Err(no_key)) if error.kind == ErrorKind::PayloadTooLarge => {
