@@ -52,6 +52,11 @@ pub(crate) fn policy_of(control: &Control, record: &Record) -> Policy {
     record.spec.network.unseal(&control.network.vault, control.network.ceiling(&record.owner.account))
 }
 
+/// For a guest that is no sandbox, such as a template's: all that its account may reach, if it has one.
+pub(crate) fn policy_for(control: &Control, account: Option<&AccountId>) -> Policy {
+    Policy { ceiling: account.map(|account| control.network.ceiling(account)).unwrap_or_default(), ..Policy::default() }
+}
+
 pub(crate) fn policy(control: &Control, stored: &Stored) -> Result<Policy> {
     Ok(stored.unseal(&control.network.vault, Rules::default()))
 }
