@@ -68,7 +68,10 @@ impl Control {
             let context = store.read_context(blocking_reader(context), dockerfile, &owner).await?;
             let (target, no_cache, progress) = (request.target, request.no_cache, progress.clone());
             let build = Build { context, owner, arguments, target, no_cache, progress };
-            let blueprint = store.build(&build, &site).await?;
+            let blueprint = store.build(&build, &site).await;
+            // The templates of its temporary images hold a copy of each.
+            self.node.tidy().await;
+            let blueprint = blueprint?;
             build.progress.say("Writing the image");
             let image = store.realize(blueprint, &build.owner).await?;
             names::give(self, account, vec![(name.clone(), image)], ImageSource::Built).await

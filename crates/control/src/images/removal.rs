@@ -80,7 +80,9 @@ async fn unname(control: &Control, account: &AccountId, name: &str) -> Result<()
 async fn remove(control: &Control, id: &ImageId) -> Result<()> {
     templates::forget_image(control, id).await?;
     sqlx::query("DELETE FROM images WHERE id = $1").bind(id.as_str()).execute(control.store.writer()).await?;
-    Ok(control.node.images().remove(id).await?)
+    control.node.images().remove(id).await?;
+    control.node.tidy().await;
+    Ok(())
 }
 
 async fn remove_nameless(control: &Control, account: Option<&AccountId>, since_before: Millis) -> Result<()> {
