@@ -29,7 +29,6 @@ CREATE TABLE sandboxes (
     snapshot_id TEXT,
     image_id TEXT NOT NULL,
     backend TEXT NOT NULL,
-    hidden BOOLEAN NOT NULL,
     spec TEXT NOT NULL,
     status TEXT NOT NULL,
     lifetime_ms BIGINT,
@@ -69,11 +68,9 @@ CREATE INDEX sandbox_labels_by_value ON sandbox_labels (account_id, name, value,
 
 CREATE TABLE snapshots (
     id TEXT PRIMARY KEY,
-    -- Null for one that the server prepared for every account.
-    account_id TEXT REFERENCES accounts (id),
+    account_id TEXT NOT NULL REFERENCES accounts (id),
     project_id TEXT NOT NULL,
     sandbox_id TEXT NOT NULL,
-    listed BOOLEAN NOT NULL,
     name TEXT,
     image_id TEXT NOT NULL,
     backend TEXT NOT NULL,

@@ -8,19 +8,6 @@ use sandlot_node::guest::Guest;
 
 use crate::{Control, Live, Result};
 
-/// Why a sandbox has a new guest.
-#[derive(Clone)]
-pub(crate) enum Cause {
-    Created,
-    /// From this parent.
-    Forked(Arc<Live>),
-    Resumed,
-    /// Rolled back in place.
-    Restored,
-}
-
-/// `started` and `pausing` run inside the sandbox's transition: they use the guest that they are
-/// given, and must not wait for [`Control::wake`] or [`Control::peek`] on the same sandbox.
 #[async_trait]
 pub(crate) trait Hooks: Send + Sync {
     /// The server has started and its records are reconciled. No call has been served yet.
@@ -28,12 +15,8 @@ pub(crate) trait Hooks: Send + Sync {
         Ok(())
     }
 
-    /// The guest answers and no caller has used it yet. An error fails the operation.
-    async fn started(&self, _control: &Arc<Control>, _live: &Arc<Live>, _guest: &Guest, _cause: &Cause) -> Result<()> {
-        Ok(())
-    }
-
-    /// The guest is about to be put away. The pause may still fail.
+    /// The guest is about to be put away, though the pause may still fail. This and `leaving` can
+    /// run under the sandbox's turn, so they must not wait for [`Control::wake`] or [`Control::peek`].
     async fn pausing(&self, _control: &Arc<Control>, _live: &Arc<Live>, _guest: &Guest) {}
 
     /// The node is about to pause, replace or destroy the guest, which may be frozen, dead or not there.

@@ -1,4 +1,4 @@
-//! Snapshots that outlive their source: named ones, and those that the server prepares for itself.
+//! Named snapshots, which outlive their source.
 //!
 //! A record is written after its snapshot is published, and deleted before it. So no record names
 //! half a snapshot, and whatever a crash leaves without a record is removed at the next start.
@@ -14,23 +14,18 @@ use sqlx::{FromRow, Row};
 
 use crate::clock::{self, Millis};
 use crate::paging::Limit;
-use crate::{Access, Caller, Control, Error, Live, Owner, Result, Spec, ids, input, sizes, store};
+use crate::{Access, Caller, Control, Error, Owner, Result, Spec, ids, input, sizes, store};
 
-#[derive(Clone)]
 pub(crate) struct SnapshotRecord {
     pub id: SnapshotId,
-    /// Whose stored bytes it counts towards.
-    pub account: Option<AccountId>,
-    pub project: ProjectId,
-    pub sandbox: SandboxId,
-    /// Whether its account sees it.
-    pub listed: bool,
-    pub name: Option<String>,
-    pub backend: String,
+    owner: Owner,
+    sandbox: SandboxId,
+    name: Option<String>,
+    backend: String,
     /// The source's, when the snapshot was taken.
     pub spec: Spec,
-    pub bytes: u64,
-    pub created_at: Millis,
+    bytes: u64,
+    created_at: Millis,
 }
 
 pub(crate) fn node_snapshot(id: &SnapshotId) -> node::SnapshotId {
@@ -44,7 +39,7 @@ impl SnapshotRecord {
             object: "snapshot".to_owned(),
             name: self.name,
             sandbox_id: self.sandbox,
-            project_id: self.project,
+            project_id: self.owner.project,
             backend: self.backend,
             image: self.spec.image.name,
             size: self.spec.size,
@@ -59,10 +54,8 @@ impl FromRow<'_, SqliteRow> for SnapshotRecord {
     fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
         Ok(Self {
             id: store::id_column(row, "id")?,
-            account: store::optional_id_column(row, "account_id")?,
-            project: store::id_column(row, "project_id")?,
+            owner: Owner::from_row(row)?,
             sandbox: store::id_column(row, "sandbox_id")?,
-            listed: row.try_get("listed")?,
             name: row.try_get("name")?,
             backend: row.try_get("backend")?,
             spec: store::json_column(row, "spec")?,
@@ -82,29 +75,8 @@ impl Control {
     ) -> Result<Snapshot> {
         let live = self.live(caller, id, Access::Manage).await?;
         let name = input::optional_name("name", request.name.as_deref())?;
-        Ok(self.take_snapshot(&live, Some(live.owner.account.clone()), true, name).await?.view())
-    }
-
-    /// A snapshot that no caller sees. It stays until [`Self::remove_snapshot`].
-    pub(crate) async fn prepare_snapshot(
-        self: &Arc<Self>,
-        live: &Arc<Live>,
-        owner: Option<AccountId>,
-    ) -> Result<SnapshotRecord> {
-        self.take_snapshot(live, owner, false, None).await
-    }
-
-    async fn take_snapshot(
-        self: &Arc<Self>,
-        live: &Arc<Live>,
-        account: Option<AccountId>,
-        listed: bool,
-        name: Option<String>,
-    ) -> Result<SnapshotRecord> {
-        if let Some(account) = &account {
-            self.check_storage(account, 1).await?;
-        }
-        let (control, live) = (self.clone(), live.clone());
+        self.check_storage(&live.owner.account, 1).await?;
+        let control = self.clone();
         self.detach(async move {
             let _activity = live.activity();
             let turn = control.resumed(&live, live.transition().await?).await?;
@@ -113,10 +85,8 @@ impl Control {
             drop(turn);
             let snapshot = SnapshotRecord {
                 id,
-                account,
-                project: source.owner.project,
+                owner: source.owner,
                 sandbox: source.id,
-                listed,
                 name,
                 backend: source.backend,
                 spec: Spec { network: source.spec.network.for_snapshot(), ..Spec::clone(&source.spec) },
@@ -128,29 +98,24 @@ impl Control {
                 return Err(error);
             }
             control.store.flush().await?;
-            Ok(snapshot)
+            Ok(snapshot.view())
         })
         .await
     }
 
     /// Only now is the size known, and so whether the quota has room.
     async fn insert_snapshot(&self, snapshot: &SnapshotRecord) -> Result<()> {
-        let account = snapshot.account.as_ref().map(|id| self.accounts.get(id)).transpose()?;
-        let mut _writing = None;
-        if let Some(account) = &account {
-            _writing = Some(account.writing.lock().await);
-            self.check_storage(&account.id, snapshot.bytes).await?;
-        }
+        let account = self.accounts.get(&snapshot.owner.account)?;
+        let _writing = account.writing.lock().await;
+        self.check_storage(&account.id, snapshot.bytes).await?;
         sqlx::query(
-            "INSERT INTO snapshots (id, account_id, project_id, sandbox_id, listed, name, image_id, backend, spec, bytes,
-                                    created_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+            "INSERT INTO snapshots (id, account_id, project_id, sandbox_id, name, image_id, backend, spec, bytes, created_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
         )
         .bind(snapshot.id.as_str())
-        .bind(snapshot.account.as_ref().map(AccountId::as_str))
-        .bind(snapshot.project.as_str())
+        .bind(account.id.as_str())
+        .bind(snapshot.owner.project.as_str())
         .bind(snapshot.sandbox.as_str())
-        .bind(snapshot.listed)
         .bind(&snapshot.name)
         .bind(snapshot.spec.image.id.as_str())
         .bind(&snapshot.backend)
@@ -166,7 +131,7 @@ impl Control {
         let account = caller.account()?;
         let limit = Limit::new(query.limit)?;
         let snapshots: Vec<SnapshotRecord> = sqlx::query_as(
-            "SELECT * FROM snapshots WHERE account_id = $1 AND listed
+            "SELECT * FROM snapshots WHERE account_id = $1
              AND ($2 IS NULL OR project_id = $2) AND ($3 IS NULL OR sandbox_id = $3) AND ($4 IS NULL OR id < $4)
              ORDER BY id DESC LIMIT $5",
         )
@@ -188,27 +153,6 @@ impl Control {
     /// Sandboxes that were started from it are unaffected.
     pub async fn delete_snapshot(self: &Arc<Self>, caller: &Caller, id: &SnapshotId) -> Result<Deleted> {
         self.named_snapshot(caller, id).await?;
-        self.remove_snapshot(id).await?;
-        Ok(Deleted::new("snapshot", id))
-    }
-
-    pub(crate) async fn named_snapshot(&self, caller: &Caller, id: &SnapshotId) -> Result<SnapshotRecord> {
-        caller.account()?;
-        let visible = |snapshot: &SnapshotRecord| {
-            let owner = |account| Owner { account, project: snapshot.project.clone() };
-            snapshot.listed && snapshot.account.clone().is_some_and(|account| caller.sees(&owner(account)))
-        };
-        let snapshot = self.snapshot_record(id).await?.filter(visible);
-        snapshot.ok_or_else(|| Error::not_found(format!("there is no snapshot {}", input::quoted(id.as_str()))))
-    }
-
-    pub(crate) async fn snapshot_record(&self, id: &SnapshotId) -> Result<Option<SnapshotRecord>> {
-        let snapshot = sqlx::query_as("SELECT * FROM snapshots WHERE id = $1").bind(id.as_str());
-        Ok(snapshot.fetch_optional(self.store.reader()).await?)
-    }
-
-    /// An unknown id is no error.
-    pub(crate) async fn remove_snapshot(self: &Arc<Self>, id: &SnapshotId) -> Result<()> {
         let (control, id) = (self.clone(), id.clone());
         self.detach(async move {
             let forgotten = control.forget_snapshot(&id).await;
@@ -217,9 +161,18 @@ impl Control {
             if forgotten.is_err() {
                 control.forget_snapshot(&id).await?;
             }
-            control.store.flush().await
+            control.store.flush().await?;
+            Ok(Deleted::new("snapshot", id))
         })
         .await
+    }
+
+    pub(crate) async fn named_snapshot(&self, caller: &Caller, id: &SnapshotId) -> Result<SnapshotRecord> {
+        caller.account()?;
+        let stored = sqlx::query_as("SELECT * FROM snapshots WHERE id = $1").bind(id.as_str());
+        let stored: Option<SnapshotRecord> = stored.fetch_optional(self.store.reader()).await?;
+        let visible = stored.filter(|snapshot| caller.sees(&snapshot.owner));
+        visible.ok_or_else(|| Error::not_found(format!("there is no snapshot {}", input::quoted(id.as_str()))))
     }
 
     async fn forget_snapshot(&self, id: &SnapshotId) -> Result<()> {

@@ -90,7 +90,7 @@ impl Control {
                 "UPDATE projects SET deleted_at = $3 WHERE id = $2
                  AND NOT EXISTS (SELECT 1 FROM sandboxes INDEXED BY sandboxes_live
                                  WHERE account_id = $1 AND project_id = $2 AND ended_at IS NULL)
-                 AND NOT EXISTS (SELECT 1 FROM snapshots WHERE account_id = $1 AND project_id = $2 AND listed)",
+                 AND NOT EXISTS (SELECT 1 FROM snapshots WHERE account_id = $1 AND project_id = $2 )",
             );
             let deleted = deleted.bind(account.as_str()).bind(id.as_str()).bind(clock::now());
             if deleted.execute(&mut *transaction).await?.rows_affected() == 0 {

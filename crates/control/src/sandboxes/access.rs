@@ -58,7 +58,7 @@ fn no_such(id: &SandboxId) -> Error {
 }
 
 fn check_access(caller: &Caller, record: &Record, access: Access) -> Result<()> {
-    if !record.hidden && caller.reaches(&record.id, &record.owner, access)? { Ok(()) } else { Err(no_such(&record.id)) }
+    if caller.reaches(&record.id, &record.owner, access)? { Ok(()) } else { Err(no_such(&record.id)) }
 }
 
 impl Control {

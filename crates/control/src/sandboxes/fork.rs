@@ -12,7 +12,6 @@ use sandlot_node::{Origin, Purpose};
 use super::launch::Batch;
 use super::plan::{self, Plan};
 use super::{Access, Live};
-use crate::hooks::Cause;
 use crate::idempotency::{Claim, Ticket};
 use crate::snapshots::node_snapshot;
 use crate::{Caller, Control, Created, Result, ids, input};
@@ -79,19 +78,18 @@ impl Control {
         .await
     }
 
-    async fn start_children(self: &Arc<Self>, parent: &Arc<Live>, batch: &Batch, processes: bool) -> Result<()> {
-        let cause = Cause::Forked(parent.clone());
+    async fn start_children(&self, parent: &Live, batch: &Batch, processes: bool) -> Result<()> {
         let origin = |snapshot: &SnapshotId| Origin::Snapshot { id: node_snapshot(snapshot), processes };
         let turn = parent.transition().await?;
         // A paused parent is a snapshot already, and stays paused. Its turn keeps a resume from deleting that.
         if let Some(snapshot) = self.holding_snapshot(parent) {
-            return self.start_all(batch, &origin(&snapshot), &cause).await;
+            return self.start_all(batch, &origin(&snapshot)).await;
         }
         let snapshot: SnapshotId = ids::random(FORK_PREFIX);
         let taken = self.node.snapshot(&parent.node_id, &node_snapshot(&snapshot), Purpose::Fork).await;
         drop(turn);
         taken.map_err(|error| parent.explain(error))?;
-        let started = self.start_all(batch, &origin(&snapshot), &cause).await;
+        let started = self.start_all(batch, &origin(&snapshot)).await;
         self.discard_snapshot(&snapshot).await;
         started
     }

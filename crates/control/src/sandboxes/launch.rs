@@ -17,7 +17,6 @@ use super::plan::Plan;
 use super::record::Ending;
 use super::{Live, rows};
 use crate::accounts::ledger;
-use crate::hooks::Cause;
 use crate::idempotency::{Claim, Ticket};
 use crate::{Caller, Control, Created, Error, Result, clock, images, network};
 
@@ -74,7 +73,7 @@ impl Control {
                     Some(origin) => origin,
                     None => images::origin(&control, &plan.owner, &plan.spec.image, plan.spec.resources).await?,
                 };
-                control.start_all(&batch, &origin, &Cause::Created).await
+                control.start_all(&batch, &origin).await
             };
             let started = started.await;
             Ok(control.conclude(batch, started).await?.remove(0))
@@ -87,12 +86,10 @@ impl Control {
         self.check_open()?;
         let first = plans.first().ok_or_else(|| Error::invalid("count must be at least 1"))?;
         let account = self.accounts.get(&first.owner.account)?;
-        let mut slots = Vec::new();
-        if !first.hidden {
-            plans.iter().try_for_each(|plan| account.check_lifetime(plan.lifetime.map(clock::millis)))?;
-            slots = account.take_slots(plans.len())?;
-        }
-        let all: Vec<_> = plans.iter().map(|plan| Live::new(self.first_record(plan, &account), slots.pop())).collect();
+        plans.iter().try_for_each(|plan| account.check_lifetime(plan.lifetime.map(clock::millis)))?;
+        let slots = account.take_slots(plans.len())?;
+        let new = |(plan, slot)| Live::new(self.first_record(plan, &account), slot);
+        let all: Vec<_> = plans.iter().zip(slots).map(new).collect();
         let (mut turns, mut writing) = (Vec::new(), Vec::new());
         for live in &all {
             turns.push(live.transition().await?);
@@ -136,14 +133,14 @@ impl Control {
 
     /// Starts every guest and marks the sandboxes running. After a failure no further start begins,
     /// and those in flight are awaited, so that nothing appears after the batch is cleared away.
-    pub(super) async fn start_all(self: &Arc<Self>, batch: &Batch, origin: &Origin, cause: &Cause) -> Result<()> {
+    pub(super) async fn start_all(&self, batch: &Batch, origin: &Origin) -> Result<()> {
         let failure = OnceLock::new();
         let starts: Vec<_> = (batch.all.iter())
             .map(|live| async {
                 if failure.get().is_some() {
                     return None;
                 }
-                self.start_guest(live, origin.clone(), cause).await.map_err(|error| failure.set(error)).ok()
+                self.start_guest(live, origin.clone()).await.map_err(|error| failure.set(error)).ok()
             })
             .collect();
         let started: Vec<_> = stream::iter(starts).buffered(self.host.cpus as usize * STARTS_PER_CPU).collect().await;
@@ -171,24 +168,14 @@ impl Control {
         Err(error)
     }
 
-    /// Gives the sandbox a new guest and tells the features. The caller holds its turn, and then updates its record.
-    pub(super) async fn start_guest(
-        self: &Arc<Self>,
-        live: &Arc<Live>,
-        origin: Origin,
-        cause: &Cause,
-    ) -> Result<Started> {
+    /// Gives the sandbox a new guest. The caller holds its turn, and then updates its record.
+    pub(super) async fn start_guest(&self, live: &Live, origin: Origin) -> Result<Started> {
         // A start is use: the idle time counts from its end.
         let _activity = live.activity();
         live.check_alive()?;
         let network = network::policy_of(self, &live.record());
         let started = self.node.start(Start { id: live.node_id.clone(), origin, network }).await;
-        let started = started.map_err(|error| live.explain(error))?;
-        let guest = self.node.guest(&live.node_id).map_err(|error| live.explain(error))?;
-        for hooks in self.hooks() {
-            hooks.started(self, live, &guest, cause).await?;
-        }
-        Ok(started)
+        started.map_err(|error| live.explain(error))
     }
 
     /// Removes a guest that no record accounts for. If this fails, the next start of the server does it.

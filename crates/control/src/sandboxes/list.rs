@@ -55,7 +55,7 @@ impl Control {
             (.., Some(_)) => "sandboxes s INDEXED BY sandboxes_by_project WHERE TRUE",
             _ => "sandboxes s WHERE TRUE",
         });
-        sql.push(format_args!(" AND NOT s.hidden AND {walked}.account_id = ")).push_bind(account.as_str());
+        sql.push(format_args!(" AND  {walked}.account_id = ")).push_bind(account.as_str());
         if let Some(label) = leading_label {
             push_label(&mut sql, "l", label);
         }

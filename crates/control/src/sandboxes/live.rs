@@ -69,7 +69,7 @@ impl Drop for Activity {
 }
 
 impl Live {
-    pub(super) fn new(record: Record, slot: Option<Slot>) -> Arc<Self> {
+    pub(super) fn new(record: Record, slot: Slot) -> Arc<Self> {
         Arc::new(Self {
             id: record.id.clone(),
             owner: record.owner.clone(),
@@ -81,7 +81,7 @@ impl Live {
             teardown: Lock::default(),
             upkeep: Lock::default(),
             reaping: Lock::default(),
-            slot: Mutex::new(slot),
+            slot: Mutex::new(Some(slot)),
             calls: Arc::new(Mutex::new(Calls { open: 0, last: Instant::now() })),
         })
     }

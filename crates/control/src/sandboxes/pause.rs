@@ -13,8 +13,7 @@ use sandlot_node::{Origin, Purpose};
 use super::live::Turn;
 use super::record::Ending;
 use super::{Access, Live};
-use crate::hooks::Cause;
-use crate::snapshots::{SnapshotRecord, node_snapshot};
+use crate::snapshots::node_snapshot;
 use crate::{Caller, Control, Error, Result, clock, ids};
 
 const PAUSE_PREFIX: &str = "pause_";
@@ -36,6 +35,7 @@ impl Control {
         Ok(awake.sandbox.record().view(&self.host))
     }
 
+    /// The sandbox keeps its settings and its price, so the snapshot's image and size must be its own.
     pub async fn restore_sandbox(
         self: &Arc<Self>,
         caller: &Caller,
@@ -43,7 +43,13 @@ impl Control {
         request: RestoreSandbox,
     ) -> Result<Sandbox> {
         let live = self.live(caller, id, Access::Manage).await?;
-        self.restore(&live, &self.named_snapshot(caller, &request.snapshot_id).await?).await?;
+        let (own, snapshot) = (live.record().spec, self.named_snapshot(caller, &request.snapshot_id).await?);
+        if (&snapshot.spec.image.id, snapshot.spec.resources) != (&own.image.id, own.resources) {
+            return Err(Error::conflict(
+                "snapshot_id names a snapshot of another image or size: create a sandbox from it instead",
+            ));
+        }
+        self.restore_from(&live, Origin::Snapshot { id: node_snapshot(&snapshot.id), processes: true }).await?;
         Ok(live.record().view(&self.host))
     }
 
@@ -89,13 +95,7 @@ impl Control {
     /// Gives the turn back with the sandbox resumed, if it was paused. If this fails, it stays paused.
     pub(crate) async fn resumed(self: &Arc<Self>, live: &Arc<Live>, turn: Turn) -> Result<Turn> {
         let Some(snapshot) = self.holding_snapshot(live) else { return Ok(turn) };
-        self.replace_guest(
-            live,
-            turn,
-            Origin::Snapshot { id: node_snapshot(&snapshot), processes: true },
-            Cause::Resumed,
-        )
-        .await
+        self.replace_guest(live, turn, Origin::Snapshot { id: node_snapshot(&snapshot), processes: true }).await
     }
 
     /// The snapshot that holds the sandbox's guest, if none runs. The caller has the turn.
@@ -107,37 +107,22 @@ impl Control {
         snapshot.filter(|_| status == Status::Paused || self.node.guest(&live.node_id).is_err())
     }
 
-    /// Rolls a running or paused sandbox back. It keeps its settings, and its price, so the image and size must match.
-    pub(crate) async fn restore(self: &Arc<Self>, live: &Arc<Live>, snapshot: &SnapshotRecord) -> Result<()> {
-        let spec = live.record().spec;
-        if (&snapshot.spec.image.id, snapshot.spec.resources) != (&spec.image.id, spec.resources) {
-            return Err(Error::conflict(
-                "snapshot_id names a snapshot of another image or size: create a sandbox from it instead",
-            ));
-        }
-        self.restore_from(live, Origin::Snapshot { id: node_snapshot(&snapshot.id), processes: true }).await
-    }
-
-    /// [`Self::restore`] from any origin that has the sandbox's image and size.
+    /// Rolls a running or paused sandbox back to an origin that has its image and size.
     pub(crate) async fn restore_from(self: &Arc<Self>, live: &Arc<Live>, origin: Origin) -> Result<()> {
-        self.replace_guest(live, live.transition().await?, origin, Cause::Restored).await.map(drop)
+        self.replace_guest(live, live.transition().await?, origin).await.map(drop)
     }
 
-    async fn replace_guest(
-        self: &Arc<Self>,
-        live: &Arc<Live>,
-        turn: Turn,
-        origin: Origin,
-        cause: Cause,
-    ) -> Result<Turn> {
+    async fn replace_guest(self: &Arc<Self>, live: &Arc<Live>, turn: Turn, origin: Origin) -> Result<Turn> {
         self.check_open()?;
         let (control, live) = (self.clone(), live.clone());
         self.detach(async move {
             let held = control.holding_snapshot(&live);
-            for hooks in control.hooks().into_iter().filter(|_| held.is_none()) {
-                hooks.leaving(&control, &live).await;
+            if held.is_none() {
+                for hooks in control.hooks() {
+                    hooks.leaving(&control, &live).await;
+                }
             }
-            if let Err(error) = control.start_again(&live, origin, &cause).await {
+            if let Err(error) = control.start_again(&live, origin).await {
                 // A guest that no record accounts for must not run. One that replaced a running guest is accounted for.
                 if held.is_some() || live.check_alive().is_err() {
                     control.discard_guest(&live).await;
@@ -157,8 +142,8 @@ impl Control {
         .await
     }
 
-    async fn start_again(self: &Arc<Self>, live: &Arc<Live>, origin: Origin, cause: &Cause) -> Result<()> {
-        let started = self.start_guest(live, origin, cause).await?;
+    async fn start_again(&self, live: &Arc<Live>, origin: Origin) -> Result<()> {
+        let started = self.start_guest(live, origin).await?;
         self.change(live, |record| {
             if record.status == Status::Paused {
                 return record.run(clock::now(), started.memory_lost);

@@ -27,8 +27,6 @@ pub(crate) struct Plan {
     pub origin: Option<Origin>,
     /// Without one, it runs until it is destroyed or the credit is gone.
     pub lifetime: Option<Duration>,
-    /// For the server's own work: no caller sees it or pays for it, and a restart ends it.
-    pub hidden: bool,
     parent: Option<SandboxId>,
     snapshot: Option<SnapshotId>,
 }
@@ -41,17 +39,16 @@ impl Plan {
             spec,
             origin: None,
             lifetime: Some(DEFAULT_LIFETIME),
-            hidden: false,
             parent: None,
             snapshot: None,
         }
     }
 
     /// With the settings that the snapshot's source had, apart from its name.
-    pub(crate) fn from_snapshot(owner: Owner, snapshot: &SnapshotRecord) -> Self {
+    fn from_snapshot(owner: Owner, snapshot: &SnapshotRecord) -> Self {
         Self {
             origin: Some(Origin::Snapshot { id: node_snapshot(&snapshot.id), processes: true }),
-            snapshot: snapshot.listed.then(|| snapshot.id.clone()),
+            snapshot: Some(snapshot.id.clone()),
             ..Self::new(owner, Spec { name: None, ..snapshot.spec.clone() })
         }
     }
@@ -145,7 +142,7 @@ impl Control {
     pub(super) fn first_record(&self, plan: &Plan, account: &Account) -> Record {
         let rate = sizes::hourly_rate(self.sizes(), &plan.spec.size, plan.spec.resources);
         let lifetime = plan.lifetime.map(clock::millis);
-        let mut meter = Meter::new(rate, account.metered && !plan.hidden);
+        let mut meter = Meter::new(rate, account.metered);
         meter.cover(lifetime.unwrap_or(INSTALMENT));
         Record {
             id: plan.id.clone(),
@@ -164,7 +161,6 @@ impl Control {
             memory_lost: false,
             ordinal: clock::ordinal(),
             backend: self.host.backend.to_owned(),
-            hidden: plan.hidden,
             pause_snapshot: None,
             paused_bytes: 0,
             meter,

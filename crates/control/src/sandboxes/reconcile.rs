@@ -2,7 +2,7 @@
 //!
 //! | The record says | The node has | Result |
 //! |---|---|---|
-//! | provisioning, or hidden | anything | ended; nobody was told that it ran |
+//! | provisioning | anything | ended; nobody was told that it ran |
 //! | deleting | anything | the teardown is finished |
 //! | running or paused | its pause snapshot | paused; a guest left by a pause or resume is destroyed |
 //! | running | its guest | adopted |
@@ -43,8 +43,7 @@ impl Control {
         let findings = Findings { inventory, deaths, alive_at };
 
         for record in rows::unended(&self.store).await? {
-            let account = self.accounts.get(&record.owner.account)?;
-            let slot = (!record.hidden).then(|| account.occupy_slot());
+            let slot = self.accounts.get(&record.owner.account)?.occupy_slot();
             self.sandboxes.add(Live::new(record, slot));
         }
         let all = self.sandboxes.all();
@@ -78,7 +77,7 @@ impl Control {
         let last_seen = findings.alive_at;
         let ending = if let Some(ending) = record.ending() {
             ending
-        } else if record.status == Status::Provisioning || record.hidden {
+        } else if record.status == Status::Provisioning {
             Ending::now(EndReason::StartFailed).with_detail("the server stopped before it was ready")
         } else if held.is_some_and(|held| findings.inventory.snapshots.contains(&held)) {
             if has_guest {

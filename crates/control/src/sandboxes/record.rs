@@ -37,8 +37,6 @@ pub struct Record {
     pub memory_lost: bool,
     pub(super) ordinal: i64,
     pub(crate) backend: String,
-    /// The server's own: no caller sees it or pays for it, and a restart ends it.
-    pub(super) hidden: bool,
     /// Holds the guest while it is paused. Set on a running sandbox, it is the intent to pause.
     pub(super) pause_snapshot: Option<SnapshotId>,
     /// The size of that snapshot.
@@ -169,7 +167,7 @@ impl Record {
 
     /// What the run in progress has used so far.
     pub(crate) fn current_run(&self, now: Millis) -> Vec<DayShare> {
-        if self.hidden { Vec::new() } else { self.meter.shares(self.elapsed(now)) }
+        self.meter.shares(self.elapsed(now))
     }
 
     /// What it would give back if it ended now.

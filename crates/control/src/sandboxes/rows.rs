@@ -21,9 +21,9 @@ const PURGE_BATCH: u32 = 200;
 /// Stores a provisioning sandbox and takes its reservation.
 pub(super) async fn insert(connection: &mut SqliteConnection, record: &Record) -> Result<()> {
     let inserted = sqlx::query(
-        "INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, snapshot_id, image_id, backend, hidden,
-                                spec, status, lifetime_ms, created_at, hourly_rate, prepaid, reserved)
-         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16
+        "INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, snapshot_id, image_id, backend, spec,
+                                status, lifetime_ms, created_at, hourly_rate, prepaid, reserved)
+         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15
          FROM projects WHERE id = $4 AND deleted_at IS NULL",
     )
     .bind(record.id.as_str())
@@ -34,7 +34,6 @@ pub(super) async fn insert(connection: &mut SqliteConnection, record: &Record) -
     .bind(record.snapshot.as_ref().map(SnapshotId::as_str))
     .bind(record.spec.image.id.as_str())
     .bind(&record.backend)
-    .bind(record.hidden)
     .bind(store::to_json(&record.spec)?)
     .bind(record.status.as_str())
     .bind(record.lifetime)
@@ -88,10 +87,8 @@ pub(super) async fn update(connection: &mut SqliteConnection, old: &Record, new:
     .bind(new.paused_bytes.cast_signed())
     .execute(&mut *connection)
     .await?;
-    if !new.hidden {
-        for share in old.meter.shares(new.meter.ran) {
-            usage::add(connection, &new.owner, share).await?;
-        }
+    for share in old.meter.shares(new.meter.ran) {
+        usage::add(connection, &new.owner, share).await?;
     }
     if new.end_reason.is_some() && new.ready_at.is_none() {
         idempotency::release(connection, &new.id).await?;
@@ -126,15 +123,18 @@ fn word<T: Copy>(text: &str, all: &[T], spelling: fn(T) -> &'static str) -> sqlx
     found.ok_or_else(|| sqlx::Error::Decode(format!("a sandbox's record holds the unknown word {text:?}").into()))
 }
 
+impl FromRow<'_, SqliteRow> for Owner {
+    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+        Ok(Self { account: store::id_column(row, "account_id")?, project: store::id_column(row, "project_id")? })
+    }
+}
+
 impl FromRow<'_, SqliteRow> for Record {
     fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
         let end_reason: Option<&str> = row.try_get("end_reason")?;
         Ok(Self {
             id: store::id_column(row, "id")?,
-            owner: Owner {
-                account: store::id_column(row, "account_id")?,
-                project: store::id_column(row, "project_id")?,
-            },
+            owner: Owner::from_row(row)?,
             spec: store::json_column(row, "spec")?,
             parent: store::optional_id_column(row, "parent_id")?,
             snapshot: store::optional_id_column(row, "snapshot_id")?,
@@ -149,7 +149,6 @@ impl FromRow<'_, SqliteRow> for Record {
             memory_lost: row.try_get("memory_lost")?,
             ordinal: row.try_get("ordinal")?,
             backend: row.try_get("backend")?,
-            hidden: row.try_get("hidden")?,
             pause_snapshot: store::optional_id_column(row, "pause_snapshot_id")?,
             paused_bytes: row.try_get("paused_bytes")?,
             meter: Meter {

@@ -84,7 +84,7 @@ impl Control {
 
     async fn leave(self: &Arc<Self>, live: &Arc<Live>, choice: OnShutdown) -> Result<()> {
         let record = live.record();
-        if choice == OnShutdown::Destroy || record.hidden || record.ready_at.is_none() || live.ending.initialized() {
+        if choice == OnShutdown::Destroy || record.ready_at.is_none() || live.ending.initialized() {
             self.end(live, EndReason::Shutdown).await
         } else if choice == OnShutdown::Pause {
             self.pause(live, &live.transition().await?).await

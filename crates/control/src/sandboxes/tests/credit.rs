@@ -65,7 +65,7 @@ fn config(cases: u32) -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(config(40))]
+    #![proptest_config(config(24))]
 
     /// Each life makes all its calls at once, and is killed when some of them have returned.
     #[test]

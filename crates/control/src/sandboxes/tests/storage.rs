@@ -50,9 +50,9 @@ async fn destroy_frees_the_guest_although_nothing_can_be_written_and_the_record_
 async fn add_history(daemon: &Daemon, model: &SandboxId, count: u32) {
     let history = "
         WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $2)
-        INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, image_id, backend, hidden, spec, status,
+        INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, image_id, backend,  spec, status,
                                created_at, ended_at, end_reason, hourly_rate, prepaid, reserved)
-        SELECT 'old' || i, i, account_id, project_id, 'old' || (i / 10), image_id, backend, hidden, spec, status,
+        SELECT 'old' || i, i, account_id, project_id, 'old' || (i / 10), image_id, backend,  spec, status,
                created_at, ended_at, end_reason, hourly_rate, prepaid, 0
         FROM n, sandboxes WHERE id = $1";
     let labels = "INSERT INTO sandbox_labels (sandbox_id, account_id, ordinal, name, value)
