@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import forks, idle, starts
+from benchmarks import forks, idle, pulls, starts
 from benchmarks.results import HEADER, Row
 
 MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
@@ -19,6 +19,7 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "fork-qemu": forks.on_qemu,
     "fork-size": forks.by_size,
     "idle": idle.on_gvisor,
+    "pull": pulls.on_gvisor,
 }
 
 
