@@ -12,7 +12,7 @@ pub struct Setup {
     /// A real kernel runs the guest. Otherwise the agent must enforce `memory_mib` itself.
     pub is_vm: bool,
     pub memory_mib: u32,
-    /// Processes and threads of all executions together.
+    /// Processes and threads of all executions together; under gVisor, of each user.
     pub max_processes: u32,
 }
 

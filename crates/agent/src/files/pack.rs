@@ -55,7 +55,8 @@ fn append(
     header.set_metadata_in_mode(&metadata, HeaderMode::Complete);
     header.set_mode(metadata.mode() & 0o7777);
     if metadata.is_dir() {
-        let children = fs::read_dir(path)?.map(|child| Ok(name.join(child?.file_name())));
+        let folder = name.strip_prefix(".").unwrap_or(name);
+        let children = fs::read_dir(path)?.map(|child| Ok(folder.join(child?.file_name())));
         let mut children = children.collect::<io::Result<Vec<_>>>()?;
         children.sort_unstable_by(|a, b| b.cmp(a));
         pending.extend(children);

@@ -1,8 +1,8 @@
 //! The guest's own cgroups: one that limits all user processes, and one for each command's tree.
 //!
-//! A VM has cgroup v2, with the trees below the limits. gVisor has v1, and its `pids.max` does not
-//! count the groups below it; so there every process joins one flat `pids` group, and its tree is
-//! in the hierarchy of the `job` controller, which does nothing else.
+//! A VM has cgroup v2, with the trees below the limits. gVisor has v1, and its `pids.current` does
+//! not count the groups below it; so there every process joins one flat `pids` group to be counted,
+//! and its tree is in the hierarchy of the `job` controller, which does nothing else.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::{CStr, CString};
@@ -10,7 +10,8 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use rustix::mount::{MountFlags, mount};
-use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getpgid, kill_process, kill_process_group, setrlimit};
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use sandlot_protocol::system::Setup;
 use tokio::sync::Notify;
 
@@ -65,13 +66,14 @@ impl Cgroups {
             for group in [UNIFIED, UNIFIED_USER] {
                 write(group, "cgroup.subtree_control", &CONTROLLERS.join(" "))?;
             }
+            write(UNIFIED_USER, "pids.max", &setup.max_processes.to_string())?;
             write(UNIFIED_USER, "memory.max", &memory::available().saturating_sub(RESERVED_BYTES).to_string())?;
         } else {
             mount_at(PIDS, "cgroup", c"pids")?;
             mount_at(JOBS, "cgroup", c"job")?;
             fs::create_dir(PIDS_USER).about(PIDS_USER)?;
+            limit_each_user(setup.max_processes).about("limiting processes")?;
         }
-        write(cgroups.limited(), "pids.max", &setup.max_processes.to_string())?;
         Ok(cgroups)
     }
 
@@ -81,7 +83,7 @@ impl Cgroups {
 
     /// The processes and threads of all commands.
     pub fn process_count(&self) -> u32 {
-        read(self.limited(), "pids.current").trim().parse().unwrap_or(0)
+        read(if self.is_vm { UNIFIED_USER } else { PIDS_USER }, "pids.current").trim().parse().unwrap_or(0)
     }
 
     /// An empty tree for a new command.
@@ -138,10 +140,6 @@ impl Cgroups {
     fn members(&self, number: u32) -> Vec<Pid> {
         let members = read(&self.folder(number), "cgroup.procs");
         members.lines().filter_map(|line| Pid::from_raw(line.parse().ok().filter(|pid| *pid > 1)?)).collect()
-    }
-
-    fn limited(&self) -> &'static str {
-        if self.is_vm { UNIFIED_USER } else { PIDS_USER }
     }
 
     fn folder(&self, number: u32) -> String {
@@ -212,6 +210,17 @@ impl Drop for Tree {
     fn drop(&mut self) {
         lock(&self.cgroups.trees).released.push_back(self.number);
     }
+}
+
+/// gVisor charges a fork to one of the parent's cgroups at random, so its `pids.max` lets most forks
+/// through. `RLIMIT_NPROC` holds, except for those with either of two capabilities, which commands
+/// therefore never get. The agent keeps its own; threads that it starts from now on pass the rest on.
+fn limit_each_user(max_processes: u32) -> rustix::io::Result<()> {
+    let limit = Some(max_processes.into());
+    setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })?;
+    [CapabilitySet::SYS_ADMIN, CapabilitySet::SYS_RESOURCE]
+        .into_iter()
+        .try_for_each(remove_capability_from_bounding_set)
 }
 
 fn mount_at(folder: &str, kind: &str, options: &CStr) -> Result<()> {

@@ -12,8 +12,9 @@ const ADDED: &str = "/.sandlot/ca-added.pem";
 /// For programs that heed no variable. Debian's and Alpine's, then Red Hat's.
 const SYSTEM_BUNDLES: [&str; 2] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"];
-/// What follows this in a system bundle is from an earlier boot of the same disk.
+/// What lies between these in a system bundle is from an earlier boot of the same disk.
 const MARKER: &str = "\n# Added by Sandlot\n";
+const END_MARKER: &str = "# End of Sandlot's additions\n";
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
@@ -37,12 +38,13 @@ pub fn install(host_bundle: &str) -> io::Result<()> {
 
 /// The image's bundle with the host's certificates that it lacks, and those alone.
 fn merge(system: &str, host: &str) -> (String, String) {
-    let image = system.split(MARKER).next().unwrap_or_default();
+    let (before, rest) = system.split_once(MARKER).unwrap_or((system, ""));
+    let image = [before, rest.split_once(END_MARKER).map_or("", |(_, after)| after)].concat();
     let compact = |body: &str| body.split_ascii_whitespace().collect::<String>();
-    let mut known: HashSet<_> = bodies(image).map(compact).collect();
+    let mut known: HashSet<_> = bodies(&image).map(compact).collect();
     let lacking = bodies(host).filter(|body| known.insert(compact(body)));
     let added = lacking.fold(String::new(), |added, body| added + BEGIN + body + END + "\n");
-    (format!("{image}{MARKER}{added}"), added)
+    (format!("{image}{MARKER}{added}{END_MARKER}"), added)
 }
 
 fn bodies(pem: &str) -> impl Iterator<Item = &str> {
@@ -62,8 +64,8 @@ mod tests {
         let image = pem("AAAA\nBBBB") + &pem("PRIVATE");
         let (bundle, added) = merge(&image, &(pem("AAAABBBB") + &pem("FIRST")));
         assert_eq!(added, pem("FIRST"));
-        let (bundle, added) = merge(&bundle, &pem("SECOND"));
+        let (bundle, added) = merge(&(bundle + &pem("APPENDED")), &pem("SECOND"));
         assert_eq!(added, pem("SECOND"));
-        assert_eq!(bundle, image + MARKER + &pem("SECOND"));
+        assert_eq!(bundle, image + &pem("APPENDED") + MARKER + &pem("SECOND") + END_MARKER);
     }
 }
