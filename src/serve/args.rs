@@ -103,7 +103,7 @@ pub struct Args {
     max_image_files: usize,
 
     /// Let sandboxes reach a private NAME:PORT, address or CIDR
-    #[arg(long, value_name = "RULE", value_delimiter = ',', help_heading = "Outbound")]
+    #[arg(long, value_name = "RULE", value_delimiter = ' ', help_heading = "Outbound")]
     allow_private: Vec<Rule>,
     /// Find the host's package mirrors and let sandboxes reach them
     #[arg(long, default_value_t = network::Settings::default().mirrors, help_heading = "Outbound")]
