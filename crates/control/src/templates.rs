@@ -106,7 +106,7 @@ where
     if let Some(account) = &template.account {
         control.check_storage(account, 0).await?;
     }
-    let workshop = Workshop::unlisted(control, &template.image, template.resources).await?;
+    let workshop = Workshop::unlisted(control, template.account.as_ref(), &template.image, template.resources).await?;
     let saved = async {
         let prepared = control.closing.run_until_cancelled(prepare(workshop.guest.clone())).await;
         prepared.ok_or_else(|| Error::unavailable("the server is shutting down"))??;

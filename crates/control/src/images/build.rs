@@ -153,7 +153,7 @@ impl Host for Site {
                 let spec = workshop::spec(image, self.size.clone(), self.resources);
                 Workshop::listed(&self.control, payer.clone(), spec).await?
             }
-            None => Workshop::unlisted(&self.control, &image.id, self.resources).await?,
+            None => Workshop::unlisted(&self.control, None, &image.id, self.resources).await?,
         };
         workshop.guest.mark_files().await.map_err(from_guest)?;
         Ok(Bench { workshop, mark: AtomicU32::new(0) })

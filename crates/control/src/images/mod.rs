@@ -177,6 +177,7 @@ impl Control {
                 "the account has {MAX_JOBS} pulls, imports and builds in progress, which is the limit"
             ))
         })?;
+        self.health().await?;
         self.check_storage(account, 0).await?;
         match self.closing.run_until_cancelled(tokio::time::timeout(JOB_DEADLINE, job)).await {
             Some(Ok(outcome)) => outcome,

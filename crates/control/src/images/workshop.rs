@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use sandlot_api::AccountId;
 use sandlot_api::sandboxes::EndReason;
 use sandlot_image::{Image, ImageId};
 use sandlot_node::guest::{
@@ -58,11 +59,17 @@ impl Drop for Lease {
 
 impl Workshop {
     /// Known only to the node: nobody sees it or pays for it, and a restart ends it.
-    pub(crate) async fn unlisted(control: &Arc<Control>, image: &ImageId, resources: Resources) -> Result<Self> {
+    /// It obeys the network ceiling of the account whose code it runs.
+    pub(crate) async fn unlisted(
+        control: &Arc<Control>,
+        account: Option<&AccountId>,
+        image: &ImageId,
+        resources: Resources,
+    ) -> Result<Self> {
         control.check_open()?;
         let id = SandboxId::new(ids::random::<String>(ID_PREFIX));
         let origin = Origin::Image { id: image.clone(), resources };
-        let start = Start { id: id.clone(), origin, network: network::policy(control, &Default::default())? };
+        let start = Start { id: id.clone(), origin, network: network::policy_for(control, account) };
         let lease = Lease { control: control.clone(), held: Some(Held::Unlisted(id.clone())) };
         let operation = async move {
             lease.control.node.start(start).await?;

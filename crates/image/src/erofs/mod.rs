@@ -5,6 +5,7 @@
 //! An image is a superblock, the data of its files, its directories, and then its inodes. That
 //! order lets data be written while layers stream in, before the final tree is known.
 
+mod directory;
 mod read;
 mod write;
 
@@ -17,7 +18,6 @@ const SUPERBLOCK_BYTES: usize = 128;
 /// An inode's number is its offset in the inode area, in these units.
 const SLOT_BYTES: u64 = 32;
 const INODE_BYTES: usize = 64;
-const DIRENT_BYTES: usize = 12;
 /// Not 0, which `readdir` takes for a deleted entry.
 const ROOT_NUMBER: u64 = 2;
 
@@ -51,4 +51,8 @@ mod inode {
     pub const SECONDS: usize = 32;
     pub const NANOSECONDS: usize = 40;
     pub const LINKS: usize = 44;
+}
+
+fn field<const N: usize>(record: &[u8], offset: usize) -> [u8; N] {
+    record[offset..offset + N].try_into().expect("the slice has that length")
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::directory::{self, Entry};
 use super::*;
 use crate::Result;
 use crate::error::Context;
@@ -22,19 +23,19 @@ pub(crate) fn read(image: &Path, tree: &mut Tree) -> Result<()> {
     tree.set_attributes(ROOT, root.inode.attributes);
     let mut linked = HashMap::new();
     let mut pending = vec![(ROOT, root.data)];
-    while let Some((directory, data)) = pending.pop() {
+    while let Some((parent, data)) = pending.pop() {
         let data = data.read_whole(u64::MAX)?;
-        for (name, number) in data.chunks(BLOCK as usize).flat_map(entries) {
+        for Entry { name, number, .. } in directory::decode(&data) {
             if name == b"." || name == b".." {
                 continue;
             }
             if let Some(&known) = linked.get(&number) {
-                tree.link(directory, name, known)?;
+                tree.link(parent, name, known)?;
                 continue;
             }
             let Stored { inode, data, links } = Stored::read(&file, area, number)?;
             let is_directory = inode.is_directory();
-            let id = tree.add(directory, name, inode)?;
+            let id = tree.add(parent, name, inode)?;
             if is_directory {
                 pending.push((id, data));
             } else if links > 1 {
@@ -77,19 +78,4 @@ impl Stored {
         };
         Ok(Self { inode: Inode { attributes, content }, data, links: word(inode::LINKS) })
     }
-}
-
-/// The names and inode numbers in one block of a directory.
-fn entries(block: &[u8]) -> impl Iterator<Item = (&[u8], u64)> {
-    let name_offset = move |index: usize| usize::from(u16::from_le_bytes(field(block, index * DIRENT_BYTES + 8)));
-    let count = name_offset(0) / DIRENT_BYTES;
-    (0..count).map(move |index| {
-        let end = if index + 1 < count { name_offset(index + 1) } else { block.len() };
-        let name = block[name_offset(index)..end].split(|&byte| byte == 0).next().unwrap_or_default();
-        (name, u64::from_le_bytes(field(block, index * DIRENT_BYTES)))
-    })
-}
-
-fn field<const N: usize>(record: &[u8], offset: usize) -> [u8; N] {
-    record[offset..offset + N].try_into().expect("the slice has that length")
 }

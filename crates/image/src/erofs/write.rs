@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustix::fs::{FallocateFlags, fallocate};
 
+use super::directory::{self, Entry};
 use super::*;
 use crate::error::Context;
 use crate::tree::{BLOCK, Content, Inode, InodeId, ROOT, Spool, Tree};
@@ -82,10 +83,13 @@ impl Writer {
                     (self.spool.append(&target[..], target.len() as u64)?.offset, target.len() as u64)
                 }
                 Content::Directory(entries) => {
-                    let mut names: Vec<_> = entries.iter().map(|(name, link)| (&name[..], link.inode)).collect();
-                    names.extend([(&b"."[..], id), (&b".."[..], parent)]);
-                    names.sort_by_key(|(name, _)| *name);
-                    let data = self.directory(&names);
+                    let entry = |name, id: InodeId| Entry {
+                        name,
+                        number: self.placements[id.index()].number,
+                        kind: entry_type(&self.inodes[id.index()]),
+                    };
+                    let children = entries.iter().map(|(name, link)| entry(name, link.inode));
+                    let data = directory::encode(entry(b".", id), entry(b"..", parent), children);
                     (self.spool.append(&data[..], data.len() as u64)?.offset, data.len() as u64)
                 }
             };
@@ -93,30 +97,6 @@ impl Writer {
             self.placements[id.index()].size = size;
         }
         Ok(())
-    }
-
-    /// Each block holds a run of fixed-size entries and then their names.
-    fn directory(&self, mut names: &[(&[u8], InodeId)]) -> Vec<u8> {
-        let mut data = Vec::new();
-        while !names.is_empty() {
-            data.resize(data.len().next_multiple_of(BLOCK as usize), 0);
-            let mut used = 0;
-            let fitting = names.iter().take_while(|(name, _)| {
-                used += DIRENT_BYTES + name.len();
-                used <= BLOCK as usize
-            });
-            let (block, rest) = names.split_at(fitting.count());
-            let mut name_offset = block.len() * DIRENT_BYTES;
-            for (name, id) in block {
-                data.extend_from_slice(&self.placements[id.index()].number.to_le_bytes());
-                data.extend_from_slice(&(name_offset as u16).to_le_bytes());
-                data.extend_from_slice(&[entry_type(&self.inodes[id.index()]), 0]);
-                name_offset += name.len();
-            }
-            block.iter().for_each(|(name, _)| data.extend_from_slice(name));
-            names = rest;
-        }
-        data
     }
 
     /// Gives back the space of files that a later layer replaced or removed.

@@ -1,0 +1,223 @@
+"""What a sandbox gets from its image, and importing, starting and removing images."""
+
+import gzip
+import subprocess
+import tarfile
+
+import pytest
+
+from harness import ok, until
+from harness.images import (
+    Layout,
+    busybox,
+    busybox_binary,
+    cli,
+    entry,
+    folder,
+    layer,
+    load,
+    refusal,
+    route,
+    stored,
+    symlink,
+    tenant,
+)
+
+DESCRIBE = """
+find . ! -type d ! -type l -exec stat -c '%n %F %a %u:%g %h %s %Y %t:%T' {} +
+find . -type d -exec stat -c '%n %a %u:%g' {} +
+find . -type l -exec stat -c '%N %u:%g' {} +
+find . -type f -exec sha256sum {} +
+"""
+
+
+@pytest.fixture
+def layout(tmp_path):
+    return Layout(tmp_path / "layout")
+
+
+def test_the_default_image_has_its_tools_and_nothing_of_the_host_that_built_it(sandbox):
+    assert sandbox.run("echo $(id -un) $(id -u) $PWD $(stat -c %U .)") == "user 1000 /workspace user"
+    sandbox.run("for tool in python pip node npm git curl cc c++ make ps; do command -v $tool || exit; done")
+    assert sandbox.exec("command -v sudo")["exit_code"] != 0
+    assert "stale" not in sandbox.run("python -v -c 'import json' 2>&1")
+    assert (
+        sandbox.run("find /etc/apt/sources.list.d /etc/apt/auth.conf.d /usr/local/share/ca-certificates -type f") == ""
+    )
+
+
+def test_an_image_has_the_same_tree_as_umoci_unpacks_and_acts_as_in_docker(server, layout, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    lower = layer(
+        *(folder(f"t/{name}") for name in ["", "opaque", "opaque/sub", "gone", "was-folder", "real", "many"]),
+        *(entry(f"t/{name}", name) for name in ["opaque/old", "opaque/sub/old", "gone/a", "was-folder/a", "was-file"]),
+        *(entry(f"t/many/{'n' * (number % 253)}{number}") for number in range(300)),
+        *(entry(f"t/many/{'+' * 200}{number}") for number in range(45)),
+        entry("t/removed"),
+        entry("t/first", "linked"),
+        entry("t/second", kind=tarfile.LNKTYPE, linkname="t/first"),
+        entry("t/third", kind=tarfile.LNKTYPE, linkname="/t/first"),
+        entry("t/foreign", "x" * 5000, uid=70000, gid=4_000_000, mode=0o4751),
+        entry("t/雪 #+%20", bytes(range(256)) + bytes(600_000) + b"end"),
+        entry("t/fifo", kind=tarfile.FIFOTYPE),
+        symlink("t/via", "real"),
+        symlink("t/out", str(outside)),
+        symlink("t/up", "../../../../../../t/real"),
+        symlink("t/long", "l" * 4050),
+    )
+    upper = layer(
+        folder("t/opaque/sub", mode=0o700, uid=7),
+        entry("t/opaque/sub/new"),
+        entry("t/opaque/.wh..wh..opq"),
+        entry("t/.wh.removed"),
+        entry("t/.wh.gone"),
+        entry("t/was-folder", "now a file"),
+        folder("t/was-file"),
+        entry("t/first", "replaced"),
+        entry("t/via/through-link"),
+        entry("t/up/through-dots"),
+        entry("t/out/escaped", "kept inside"),
+        entry("../../t/dots"),
+    )
+    config = {"Env": ["PATH=/custom:/bin", "A=image", "B=image"], "User": "4321", "WorkingDir": "/not/there"}
+    layout.of(busybox(), lower, upper, **config, Entrypoint=["touch", "/tmp/entrypoint-ran"])
+    subprocess.run(["umoci", "unpack", "--image", f"{layout.path}:it", tmp_path / "bundle"], check=True)
+    describe = ["chroot", tmp_path / "bundle/rootfs", "/bin/sh", "-c", f"PATH=/bin; cd /t; {DESCRIBE}"]
+    expected = subprocess.run(describe, capture_output=True, text=True, check=True).stdout
+
+    load(server.api, layout, "tricky")
+    sandbox = server.create(image="tricky", env={"B": "sandbox"})
+    assert sorted(sandbox.run(DESCRIBE, cwd="/t", user="root").splitlines()) == sorted(expected.splitlines())
+    assert sandbox.read(f"{outside}/escaped") == "kept inside"
+    assert not list(outside.iterdir())
+
+    said = sandbox.run("echo $(id -u) $(id -g) $PWD $PATH $A $B $C; ls /tmp", env={"C": "call"})
+    assert said == "4321 0 /not/there /custom:/bin image sandbox call"
+    sandbox.run("touch /dev/shm/x /tmp/x && grep -q localhost /etc/hosts")
+
+
+def test_an_image_of_one_static_binary_works_through_argv(server, layout):
+    image = load(server.api, layout.of(layer(entry("echo", busybox_binary(), mode=0o755))), "bare")
+    subprocess.run(["fsck.erofs", server.data_dir / "images" / image["id"] / "root.erofs"], check=True)
+    sandbox = server.create(image="bare")
+    assert sandbox.run(argv=["/echo", "hello"]) == "hello"
+    sandbox.write("/new/file", "written")
+    assert sandbox.read("/new/file") == "written"
+    assert "argv" in sandbox.request("POST", "/exec", json={"command": "echo hello"}).text
+
+
+@pytest.mark.one_backend
+@pytest.mark.parametrize("kind", ["docker-archive", "oci-archive"])
+def test_an_archive_is_imported_under_its_own_tag(server, layout, tmp_path, kind):
+    archive, name = tmp_path / "image.tar", f"team/{kind}:v1"
+    layout.of(busybox(), layer(entry("from", kind))).copy(f"{kind}:{archive}:{name}")
+    assert cli(server, "image", "import", archive).stdout == f"{name}\n"
+    assert server.create(image=name).read("/from") == kind
+
+    (tmp_path / "piped").write_bytes(gzip.compress(archive.read_bytes(), 1))
+    with (tmp_path / "piped").open() as piped:
+        cli(server, "image", "import", "-t", f"{kind}-again", "-", stdin=piped)
+    assert ok(server.api.get(route(f"{kind}-again")))["id"] == ok(server.api.get(route(name)))["id"]
+    assert name in cli(server, "image", "ls").stdout
+
+
+@pytest.mark.one_backend
+def test_a_bad_archive_is_refused_with_its_fault_and_leaves_nothing(server, layout, tmp_path):
+    layout.of(layer(entry("file", "original"))).copy(f"docker-archive:{tmp_path}/saved.tar")
+    saved, before = (tmp_path / "saved.tar").read_bytes(), stored(server)
+    for name, content, fault in [
+        ("bad", b"PK\3\4 a zip file", "not a tar archive"),
+        ("bad", layer(entry("etc/passwd")), "no manifest.json or index.json"),
+        ("bad", saved[:3000], "cut off"),
+        ("bad", saved.replace(b"original", b"tampered"), "bad:latest: layer 1 of 1: corrupt"),
+        ("bad", Layout(tmp_path / "arm").of(layer(), architecture="arm64").tar(), "linux/arm64"),
+        (None, saved, "name: the archive's image has no tag"),
+        ("default", saved, "built in"),
+        ("Bad Name", saved, "name: "),
+    ]:
+        response = server.api.post("/images/import", params={"name": name} if name else {}, content=content)
+        assert fault in refusal(response, 400)
+    assert stored(server) == before
+
+
+@pytest.mark.one_backend
+def test_rm_and_prune_spare_what_a_sandbox_or_snapshot_needs(new_server, layout, tmp_path):
+    server = new_server()
+    needed = load(server.api, layout.of(busybox()), "needed")
+    load(server.api, Layout(tmp_path / "spare").of(layer(entry("a"))), "spare")
+    sandbox = server.create(image="needed")
+    assert sandbox.id in cli(server, "image", "rm", "needed", check=False).stderr
+    assert cli(server, "image", "prune").stdout == ""
+    assert cli(server, "image", "prune", "--all").stdout == "spare:latest\n"
+
+    snapshot = sandbox.post("/snapshots")["id"]
+    sandbox.destroy()
+    assert snapshot in refusal(server.api.delete(route("needed")), 409)
+    # Even when its name moves to another image.
+    load(server.api, Layout(tmp_path / "newer").of(layer(entry("b"))), "needed")
+    cli(server, "image", "prune", "--all")
+    assert stored(server) == {needed["id"]}
+    assert server.create(snapshot_id=snapshot).run("echo alive") == "alive"
+
+    server.clear()
+    cli(server, "image", "prune")
+    assert stored(server) == set()
+    assert len(list(server.data_dir.glob("templates/*"))) == 1, "only the default image keeps a template"
+    assert "built in" in cli(server, "image", "rm", "default", check=False).stderr
+
+
+@pytest.mark.one_backend
+def test_images_belong_to_one_account_and_count_against_its_storage(server, layout):
+    load(server.api, layout.of(busybox()), "mine")
+    other, before = tenant(server, "image-stranger", limits={"max_stored_bytes": 1 << 20}), stored(server)
+    assert [image["name"] for image in ok(other.get("/images"))["data"]] == ["default"]
+    assert "mine:latest" in refusal(other.post("/sandboxes", json={"image": "mine"}), 404)
+    refusal(other.delete(route("mine")), 404)
+    assert "max_stored_bytes" in refusal(other.post("/images/import?name=mine", content=layout.tar()), 429)
+    assert stored(server) == before
+
+
+def test_a_start_command_runs_once_and_is_up_in_every_new_sandbox(server, layout):
+    serve = "mkdir /www; xxd -l 8 -p /dev/urandom >/www/id; sleep 1; exec httpd -f -p $PORT -h /www"
+    load(server.api, layout.of(busybox(), Entrypoint=["sh", "-c"], Cmd=[serve]), "web")
+    cli(server, "image", "start", "web", "--entrypoint", "-e", "PORT=8000", "--ready-port", "8000", "--timeout", "5m")
+    first, second = (server.create(image="web").run("wget -qO- 127.0.0.1:8000/id") for _ in range(2))
+    assert first == second != ""
+
+
+@pytest.mark.one_backend
+def test_a_start_command_that_fails_is_reported_with_its_output_and_not_kept(server, layout):
+    load(server.api, layout.of(busybox()), "broken")
+    for start, fault in [
+        ({"command": "echo no disk >&2; exit 3", "ready": "false"}, "exit code 3\nno disk"),
+        ({"command": "sleep 99", "ready_port": 80, "timeout_seconds": 1}, "not ready after 1 s"),
+        ({"argv": ["no-such-program"]}, "no-such-program"),
+        ({"entrypoint": True}, "no ENTRYPOINT"),
+        ({"command": "true", "entrypoint": True}, "one of"),
+        ({"command": "true", "timeout_seconds": 0}, "timeout_seconds"),
+    ]:
+        assert fault in refusal(server.api.put(f"{route('broken')}/start", json=start), 400)
+    assert ok(server.api.get(route("broken")))["start"] is None
+
+
+@pytest.mark.one_backend
+def test_images_and_their_templates_survive_a_crash_and_what_was_half_made_does_not(new_server, layout):
+    server = new_server()
+    image = load(server.api, layout.of(busybox()), "kept")
+    cli(server, "image", "start", "kept", "-c", "xxd -l 8 -p /dev/urandom >/id")
+    first = server.create(image="kept").read("/id")
+
+    context = layer(entry("Dockerfile", "FROM kept\nCOPY Dockerfile /\nRUN echo started; sleep 600"))
+    with server.api.stream("POST", "/images/build?name=cut&stream=true", content=context) as build:
+        lines = build.iter_lines()
+        next(line for line in lines if "started\\n" in line)
+        assert len(stored(server)) == 2
+        server.kill()
+    server.start()
+    assert stored(server) == {image["id"]}
+    until(lambda: len(ok(server.api.get("/sandboxes"))["data"]) == 1, "the build's sandbox to end")
+    assert server.create(image="kept").read("/id") == first
+
+    cli(server, "image", "start", "kept", "--clear")
+    assert server.create(image="kept").exec("cat /id")["exit_code"] != 0
