@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandlot_api::ErrorKind;
 use sandlot_node::guest::{self, Actor, Failure, FailureKind, Guest};
 use tokio::time::sleep;
 
-use crate::{Awake, Control, Error, Live, Result};
+use crate::{Awake, Caller, Control, Error, Live, Result};
 
 pub(crate) const MAX_PATH_BYTES: usize = 4095;
 /// Between looks for a guest, so that no state of the sandbox can make a loop spin.
@@ -72,6 +73,12 @@ pub(crate) fn explain(live: &Live, error: guest::Error) -> Error {
         guest::Error::Refused(_) | guest::Error::Upload(_) => error.into(),
         _ => live.check_alive().err().unwrap_or_else(|| error.into()),
     }
+}
+
+/// Resolves when the caller's key no longer holds, with the error that ends its streams.
+pub(crate) async fn cut_off(caller: &Caller) -> Error {
+    caller.revoked().await;
+    Error::new(ErrorKind::Unauthorized, "the key was revoked or has expired")
 }
 
 /// Whose rights a call has and where it starts, given what the caller chose.

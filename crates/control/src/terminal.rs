@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 use sandlot_api::executions::TerminalQuery;
-use sandlot_api::{ErrorKind, SandboxId};
+use sandlot_api::SandboxId;
 use sandlot_node::guest::{
     self, Command, ExecutionId, FailureKind, Guest, MAX_WAIT_MS, Output, Program, Read, TerminalSize,
 };
 
 use crate::executions::MAX_ARGUMENT_BYTES;
-use crate::guest_calls::{actor, check_text, explain};
+use crate::guest_calls::{actor, check_text, cut_off, explain};
 use crate::{Awake, Caller, Control, Error, Result, ids, input};
 
 const DEFAULT_SIZE: TerminalSize = TerminalSize { columns: 80, rows: 24 };
@@ -114,7 +114,7 @@ impl Terminal {
     pub async fn cut_off(&self) -> Error {
         tokio::select! {
             error = self.awake.sandbox.ended() => error,
-            () = self.caller.revoked() => Error::new(ErrorKind::Unauthorized, "the key was revoked or has expired"),
+            error = cut_off(&self.caller) => error,
         }
     }
 

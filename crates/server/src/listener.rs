@@ -15,7 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use sandlot_control::Control;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -110,6 +110,15 @@ async fn accept(listener: &TcpListener, room: &Arc<Semaphore>) -> (Socket, Socke
     }
 }
 
+/// HTTP/2 has no deadline of its own for a next request. Returns whether there was any.
+async fn falls_quiet(requests: &Notify) -> bool {
+    let mut was_used = false;
+    while timeout(HEAD_TIMEOUT, requests.notified()).await.is_ok() {
+        was_used = true;
+    }
+    was_used
+}
+
 struct Connection {
     doors: Doors,
     peer: SocketAddr,
@@ -132,32 +141,35 @@ impl Connection {
     async fn speak(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_http2: bool) {
         let Self { doors, peer, shutdown } = self;
         let io = TokioIo::new(stream);
+        let requests = Arc::new(Notify::new());
+        let arrived = requests.clone();
         let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
+            arrived.notify_one();
             let doors = doors.clone();
             async move { Ok::<_, Infallible>(doors.handle(request.map(axum::body::Body::new), peer).await) }
         });
-        // The two connection types have the same methods and no trait in common.
-        macro_rules! drive {
-            ($connection:expr) => {{
-                let mut connection = pin!($connection);
-                match shutdown.run_until_cancelled(connection.as_mut()).await {
-                    Some(result) => result,
-                    None => {
-                        connection.as_mut().graceful_shutdown();
-                        connection.await
-                    }
-                }
-            }};
-        }
         let result = if is_http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT);
             builder.max_header_list_size(MAX_HEAD_BYTES as u32);
-            drive!(builder.serve_connection(io, service))
+            let mut connection = pin!(builder.serve_connection(io, service));
+            tokio::select! {
+                result = connection.as_mut() => result,
+                was_used = shutdown.run_until_cancelled(falls_quiet(&requests)) => {
+                    connection.as_mut().graceful_shutdown();
+                    if was_used == Some(false) { Ok(()) } else { connection.await }
+                }
+            }
         } else {
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-            drive!(builder.serve_connection(io, service).with_upgrades())
+            let mut connection = pin!(builder.serve_connection(io, service).with_upgrades());
+            tokio::select! {
+                result = connection.as_mut() => result,
+                () = shutdown.cancelled() => {
+                    connection.as_mut().graceful_shutdown();
+                    connection.await
+                }
+            }
         };
         if let Err(error) = result {
             tracing::debug!(%peer, %error, "connection ended");

@@ -15,6 +15,8 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
 const LINGER: Duration = Duration::from_secs(5);
+/// How long a peer may take none of what is sent to it.
+const STALL_TIMEOUT: Duration = Duration::from_secs(600);
 /// Finds peers that vanished, whose quiet WebSockets would keep their sandboxes awake.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
@@ -26,6 +28,7 @@ impl Socket {
     pub(crate) fn new(stream: TcpStream, permit: OwnedSemaphorePermit) -> Self {
         // These fail only if the peer is already gone, which the first read reports.
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
+        let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT));
         let _ = stream.set_nodelay(true);
         Self(Some((stream, permit)))
     }

@@ -11,9 +11,10 @@ use sandlot_node::guest::{Excerpt, Output};
 use tokio::sync::mpsc;
 
 use super::request::time_limit_ms;
-use super::run::Run;
+use super::run::{Progress, Run};
 use super::text::Joiner;
-use crate::{Activity, Error, Result};
+use crate::guest_calls::cut_off;
+use crate::{Activity, Caller, Error, Result};
 
 /// How long past its time limit a command is waited for. Its clock stands still while the sandbox is paused.
 const OVERTIME: Duration = Duration::from_secs(20);
@@ -26,6 +27,7 @@ pub enum Event {
 
 /// Keeps the sandbox awake. Dropping it is a hang-up, which cancels a command that has no life of its own.
 pub struct Attached {
+    caller: Caller,
     run: Arc<Run>,
     /// The follower's feed, which loses nothing. Without one, the run's log is read.
     pieces: Option<mpsc::Receiver<Output>>,
@@ -37,6 +39,7 @@ pub struct Attached {
 
 impl Attached {
     pub(super) fn new(
+        caller: &Caller,
         run: Arc<Run>,
         request: &ExecRequest,
         pieces: Option<mpsc::Receiver<Output>>,
@@ -44,7 +47,7 @@ impl Attached {
         cancels_on_drop: bool,
     ) -> Self {
         let time_limit = time_limit_ms(request).map(Duration::from_millis);
-        Self { run, pieces, encoding: request.encoding, time_limit, cancels_on_drop, _activity: activity }
+        Self { caller: caller.clone(), run, pieces, encoding: request.encoding, time_limit, cancels_on_drop, _activity: activity }
     }
 
     /// The execution as it is now.
@@ -90,7 +93,7 @@ impl Attached {
             }
         }
         let has_news =
-            |progress: &super::run::Progress| progress.stdout.end() > stdout || progress.stderr.end() > stderr;
+            |progress: &Progress| progress.stdout.end() > stdout || progress.stderr.end() > stderr;
         self.run.until(|progress| has_news(progress) || progress.end.is_some()).await;
         let progress = self.run.progress.borrow();
         (has_news(&progress) || progress.end.is_none())
@@ -116,7 +119,9 @@ impl Reader {
     /// The next events, and whether they are the last.
     async fn next(&mut self) -> (Vec<Result<Event>>, bool) {
         let offsets = self.cursors.each_ref().map(|cursor| cursor.offset);
+        let caller = self.attached.caller.clone();
         let excerpts = tokio::select! {
+            error = cut_off(&caller) => return (vec![Err(error)], true),
             excerpts = self.attached.read(offsets) => excerpts,
             () = &mut self.give_up => {
                 self.attached.cancels_on_drop = false;

@@ -122,16 +122,17 @@ impl Control {
                 let id = ExecutionId::new(ids.into_iter().next().unwrap_or_default());
                 let run = self.find_run(caller, &id).await?;
                 let activity = self.wake_for(&run).await?.map(|awake| awake.activity);
-                return Ok(Attached::new(run, &request, None, activity, false));
+                return Ok(Attached::new(caller, run, &request, None, activity, false));
             }
         };
         let checked = Checked::new(request)?;
         let awake = self.enter(caller, sandbox).await?;
-        self.launch_execution(awake, checked, ticket).await
+        self.launch_execution(caller, awake, checked, ticket).await
     }
 
     async fn launch_execution(
         self: &Arc<Self>,
+        caller: &Caller,
         awake: Awake,
         checked: Checked,
         ticket: Option<Ticket>,
@@ -148,7 +149,7 @@ impl Control {
 
         let (to_caller, pieces) = checked.request.stream.then(|| mpsc::channel(1)).unzip();
         let outlives_caller = checked.request.background || ticket.is_some();
-        let attached = Attached::new(run.clone(), &checked.request, pieces, Some(awake.activity), !outlives_caller);
+        let attached = Attached::new(caller, run.clone(), &checked.request, pieces, Some(awake.activity), !outlives_caller);
         let (report, started) = oneshot::channel();
         let follower = Follower::new(self.clone(), awake.sandbox, run, to_caller);
         tokio::spawn(follower.start(awake.guest, command, checked.stdin, ticket, report));
@@ -258,6 +259,9 @@ impl Hooks for State {
         let grown = std::mem::take(&mut *self.grown.lock().unwrap_or_else(PoisonError::into_inner));
         for sandbox in &grown {
             self.records.prune(sandbox).await?;
+        }
+        if !grown.is_empty() {
+            self.records.prune_all().await?;
         }
         self.records.expire().await
     }

@@ -26,6 +26,7 @@ const MAGIC: &[u8] = b"sandlot-output-1";
 const MAX_AGE: Millis = 7 * DAY;
 const MAX_KEPT_PER_SANDBOX: i64 = 1000;
 const MAX_KEPT_BYTES_PER_SANDBOX: i64 = 256 << 20;
+const MAX_KEPT_BYTES: i64 = 4 << 30;
 /// Rows removed in one transaction, during which every other writer waits.
 const REMOVAL_BATCH: usize = 500;
 
@@ -164,6 +165,22 @@ impl Records {
         self.remove(&excess.fetch_all(self.store.reader()).await?).await
     }
 
+    /// The same for the server as a whole, so that many sandboxes cannot fill its disk.
+    pub async fn prune_all(&self) -> Result<()> {
+        let total = sqlx::query_scalar("SELECT COALESCE(SUM(kept_bytes), 0) FROM executions");
+        let total: i64 = total.fetch_one(self.store.reader()).await?;
+        if total <= MAX_KEPT_BYTES {
+            return Ok(());
+        }
+        let excess = sqlx::query_scalar(
+            "SELECT id FROM (
+                 SELECT id, SUM(kept_bytes) OVER (ORDER BY finished_at DESC, id DESC) AS bytes
+                 FROM executions WHERE finished_at IS NOT NULL
+             ) AS ranked WHERE bytes > $1",
+        );
+        self.remove(&excess.bind(MAX_KEPT_BYTES).fetch_all(self.store.reader()).await?).await
+    }
+
     pub async fn expire(&self) -> Result<()> {
         let old = sqlx::query_scalar("SELECT id FROM executions WHERE finished_at < $1");
         let old = old.bind(clock::now() - MAX_AGE.min(clock::millis(self.retention)));
@@ -226,4 +243,68 @@ fn run_of(row: SqliteRow) -> sqlx::Result<Arc<Run>> {
     };
     let (stdout, stderr) = (Log::forgotten(count("stdout_bytes")?), Log::forgotten(count("stderr_bytes")?));
     Ok(Run::with(facts, Progress { stdout, stderr, end }, true))
+}
+
+#[cfg(test)]
+mod tests {
+    use sandlot_node::guest::Excerpt;
+
+    use super::*;
+    use crate::ids;
+
+    async fn open(folder: &tempfile::TempDir) -> Records {
+        let settings = Settings { data_dir: folder.path().into(), ..Settings::default() };
+        Records::open(&settings, &Store::open(folder.path()).await.unwrap()).await.unwrap()
+    }
+
+    /// Saves a run that wrote "hi", then changes its row to claim this end and size.
+    async fn add(records: &Records, sandbox: &str, finished_at: Option<Millis>, kept_bytes: i64) -> ExecutionId {
+        let (id, sandbox) = (ids::ordered(ExecutionId::PREFIX), SandboxId::new(sandbox));
+        let run = Run::new(Facts { id, sandbox, command: "echo".into(), background: false, started_at: 0 });
+        let output = Excerpt { head: "hi".into(), end: 2, ..Excerpt::default() };
+        run.progress.send_modify(|progress| progress.stdout.absorb(&output));
+        run.abandon(String::new());
+        records.save(&run).await.unwrap();
+        let change = sqlx::query("UPDATE executions SET finished_at = $1, kept_bytes = $2 WHERE id = $3");
+        let change = change.bind(finished_at).bind(kept_bytes).bind(run.facts.id.as_str());
+        change.execute(records.store.writer()).await.unwrap();
+        run.facts.id.clone()
+    }
+
+    async fn is_kept(records: &Records, id: &ExecutionId) -> bool {
+        let has_row = records.find(id).await.unwrap().is_some();
+        assert_eq!(has_row, records.path(id).exists());
+        has_row
+    }
+
+    #[tokio::test]
+    async fn each_limit_removes_the_oldest_row_with_its_file_and_never_a_running_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let (records, now) = (open(&folder).await, clock::now());
+        let running = add(&records, "a", None, 1).await;
+        let expired = add(&records, "b", Some(now - MAX_AGE - 1), 1).await;
+        let over_the_server = add(&records, "c", Some(now - 3), MAX_KEPT_BYTES).await;
+        let over_the_sandbox = add(&records, "a", Some(now - 2), 1).await;
+        let newest = add(&records, "a", Some(now - 1), MAX_KEPT_BYTES_PER_SANDBOX).await;
+
+        records.prune(&SandboxId::new("a")).await.unwrap();
+        assert!(!is_kept(&records, &over_the_sandbox).await && is_kept(&records, &expired).await);
+        records.expire().await.unwrap();
+        assert!(!is_kept(&records, &expired).await && is_kept(&records, &over_the_server).await);
+        records.prune_all().await.unwrap();
+        assert!(!is_kept(&records, &over_the_server).await);
+        assert!(is_kept(&records, &running).await && is_kept(&records, &newest).await);
+    }
+
+    #[tokio::test]
+    async fn a_torn_file_reads_as_output_that_is_no_longer_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let records = open(&folder).await;
+        let id = add(&records, "a", Some(0), 2).await;
+        fs::write(records.path(&id), MAGIC).await.unwrap();
+        let run = records.find(&id).await.unwrap().unwrap();
+        assert!(!records.read_output(&run).await.unwrap());
+        let execution = run.execution();
+        assert!(execution.truncated && execution.stdout.contains("2 bytes omitted"));
+    }
 }

@@ -12,10 +12,10 @@ mod upstream;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::response::Response;
-use http::{Method, StatusCode, Version};
+use http::{HeaderValue, Method, StatusCode, Version, header};
 use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -40,7 +40,15 @@ impl Previews {
 
     pub(crate) async fn handle(&self, name: &str, request: Request, peer: SocketAddr) -> Response {
         let wants_html = headers::wants_html(request.headers());
-        self.forward(name, request, peer).await.unwrap_or_else(|refusal| refusal.page(wants_html))
+        let has_body = request.version() <= Version::HTTP_11 && !request.body().is_end_stream();
+        self.forward(name, request, peer).await.unwrap_or_else(|refusal| {
+            let mut page = refusal.page(wants_html);
+            // The unread body ends the connection, and the visitor must not try to use it again.
+            if has_body {
+                page.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            page
+        })
     }
 
     async fn forward(&self, name: &str, request: Request, peer: SocketAddr) -> Result<Response, Refusal> {
