@@ -303,3 +303,61 @@ impl Read for ChunkReader {
         Ok(count)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TICKET: Ticket = Ticket(1);
+
+    fn content(size: usize) -> Vec<u8> {
+        (0..size).map(|index| (index % 251) as u8).collect()
+    }
+
+    #[tokio::test]
+    async fn a_download_is_whole_though_every_call_comes_twice() {
+        for size in [0, 5, CHUNK_BYTES, 2 * CHUNK_BYTES + 5] {
+            let (transfers, mut received) = (Transfers::default(), Vec::new());
+            loop {
+                let offset = received.len() as u64;
+                let produce = |size, out: &mut ChunkWriter| out.write_all(&content(size)).about("writing");
+                let pull = || transfers.pull(Pull { ticket: TICKET, offset, source: size }, produce);
+                let (lost, (pulled, chunk)) = (pull().await.unwrap().1, pull().await.unwrap());
+                assert!(lost == chunk);
+                received.extend(chunk);
+                if pulled.last {
+                    break;
+                }
+            }
+            assert!(received == content(size));
+            assert!(lock(&transfers.0).open.is_empty());
+        }
+    }
+
+    async fn push(transfers: &Transfers, offset: u64, bytes: &'static str, last: bool) -> Result<bool> {
+        // The worker's failure is the way to see what it read.
+        let consume = |(), body: &mut ChunkReader| Err(Failure::invalid(io::read_to_string(body).about("reading")?));
+        Ok(transfers.push(Push { ticket: TICKET, offset, last, sink: () }, bytes.into(), consume).await?.0.done)
+    }
+
+    #[tokio::test]
+    async fn an_upload_is_written_once_though_every_call_comes_twice() {
+        let transfers = Transfers::default();
+        for (offset, bytes) in [(0, "ab"), (0, "ab"), (2, ""), (2, "cd"), (2, "cd")] {
+            assert_eq!(push(&transfers, offset, bytes, false).await, Ok(true));
+        }
+        for _ in 0..2 {
+            assert_eq!(push(&transfers, 4, "e", true).await, Err(Failure::invalid("abcde")));
+        }
+    }
+
+    #[tokio::test]
+    async fn an_upload_that_skips_bytes_or_was_dropped_goes_no_further() {
+        let transfers = Transfers::default();
+        push(&transfers, 0, "ab", false).await.unwrap();
+        transfers.abort_all();
+        assert_eq!(push(&transfers, 2, "cd", true).await, Err(dropped()));
+        push(&transfers, 0, "ab", false).await.unwrap();
+        assert_eq!(push(&transfers, 3, "cd", true).await, Err(out_of_step()));
+    }
+}

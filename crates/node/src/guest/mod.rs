@@ -15,6 +15,8 @@ pub mod hosted;
 pub mod layers;
 mod ports;
 mod system;
+#[cfg(test)]
+mod tests;
 mod transfers;
 
 use std::sync::Arc;
