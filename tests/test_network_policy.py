@@ -19,7 +19,7 @@ def hold_open(sandbox, host):
 
 
 def test_an_allow_list_holds_names_wildcards_addresses_and_ports(isolated, hosts):
-    sandbox = isolated.create(network={"allow": ["*.first.test:443", "neighbour.test:7", f"{SECOND}/31:80"]})
+    sandbox = isolated.create(network={"allow": ["*.first.test:443", "neighbour.test:7", f"{SECOND}/32:80"]})
     assert curl(sandbox, "https://api.first.test/") == FIRST
     assert greeting(sandbox, "neighbour.test") == FIRST
     assert curl(sandbox, f"http://{SECOND}/") == SECOND

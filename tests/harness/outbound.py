@@ -9,7 +9,7 @@ import pytest
 from harness import Server, binary, ok
 from harness.hosts import GREETER_PORT, Hosts
 
-OPENED = ["mirror.test:80,443", f"10.77.0.0/24:{GREETER_PORT}", "loopback.test:7"]
+OPENED = ["mirror.test:80", "mirror.test:443", f"10.77.0.0/24:{GREETER_PORT}", "loopback.test:7"]
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ use crate::store::{self, Store};
 use crate::{Access, Caller, Control, Error, Live, Record, Result, Settings};
 
 pub(crate) struct State {
-    vault: Vault,
+    pub(crate) vault: Vault,
     ceilings: Mutex<HashMap<AccountId, Rules>>,
 }
 
@@ -55,10 +55,6 @@ pub(crate) fn policy_of(control: &Control, record: &Record) -> Policy {
 /// For a guest that is no sandbox, such as a template's: all that its account may reach, if it has one.
 pub(crate) fn policy_for(control: &Control, account: Option<&AccountId>) -> Policy {
     Policy { ceiling: account.map(|account| control.network.ceiling(account)).unwrap_or_default(), ..Policy::default() }
-}
-
-pub(crate) fn policy(control: &Control, stored: &Stored) -> Result<Policy> {
-    Ok(stored.unseal(&control.network.vault, Rules::default()))
 }
 
 impl Control {

@@ -15,16 +15,16 @@ const KEY_FILE: &str = "secrets.key";
 const KEY_BYTES: usize = 32;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Sealed {
+pub(crate) enum Sealed {
     /// Base64 of a random nonce, the ciphertext and its tag.
     #[serde(rename = "aes-256-gcm")]
     Aes256Gcm(String),
 }
 
-pub(super) struct Vault(LessSafeKey);
+pub(crate) struct Vault(LessSafeKey);
 
 impl Vault {
-    pub(super) fn open(data_dir: &Path) -> Result<Self> {
+    pub(crate) fn open(data_dir: &Path) -> Result<Self> {
         let path = data_dir.join(KEY_FILE);
         let unusable =
             |cause: &dyn ToString| Error::unavailable(format!("cannot use {}: {}", path.display(), cause.to_string()));
@@ -37,7 +37,7 @@ impl Vault {
     }
 
     /// It opens again only for the same `purpose`.
-    pub(super) fn seal(&self, value: &str, purpose: &str) -> Result<Sealed> {
+    pub(crate) fn seal(&self, value: &str, purpose: &str) -> Result<Sealed> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         let mut sealed = value.as_bytes().to_vec();
         (self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), &mut sealed))
@@ -45,7 +45,7 @@ impl Vault {
         Ok(Sealed::Aes256Gcm(STANDARD.encode([&nonce[..], &sealed].concat())))
     }
 
-    pub(super) fn unseal(&self, Sealed::Aes256Gcm(encoded): &Sealed, purpose: &str) -> Option<String> {
+    pub(crate) fn unseal(&self, Sealed::Aes256Gcm(encoded): &Sealed, purpose: &str) -> Option<String> {
         let mut bytes = STANDARD.decode(encoded).ok()?;
         let (nonce, sealed) = bytes.split_first_chunk_mut()?;
         let value = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), sealed).ok()?;
