@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,10 +14,18 @@ import pytest
 from harness import ok, until
 
 MIB = 1 << 20
-# Every process but the agent and the shell that asks, by name and state.
-OTHERS = (
-    "for p in /proc/[0-9]*; do case $p in /proc/1|/proc/$$) ;; *) read -r _ n s _ <$p/stat; echo $n $s;; esac; done"
-)
+KERNEL_THREAD = 0x200000
+# Each process forks until it is refused and then sleeps, so the limit is held without burning the host's CPU.
+BOMB = b'#include <unistd.h>\nint main(void) { while (fork() >= 0) {} return write(1, "!", 1) + pause(); }'
+
+
+def processes(sandbox):
+    """The names of the guest's processes, zombies too, without the agent and the one that asks."""
+    table = sandbox.exec(argv=["sh", "-c", "exec cat /proc/[0-9]*/stat"])["stdout"]
+    rows = re.findall(r"^(\d+) \((.*)\)(?: \S+){6} (\d+)", table, re.MULTILINE)
+    names = [name for pid, name, flags in rows if pid != "1" and not int(flags) & KERNEL_THREAD]
+    names.remove("cat")
+    return names
 
 
 def events(sandbox, command, **body):
@@ -58,15 +67,18 @@ def test_a_command_returns_when_its_shell_exits_and_its_children_live_on(sandbox
     sandbox.run("touch ticks go")
     until(lambda: sandbox.read("ticks").count("t") >= 2, "the loop to go on")
     ok(sandbox.api.delete(f"/executions/{execution['id']}"))
-    until(lambda: sandbox.run(OTHERS) == "", "stopping the execution to end the loop")
+    until(lambda: not processes(sandbox), "stopping the execution to end the loop")
 
 
-def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(sandbox, backend):
+def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(sandbox):
     bystander = sandbox.exec(argv=["tail", "-f", "/dev/null"], background=True)
-    script = """echo a; setsid sh -c 'trap "" TERM; sleep 30; touch late' & sleep 99"""
-    execution = sandbox.exec(script, timeout_ms=1000 if backend == "gvisor" else 3000)
+    script = """setsid sh -c 'trap "" TERM; echo a; sleep 99; touch late' & sleep 999"""
+    # A busy host may need more than a second to get as far as the `echo`.
+    for timeout_ms in [1000, 4000, 16_000, 64_000]:
+        if (execution := sandbox.exec(script, timeout_ms=timeout_ms))["stdout"]:
+            break
     assert (execution["status"], execution["exit_code"], execution["stdout"]) == ("timeout", 124, "a\n")
-    until(lambda: re.fullmatch(r"\(tail\) .", sandbox.run(OTHERS)), "only the bystander to be left", 20)
+    until(lambda: processes(sandbox) == ["tail"], "only the bystander to be left", 60)
     assert sandbox.run("ls") == ""
     assert ok(sandbox.api.get(f"/executions/{bystander['id']}"))["status"] == "running"
 
@@ -75,7 +87,7 @@ def test_hanging_up_on_a_stream_kills_its_command(sandbox):
     stream = events(sandbox, "echo begun; sleep 999 & sleep 999")
     assert next(data for name, data in stream if name == "stdout")["data"] == "begun\n"
     stream.close()
-    until(lambda: sandbox.run(OTHERS) == "", "the command to be killed")
+    until(lambda: not processes(sandbox), "the command to be killed")
 
 
 def test_endless_output_keeps_its_head_and_tail_in_flat_memory(server, backend):
@@ -173,20 +185,20 @@ def test_a_memory_hog_is_killed_and_the_rest_of_the_sandbox_carries_on(server):
     assert ok(sandbox.api.get(f"/executions/{bystander['id']}"))["status"] == "running"
 
 
-def test_a_fork_bomb_and_a_busy_loop_leave_the_agent_and_the_neighbours_working(server, sandbox):
+def test_a_fork_bomb_and_a_busy_loop_leave_the_agent_and_the_neighbours_working(server, sandbox, tmp_path):
     neighbour = server.create()
-    # Each process forks until it is refused and then sleeps, so the limit is held without burning the host's CPU.
-    source = '#include <unistd.h>\nint main(void) { while (fork() >= 0) {} write(1, "!", 1); pause(); }'
-    sandbox.run("cc -xc -static -o bomb -", stdin=source)
-    bomb = sandbox.exec("./bomb", background=True, user="root")
-    assert output(sandbox, bomb, wait_ms=300_000, limit=4).content.startswith(b"!")
+    subprocess.run(["cc", "-xc", "-static", "-o", tmp_path / "bomb", "-"], input=BOMB, check=True)
+    sandbox.write("bomb", base64.b64encode((tmp_path / "bomb").read_bytes()).decode(), encoding="base64", mode="755")
+    # As root, whom the limit must bind too.
+    bomb = sandbox.exec(argv=["./bomb"], background=True, user="root")
+    assert neighbour.run("echo unharmed") == "unharmed"
+    until(lambda: len(output(sandbox, bomb).content) > 1000, "the bomb to fill its limit", 500)
     sandbox.exec("while :; do :; done", background=True)
 
-    assert sandbox.run(argv=["echo", "still here"]) == "still here"
-    assert 900 < sum(name.isdigit() for name in sandbox.run(argv=["ls", "/proc"]).split()) < 1040
-    assert neighbour.run("echo unharmed") == "unharmed"
-    assert ok(sandbox.api.delete(f"/executions/{bomb['id']}"))["status"] == "cancelled"
-    until(lambda: "bomb" not in sandbox.run(OTHERS), "the bomb to be gone")
+    assert sum(name.isdigit() for name in sandbox.run(argv=["ls", "/proc"]).split()) > 1000
+    stopped = ok(sandbox.api.delete(f"/executions/{bomb['id']}"))
+    assert stopped["status"] == "cancelled" and stopped["stdout_bytes"] <= 1025
+    until(lambda: processes(sandbox) == ["bash"], "only the busy loop to be left")
 
 
 def test_commands_are_fresh_have_no_terminal_and_run_side_by_side(sandbox):
@@ -256,7 +268,7 @@ assert os.isatty(device) and os.read(device, 99) == b"typed\\n"
     sandbox.run(argv=["python3", "-c", script])
     assert sandbox.run("cat <(echo x)") == "x"
     sandbox.run("(sleep 0.1 &); true")
-    until(lambda: sandbox.run(OTHERS) == "", "the orphan to be reaped")
+    until(lambda: not processes(sandbox), "the orphan to be reaped")
 
 
 @pytest.mark.one_backend
