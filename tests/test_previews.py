@@ -1,0 +1,194 @@
+"""Previews: a port of a sandbox at an unguessable address."""
+
+import os
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from harness import Sandbox, ok, until
+from harness.waiting import PATIENCE
+from harness.web import seen_headers, start_app, streamed, websocket
+
+fetch = Sandbox.fetch
+BROWSER = {"accept": "text/html"}
+
+
+def test_loopback_servers_of_both_families_work_and_a_silent_port_lists_them(sandbox):
+    assert fetch(start_app(sandbox, 8004, "127.0.0.1")).status_code == 200
+    assert fetch(start_app(sandbox, 8006, "::1")).status_code == 200
+
+    silent = sandbox.expose(3000)
+    for headers, content_type in [({}, "text/plain"), (BROWSER, "text/html")]:
+        page = fetch(silent, headers=headers)
+        assert (page.status_code, page.headers["x-sandlot-error"]) == (502, "not_listening")
+        assert page.headers["content-type"].startswith(content_type)
+        assert "Nothing is listening on port 3000" in page.text and "listener: 8004, 8006." in page.text
+
+
+def test_headers_pass_unchanged_and_none_of_our_credentials_do(server, sandbox):
+    url = start_app(sandbox)
+    own = [("x-many", "1"), ("x-many", "2"), ("cookie", "a=1;b=2"), ("authorization", "Bearer the-apps-own")]
+    reply = fetch(url + "/a%2Fb//c?x=%20+&x", "OPTIONS", [*own, ("origin", "https://elsewhere.test")])
+    seen = seen_headers(reply)
+    assert (reply.json()["method"], reply.json()["path"]) == ("OPTIONS", "/a%2Fb//c?x=%20+&x")
+    assert [(name, value) for name in dict(own) for value in seen[name]] == own
+    assert seen["origin"] == [reply.headers["access-control-allow-origin"]] == ["https://elsewhere.test"]
+    assert reply.headers.get_list("set-cookie") == ["a=1; Path=/", "b=2; HttpOnly"]
+    assert (seen["host"], seen["x-forwarded-host"]) == (["localhost:8000"], [url.removeprefix("http://")])
+
+    ours = {"authorization": f"Bearer {server.key}", "x-api-key": server.key, "x-sandlot-token": server.key}
+    reply = fetch(f"{url}/?a&sandlot_token={server.key}", headers={**ours, "cookie": "sandlot_preview=x; mine=1"})
+    assert server.key not in reply.text
+    assert (reply.json()["path"], seen_headers(reply)["cookie"]) == ("/?a", ["mine=1"])
+
+
+def test_websockets_and_events_are_tunnelled_and_die_with_the_port(sandbox):
+    url = start_app(sandbox)
+    with websocket(url, subprotocols=["first", "chat.v2"]) as chat:
+        assert chat.subprotocol == "chat.v2"
+        with streamed(url + "/events") as lines:
+            assert next(lines) == "data: first"
+            fetch(url + "/release")
+            assert list(lines) == ["data: second"]
+        for message in ["héllo", b"\0\xff"]:
+            chat.send(message)
+            assert chat.recv(PATIENCE) == message
+
+        with streamed(url + "/events") as lines:
+            next(lines)
+            assert ok(sandbox.request("DELETE", "/ports/8000")) == {"port": 8000, "closed": True}
+            with pytest.raises(httpx.TransportError):
+                next(lines)
+        with pytest.raises(ConnectionClosed):
+            chat.recv(PATIENCE)
+
+
+def test_a_url_is_stable_until_closed_and_belongs_to_one_sandbox(sandbox):
+    url = start_app(sandbox)
+    assert re.fullmatch(r"http://[0-9a-f]{32}\.localhost:\d+", url)
+    assert sandbox.expose(8000) == url
+    assert [(port["port"], port["url"]) for port in ok(sandbox.request("GET", "/ports"))["data"]] == [(8000, url)]
+
+    [child] = sandbox.fork()
+    assert ok(child.request("GET", "/ports"))["data"] == []
+    childs = child.expose(8000)
+    assert childs != url and fetch(childs).status_code == fetch(url).status_code == 200
+
+    ok(sandbox.request("DELETE", "/ports/8000"))
+    assert sandbox.request("DELETE", "/ports/8000").status_code == 404
+    assert sandbox.expose(8000) != url
+    child.destroy()
+    assert fetch(url).status_code == fetch(childs).status_code == 404
+
+
+@pytest.mark.one_backend
+def test_a_preview_host_never_reaches_the_api(server, sandbox):
+    url = start_app(sandbox)
+    key = {"authorization": f"Bearer {server.key}"}
+    assert fetch(url + "/v1/sandboxes", headers=key).json()["path"] == "/v1/sandboxes"
+    unknown = fetch(f"http://unknown.localhost:{server.port}/v1/sandboxes", headers=key)
+    assert (unknown.status_code, unknown.headers["x-sandlot-error"]) == (404, "not_found")
+
+
+@pytest.mark.one_backend
+def test_a_request_from_the_previews_own_page_looks_local_throughout(sandbox):
+    url = start_app(sandbox)
+    reply = fetch(url, "POST", {"origin": url, "referer": url + "/form?a=1"})
+    seen = seen_headers(reply)
+    assert seen["origin"] == ["http://localhost:8000"] and seen["referer"] == ["http://localhost:8000/form?a=1"]
+    assert seen["host"] == seen["x-forwarded-host"] == ["localhost:8000"]
+    assert seen["x-sandlot-preview-url"] == [reply.headers["access-control-allow-origin"]] == [url]
+    assert fetch(url + "/redirect").headers["location"] == url + "/next?a=%2F"
+
+
+@pytest.mark.one_backend
+def test_connections_to_the_app_are_reused_and_carry_large_bodies(sandbox):
+    url = start_app(sandbox)
+    assert len({fetch(url).json()["connection"] for _ in range(10)}) < 5
+    body = os.urandom(8 << 20)
+    assert fetch(url + "/mirror", "POST", content=body).content == body
+    assert fetch(url + "/mirror", "POST", content=iter([b"in ", b"chunks"])).text == "in chunks"
+    with ThreadPoolExecutor(16) as pool:
+        replies = pool.map(lambda number: fetch(f"{url}/{number}").json()["path"], range(48))
+        assert list(replies) == [f"/{number}" for number in range(48)]
+    broken = fetch(url + "/hang-up")
+    assert (broken.status_code, broken.headers["x-sandlot-error"]) == (502, "bad_reply")
+
+
+@pytest.mark.one_backend
+def test_an_open_connection_holds_off_the_idle_pause_and_a_kept_one_does_not(server):
+    sandbox = server.create(idle_pause_seconds=1)
+    url = start_app(sandbox)
+    with websocket(url) as chat:
+        time.sleep(3)
+        chat.send("still here")
+        assert (chat.recv(PATIENCE), sandbox.get()["status"]) == ("still here", "running")
+    until(lambda: sandbox.get()["status"] == "paused", "the idle pause")
+    assert fetch(url + "/mirror", "POST", content="awake").text == "awake"
+
+
+@pytest.mark.one_backend
+def test_a_private_preview_needs_a_key_or_a_link(server, sandbox):
+    url = start_app(sandbox)
+    assert sandbox.request("POST", "/ports/8000/links").status_code == 409
+    with websocket(url) as opened_while_public:
+        assert sandbox.post("/ports", port=8000, private=True)["url"] == url
+        with pytest.raises(ConnectionClosed):
+            opened_while_public.recv(PATIENCE)
+    assert sandbox.post("/ports", port=8000)["private"]
+    assert fetch(url).status_code == 401
+    with pytest.raises(InvalidStatus), websocket(url):
+        pass
+
+    stranger = ok(server.api.post("/admin/accounts", json={"name": "stranger", "credit_usd": 1}))["key"]
+    assert fetch(url, headers={"x-sandlot-token": stranger}).status_code == 401
+    assert "authorization" not in seen_headers(fetch(url, headers={"authorization": f"Bearer {server.key}"}))
+    link = sandbox.post("/ports/8000/links")
+    for token in [server.key, link["token"]]:
+        seen = seen_headers(fetch(url, headers={"x-sandlot-token": token, "authorization": "Basic YTpi"}))
+        assert seen["authorization"] == ["Basic YTpi"] and "x-sandlot-token" not in seen
+    assert fetch(link["url"]).json()["path"] == "/"
+
+    entry = fetch(f"{url}/page?a=1&sandlot_token={link['token']}", headers=BROWSER)
+    assert (entry.status_code, entry.headers["location"]) == (303, f"{url}/page?a=1")
+    cookie = {"cookie": entry.headers["set-cookie"].split(";")[0]}
+    assert "cookie" not in seen_headers(fetch(url, headers=cookie))
+    with websocket(url, origin=url, additional_headers=cookie) as chat:
+        chat.send("in")
+        assert chat.recv(PATIENCE) == "in"
+
+    other = sandbox.post("/ports", port=8001, private=True)["url"]
+    assert fetch(other, headers=cookie).status_code == 401
+    assert fetch(url, "POST", {**cookie, "origin": other}).status_code == 401
+    later = "f" + link["token"]
+    assert fetch(url, headers={"x-sandlot-token": later}).status_code == 401
+    brief = sandbox.post("/ports/8000/links", ttl_seconds=1)
+    until(lambda: fetch(brief["url"]).status_code == 401, "the link to expire")
+
+
+@pytest.mark.one_backend
+def test_previews_outlive_the_daemon_and_their_secrets_stay_out_of_its_log(new_server):
+    server = new_server(env={"SANDLOT_LOG": "debug"})
+    sandbox = server.create()
+    url = start_app(sandbox)
+    sandbox.post("/ports", port=8000, private=True)
+    link = sandbox.post("/ports/8000/links")
+    server.kill()
+    server.start()
+    assert (fetch(url).status_code, fetch(link["url"]).status_code) == (401, 200)
+    assert "/v1/sandboxes/{id}/ports" in server.log()
+    for secret in [httpx.URL(url).host.split(".")[0], link["token"], server.key]:
+        assert secret not in server.log()
+
+
+@pytest.mark.one_backend
+def test_a_bad_port_is_refused_and_so_is_one_too_many(sandbox):
+    for body in [{}, {"port": 0}, {"port": 65536}, {"port": "80"}]:
+        assert "port" in ok(sandbox.request("POST", "/ports", json=body), 400)["error"]["message"]
+    for port in range(1, 33):
+        sandbox.expose(port)
+    assert "32" in ok(sandbox.request("POST", "/ports", json={"port": 33}), 429)["error"]["message"]
