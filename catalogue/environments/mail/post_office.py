@@ -28,13 +28,13 @@ START_SECONDS = 120
 
 
 class Delivery:
-    async def handle_RCPT(self, _server: Any, _session: Any, envelope: Any, address: str, _options: Any) -> str:  # noqa: N802
+    async def handle_RCPT(self, _server: Any, _session: Any, envelope: Any, address: str, _options: Any) -> str:
         if not ADDRESS.fullmatch(address.lower()):
             return "553 This address cannot name a mailbox"
         envelope.rcpt_tos.append(address.lower())
         return "250 OK"
 
-    async def handle_DATA(self, _server: Any, _session: Any, envelope: Any) -> str:  # noqa: N802
+    async def handle_DATA(self, _server: Any, _session: Any, envelope: Any) -> str:
         for address in set(envelope.rcpt_tos):
             (BOXES / address).mkdir(exist_ok=True)
             mailbox.Maildir(BOXES / address / "Maildir").add(envelope.content.replace(b"\r\n", b"\n"))

@@ -1,7 +1,20 @@
-//! The local-sandbox API.
+//! The local-sandbox door: Klavis's routes at the root, the URLs that they hand out, and the catalogue.
+
+mod bridge;
+mod catalogue;
+mod executions;
+mod mail;
+mod sandboxes;
+mod transfers;
+mod wire;
 
 use crate::Routes;
 
 pub(crate) fn routes() -> Routes {
-    Routes::new()
+    sandboxes::routes()
+        .merge(transfers::routes())
+        .merge(executions::routes())
+        .merge(mail::routes())
+        .merge(bridge::routes())
+        .merge(catalogue::routes())
 }

@@ -1,0 +1,233 @@
+//! From a set of servers to an image that holds them, and a template in which they run.
+//!
+//! Each environment and each benchmark's data is a layer of its own, built once on the default
+//! image. An image is a stack of the layers that a set needs, and a template is per set.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::{Arc, Once};
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use sandlot_api::local::{self as api, PrepareServers};
+use sandlot_api::sandboxes::CreateSandbox;
+use sandlot_image::Progress;
+use sandlot_node::guest::Guest;
+use sandlot_node::{Origin, Resources};
+use sandlot_protocol::hosted::{Event, Launch, Members, Outcome, Poll, Request, Ticket};
+use serde_json::json;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::catalogue::{BASE_ENVIRONMENT, Server};
+use super::mail::Account;
+use super::rows::Setup;
+use super::{WORKSPACE, chore, servers, spool};
+use crate::templates::{self, Template};
+use crate::{Caller, Control, Error, Result, SandboxImage, ids, images, input, sizes};
+
+const IMAGE_NAME: &str = "local-sandbox";
+/// An import is held in memory while its layer is built.
+const MAX_IMPORT_BYTES: u64 = 512 << 20;
+/// Progress that a slow reader has not taken is dropped beyond this.
+const MAX_UNREAD_STEPS: usize = 1024;
+/// For one set. While one install waits for its registry, the other computes.
+const CONCURRENT_INSTALLS: usize = 2;
+/// Long polls that a server gets to list its tools.
+const LISTING_POLLS: usize = 15;
+
+pub enum Preparation {
+    Step(String),
+    Done(Result<()>),
+}
+
+impl Control {
+    pub fn catalogue(&self, caller: &Caller) -> Result<api::Catalogue> {
+        caller.account()?;
+        Ok(self.local.catalogue.describe(|benchmark| self.local.spool.import(benchmark).exists()))
+    }
+
+    /// Builds what an acquire of these servers would. It goes on if the stream is dropped.
+    pub fn prepare_servers(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: PrepareServers,
+    ) -> Result<impl Stream<Item = Preparation> + use<>> {
+        caller.require_admin()?;
+        let names = request.server_names.map_or(json!("ALL"), |names| json!(names));
+        let setup = self.check_acquire(&json!({"server_names": names, "benchmark": request.benchmark}));
+        let setup = setup.map_err(|faults| Error::invalid(faults.to_string()))?.setup;
+        let resources = sizes::choose(self.sizes(), self.host.cpus, &CreateSandbox::default())?.resources;
+        let (steps, heard) = tokio::sync::mpsc::channel(MAX_UNREAD_STEPS);
+        let built =
+            self.build_local(setup, resources, Progress::new(move |line| drop(steps.try_send(line.to_owned()))));
+        // The steps end when the build drops its listener.
+        let done = stream::once(async { Preparation::Done(built.await.map(drop)) });
+        Ok(ReceiverStream::new(heard).map(Preparation::Step).chain(done))
+    }
+
+    pub async fn import_benchmark_data(
+        &self,
+        caller: &Caller,
+        benchmark: &str,
+        archive: impl Stream<Item = io::Result<Bytes>>,
+    ) -> Result<()> {
+        self.check_benchmark(caller, benchmark)?;
+        let received = self.local.spool.receive(archive.map_err(spool::cut_off), MAX_IMPORT_BYTES).await?;
+        if received.inspect().await?.files == 0 {
+            return Err(Error::invalid("there is no file in it, and an empty workspace would spoil every score"));
+        }
+        received.keep_durably(self.local.spool.import(benchmark)).await
+    }
+
+    pub async fn remove_benchmark_data(&self, caller: &Caller, benchmark: &str) -> Result<()> {
+        self.check_benchmark(caller, benchmark)?;
+        spool::remove(&self.local.spool.import(benchmark)).await
+    }
+
+    fn check_benchmark(&self, caller: &Caller, name: &str) -> Result<()> {
+        caller.require_admin()?;
+        let known: Vec<&str> = self.local.catalogue.benchmarks().collect();
+        if known.contains(&name) {
+            return Ok(());
+        }
+        Err(Error::not_found(format!("there is no benchmark {}; there are {}", input::quoted(name), known.join(", "))))
+    }
+
+    /// Starts at once, in a task of its own that only a shutdown stops.
+    pub(super) fn build_local(
+        self: &Arc<Self>,
+        setup: Setup,
+        resources: Resources,
+        listener: Progress,
+    ) -> impl Future<Output = Result<(SandboxImage, Origin)>> + use<> {
+        let control = self.clone();
+        self.detach(async move {
+            let servers = setup.servers.iter().map(|server| server.name.as_str()).collect::<Vec<_>>().join(", ");
+            let span = tracing::info_span!("local", servers, benchmark = setup.benchmark);
+            let (announced, told) = (Arc::new(Once::new()), span.clone());
+            let progress = Progress::new({
+                let announced = announced.clone();
+                move |line| {
+                    announced
+                        .call_once(|| tracing::info!(parent: &told, "building a set of servers for its first use"));
+                    tracing::debug!(parent: &told, "{line}");
+                    listener.say(line);
+                }
+            });
+            let built = async {
+                let image = control.local_image(&setup, &progress).await?;
+                let origin = control.local_template(&image, resources, &setup.servers, &progress).await?;
+                Ok((image, origin))
+            };
+            let built = control.closing.run_until_cancelled(built).await;
+            let built = built.unwrap_or_else(|| Err(Error::unavailable("the server is shutting down")));
+            // Its caller may be gone.
+            match &built {
+                Ok(_) if announced.is_completed() => tracing::info!(parent: &span, "a set of servers is built"),
+                Ok(_) => {}
+                Err(error) => tracing::warn!(parent: &span, %error, "could not build a set of servers"),
+            }
+            built
+        })
+    }
+
+    async fn local_image(self: &Arc<Self>, setup: &Setup, progress: &Progress) -> Result<SandboxImage> {
+        let (catalogue, spool) = (&self.local.catalogue, &self.local.spool);
+        let needed = setup.servers.iter().flat_map(|server| &server.environments).map(String::as_str);
+        let environments: BTreeSet<&str> = needed.chain([BASE_ENVIRONMENT]).collect();
+        let import = setup.benchmark.as_deref().map(|benchmark| spool.import(benchmark));
+        let version =
+            import.as_ref().and_then(|import| import.metadata().ok()).map(|file| (file.len(), file.modified().ok()));
+        let mut known = self.local.images.lock(format!("{environments:?} {:?} {version:?}", setup.benchmark)).await;
+        if let Some(image) = known.as_ref().filter(|image| self.node.images().get(&image.id).is_ok()) {
+            return Ok(image.clone());
+        }
+
+        let _permit = self.local.builds.acquire().await;
+        let mut recipes = Vec::new();
+        if let Some(benchmark) = &setup.benchmark {
+            let imported = match import.filter(|_| version.is_some()) {
+                Some(file) => {
+                    Some(tokio::fs::read(file).await.map_err(|cause| Error::internal("reading an import", cause))?)
+                }
+                None => None,
+            };
+            // First, so that nobody waits for installs only to learn that the data cannot be had.
+            if let Some(recipe) = catalogue.data_recipe(benchmark, imported) {
+                images::build_steps(self, &recipe, progress).await.map_err(|error| {
+                    Error::unavailable(format!(
+                        "the data of {benchmark} cannot be had. Give it from a folder with \
+                         `sandlot env import {benchmark} FOLDER`. The cause: {error}"
+                    ))
+                })?;
+                recipes.push(recipe);
+            }
+        }
+        let installs = environments.into_iter().map(|name| async move {
+            let recipe = catalogue.environment_recipe(name);
+            let built = images::build_steps(self, &recipe, progress).await;
+            built.map_err(|error| Error::unavailable(format!("the environment {name} could not be built: {error}")))?;
+            Ok::<_, Error>(recipe)
+        });
+        let installs: Vec<_> = installs.collect();
+        recipes.extend(stream::iter(installs).buffered(CONCURRENT_INSTALLS).try_collect::<Vec<_>>().await?);
+        progress.say("Stacking the layers");
+        let built = images::build_builtin(self, &recipes, &Progress::silent()).await?;
+        let mut image = SandboxImage { workdir: WORKSPACE.into(), ..images::for_sandbox(IMAGE_NAME.into(), &built) };
+        image.env.insert("AGENT_WORKSPACE".into(), WORKSPACE.into());
+        Ok(known.insert(image).clone())
+    }
+
+    pub(super) async fn local_template(
+        self: &Arc<Self>,
+        image: &SandboxImage,
+        resources: Resources,
+        servers: &[Server],
+        progress: &Progress,
+    ) -> Result<Origin> {
+        let folders: BTreeSet<String> = servers.iter().flat_map(|server| server.folders.clone()).collect();
+        let account = Account::default_for(None);
+        let mut launches: Vec<Launch> =
+            servers.iter().map(|server| servers::launch(server, image.env.clone(), &account)).collect();
+        launches.sort_by(|one, other| one.name.cmp(&other.name));
+        let key = format!("local {}", ids::digest(json!([launches, folders]).to_string()));
+        let template = Template { key, image: image.id.clone(), resources, account: None };
+        let progress = progress.clone();
+        let id = templates::ensure(self, template, move |guest: Guest| async move {
+            progress.say("Starting the servers");
+            if !folders.is_empty() {
+                chore(&guest, ["mkdir", "--parents", "--"].map(String::from).into_iter().chain(folders).collect())
+                    .await?;
+            }
+            try_join_all(launches.into_iter().map(|launch| list_tools(&guest, launch))).await.map(drop)
+        });
+        Ok(Origin::Snapshot { id: id.await?, processes: true })
+    }
+}
+
+/// Proves that the server works, and leaves it warm for the first thing that every client asks.
+async fn list_tools(guest: &Guest, server: Launch) -> Result<()> {
+    let failed =
+        |cause: &dyn std::fmt::Display| Error::unavailable(format!("{} could not be prepared: {cause}", server.name));
+    let greeting = guest.greet_server(&server).await.map_err(|error| failed(&error))?;
+    if Members::of(&greeting).object("capabilities").raw("tools").is_none() {
+        return Ok(());
+    }
+    let ticket = Ticket(rand::random());
+    let request = Request { server: server.clone(), ticket, alias: None, method: "tools/list".into(), params: None };
+    let mut batch = guest.request_of_server(&request).await?;
+    for _ in 0..LISTING_POLLS {
+        match batch.events.pop() {
+            Some((_, Event::End(Outcome::Result(_)))) => return Ok(()),
+            Some((_, Event::End(Outcome::Error(error)))) => {
+                return Err(failed(&format_args!("tools/list gave {error}")));
+            }
+            _ => {
+                batch =
+                    guest.poll_request(&Poll { instance: server.instance.clone(), ticket, from: batch.next }).await?
+            }
+        }
+    }
+    Err(failed(&"it does not answer tools/list"))
+}

@@ -1,0 +1,76 @@
+//! What `sandlot env` calls.
+
+use std::convert::Infallible;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use futures_util::StreamExt;
+use sandlot_api::local::{Catalogue, PrepareServers};
+use sandlot_control::local::Preparation;
+use serde_json::json;
+use utoipa_axum::routes;
+
+use crate::error::{ApiError, ApiResult};
+use crate::extract::{Auth, Json, Path, patient};
+use crate::{AppState, Routes, request_id};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(get_catalogue))
+        .routes(routes!(prepare_servers))
+        .routes(routes!(import_benchmark_data, remove_benchmark_data))
+}
+
+/// List the servers and benchmarks of local sandboxes
+#[utoipa::path(get, path = "/v1/catalogue", tag = "catalogue", responses((status = 200, body = Catalogue)))]
+async fn get_catalogue(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<Catalogue>> {
+    Ok(Json(state.control.catalogue(&caller)?))
+}
+
+/// Build a set of servers ahead of its first acquire (admin)
+#[utoipa::path(post, path = "/v1/catalogue/prepare", tag = "catalogue", request_body = PrepareServers, responses(
+    (status = 200, content_type = "text/event-stream", description = "Events `log` (`{data}`), then `done` or `error`"),
+))]
+async fn prepare_servers(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Json(request): Json<PrepareServers>,
+) -> ApiResult<impl IntoResponse> {
+    let request_id = request_id::current();
+    let events = state.control.prepare_servers(&caller, request)?.map(move |step| {
+        let (name, data) = match step {
+            Preparation::Step(line) => ("log", json!({ "data": line })),
+            Preparation::Done(Ok(())) => ("done", json!({})),
+            Preparation::Done(Err(error)) => ("error", json!(ApiError::from(error).into_body(&request_id))),
+        };
+        Ok::<_, Infallible>(Event::default().event(name).data(data.to_string()))
+    });
+    Ok(Sse::new(events.take_until(state.shutdown.cancelled_owned())).keep_alive(KeepAlive::default()))
+}
+
+/// Give a benchmark its first contents of `/data` from a tar.gz, in place of fetching them (admin)
+#[utoipa::path(put, path = "/v1/catalogue/benchmarks/{name}/data", tag = "catalogue", params(("name" = String, Path)),
+    request_body(content_type = "application/gzip"), responses((status = 200, body = Catalogue)))]
+async fn import_benchmark_data(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Path(name): Path<String>,
+    body: Body,
+) -> ApiResult<Json<Catalogue>> {
+    state.control.import_benchmark_data(&caller, &name, patient(body)).await?;
+    Ok(Json(state.control.catalogue(&caller)?))
+}
+
+/// Forget a benchmark's imported data (admin)
+#[utoipa::path(delete, path = "/v1/catalogue/benchmarks/{name}/data", tag = "catalogue",
+    params(("name" = String, Path)), responses((status = 200, body = Catalogue)))]
+async fn remove_benchmark_data(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Path(name): Path<String>,
+) -> ApiResult<Json<Catalogue>> {
+    state.control.remove_benchmark_data(&caller, &name).await?;
+    Ok(Json(state.control.catalogue(&caller)?))
+}

@@ -1,0 +1,115 @@
+//! Requests and errors as FastAPI reads and writes them.
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::response::{IntoResponse, Response};
+use http::request::Parts;
+use http::{StatusCode, header};
+use sandlot_api::local::{LocalError, LocalErrorDetail, Violation};
+use sandlot_control::Caller;
+use sandlot_control::local::{Field, Violations};
+use serde_json::{Value, json};
+
+use crate::AppState;
+use crate::error::ApiError;
+use crate::extract::{self, Json, MAX_JSON_BYTES, read_body};
+
+pub(super) type Reply<T> = Result<T, Refusal>;
+
+pub(super) enum Refusal {
+    Invalid(Violations),
+    Other(ApiError),
+}
+
+impl From<Violations> for Refusal {
+    fn from(violations: Violations) -> Self {
+        Self::Invalid(violations)
+    }
+}
+
+impl From<ApiError> for Refusal {
+    fn from(error: ApiError) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<sandlot_control::Error> for Refusal {
+    fn from(error: sandlot_control::Error) -> Self {
+        Self::Other(error.into())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Invalid(Violations(violations)) => {
+                let body = LocalError { detail: LocalErrorDetail::Violations(violations) };
+                (StatusCode::UNPROCESSABLE_ENTITY, Json(body)).into_response()
+            }
+            Self::Other(error) => {
+                let body = LocalError { detail: LocalErrorDetail::Text(error.message.clone()) };
+                // The same status and headers as under /v1.
+                let (mut parts, _) = error.into_response().into_parts();
+                parts.headers.remove(header::CONTENT_LENGTH);
+                (parts, Json(body)).into_response()
+            }
+        }
+    }
+}
+
+pub(super) struct Auth(pub Caller);
+
+impl FromRequestParts<AppState> for Auth {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Reply<Self> {
+        Ok(Self(extract::Auth::from_request_parts(parts, state).await?.0))
+    }
+}
+
+/// Any JSON. An empty body is null.
+pub(super) struct Input(pub Value);
+
+impl<S: Sync> FromRequest<S> for Input {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _state: &S) -> Reply<Self> {
+        let body = read_body(request.into_body(), MAX_JSON_BYTES).await?;
+        let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+        if text.trim_ascii().is_empty() {
+            return Ok(Self(Value::Null));
+        }
+        serde_json::from_slice(text).map(Self).map_err(|fault| {
+            let lines_before = text.split_inclusive(|&byte| byte == b'\n').take(fault.line().saturating_sub(1));
+            let position = lines_before.map(<[u8]>::len).sum::<usize>() + fault.column().saturating_sub(1);
+            let (kind, msg) = ("json_invalid".into(), "JSON decode error".into());
+            Violations(vec![Violation { kind, loc: vec!["body".into(), position.into()], msg, input: json!({}) }])
+                .into()
+        })
+    }
+}
+
+/// The query as an object of strings. Klavis's parameters that mean nothing here are still checked.
+pub(super) struct Query(Value);
+
+impl Query {
+    pub fn field(&self, name: &str) -> Field<'_> {
+        Field::root("query", &self.0).member(name)
+    }
+
+    pub fn cursor(&self, faults: &mut Violations) -> u64 {
+        self.field("cursor").integer(faults, 0..=1 << 53).unwrap_or(0)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Query {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _state: &S) -> Reply<Self> {
+        let query = Self(url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).collect());
+        let mut faults = Violations::default();
+        query.field("region").choice(&mut faults, &["us", "asia"]);
+        query.field("is_ttl").boolean(&mut faults);
+        query.field("init_default_data").boolean(&mut faults);
+        Ok(faults.or_ok(query)?)
+    }
+}
