@@ -1,5 +1,7 @@
 """The way out of a sandbox that has no policy of its own."""
 
+import subprocess
+
 import pytest
 
 from harness import until
@@ -66,7 +68,7 @@ def outcome(family, kind, protocol, address, packet):
             s.settimeout(30)
             s.connect(address)
             s.send(packet)
-            return s.recv(99)
+            return s.recv(99) and "answered"
     except OSError as error:
         return errno.errorcode.get(error.errno, "hung")
 for _ in range(20):
@@ -81,7 +83,7 @@ print(outcome(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP, ("{FIRST}"
     *udp, ipv6, icmp = isolated.create().run(argv=["python3", "-c", script], user="root").split()
     assert set(udp) == {"ECONNREFUSED"}
     assert ipv6 in ("ENETUNREACH", "EHOSTUNREACH", "EADDRNOTAVAIL")
-    assert icmp == "ECONNREFUSED"
+    assert icmp == ("answered" if isolated.backend == "gvisor" else "ECONNREFUSED")
 
 
 @pytest.mark.one_backend
@@ -139,14 +141,26 @@ def test_without_the_daemon_nothing_gets_out_and_afterwards_the_policy_holds_aga
     sandbox = server.create(network={"allow": ["first.test", "neighbour.test"]})
     address_of(sandbox, "first.test")
     stand_in = address_of(sandbox, "neighbour.test")
-    # The gateway accepts even what it refuses, so only its absence makes the connect itself fail.
-    sandbox.exec(
-        f"while bash -c ': </dev/tcp/{stand_in}/7' 2>/dev/null; do sleep 0.1; done; touch shut", background=True
-    )
+    loop = f"for try in $(seq 2000); do bash -c ': </dev/tcp/{stand_in}/7' 2>>errors; sleep 0.05; done"
+    sandbox.exec(loop, background=True)
     until(lambda: hosts.connections, "the loop to connect")
+    namespace = server.slot(sandbox.id)[0] / "gateway.netns"
+
+    def after_more_resets():
+        """How many connections have arrived, once the gateway's namespace has turned a few more away."""
+
+        def resets():
+            counters = subprocess.check_output(["nsenter", f"--net={namespace}", "cat", "/proc/net/snmp"], text=True)
+            names, values = (line.split() for line in counters.splitlines() if line.startswith("Tcp:"))
+            return int(values[names.index("OutRsts")])
+
+        before = resets()
+        until(lambda: resets() >= before + 3, "the guest to be turned away")
+        return len(hosts.connections)
 
     server.kill()
+    assert after_more_resets() == after_more_resets()
     server.start()
-    until(lambda: sandbox.exec("test -e shut")["exit_code"] == 0, "the loop to have been refused")
+    assert "Connection refused" in sandbox.read("errors")
     assert greeting(sandbox, stand_in) == FIRST
     assert greeting(sandbox, SECOND) is None

@@ -52,7 +52,7 @@ pub fn build(dir: &Path, wire: Wire, uid: u32) -> Result<()> {
         }
     }
     gateway.within(links::configure_gateway).context("configuring the gateway's link")?;
-    gateway.within(redirect::install).context("redirecting the guest's traffic, which needs nftables with NAT")
+    gateway.within(|| redirect::install(wire)).context("redirecting the guest's traffic, which needs nftables with NAT")
 }
 
 pub fn remove(dir: &Path) -> io::Result<()> {

@@ -6,6 +6,7 @@
 //!         type nat hook prerouting priority dstnat
 //!         meta l4proto tcp redirect to :15001
 //!         udp dport 53 redirect to :53
+//!         meta l4proto icmp redirect    # for gVisor alone
 //!         reject
 //!     }
 //! }
@@ -19,7 +20,7 @@ use std::io;
 use rtnetlink::packet_core::{NLA_F_NESTED, NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
 
 use super::netlink::{Netlink, frame};
-use super::{DNS_PORT, TCP_PORT};
+use super::{DNS_PORT, TCP_PORT, Wire};
 
 const TABLE: &str = "sandlot";
 const CHAIN: &str = "prerouting";
@@ -28,19 +29,24 @@ const ICMP_PORT_UNREACHABLE: u8 = 3;
 
 type Encoded = Vec<u8>;
 
-pub fn install() -> io::Result<()> {
+pub fn install(wire: Wire) -> io::Result<()> {
     // NFTA_HOOK_HOOKNUM, PRIORITY
     let hook = [number(1, libc::NF_INET_PRE_ROUTING), number(2, libc::NF_IP_PRI_NAT_DST)];
-    let changes = [
+    let mut changes = vec![
         // NFTA_TABLE_NAME
         change(libc::NFT_MSG_NEWTABLE, 0, &[text(1, TABLE)]),
         // NFTA_CHAIN_TABLE, NAME, HOOK, TYPE
         change(libc::NFT_MSG_NEWCHAIN, 0, &[text(1, TABLE), text(3, CHAIN), nested(4, &hook), text(7, "nat")]),
         rule(&[protocol_is(libc::IPPROTO_TCP), redirect_to(TCP_PORT)]),
         rule(&[protocol_is(libc::IPPROTO_UDP), port_is(DNS_PORT), redirect_to(DNS_PORT)]),
-        // NFTA_REJECT_TYPE, ICMP_CODE
-        rule(&[expression("reject", &[number(1, libc::NFT_REJECT_ICMP_UNREACH), bytes(2, &[ICMP_PORT_UNREACHABLE])])]),
     ];
+    if matches!(wire, Wire::Veth) {
+        // gVisor tells a ping socket of no error, so a rejected ping would hang. The gateway answers it instead.
+        changes.push(rule(&[protocol_is(libc::IPPROTO_ICMP), expression("redir", &[])]));
+    }
+    // NFTA_REJECT_TYPE, ICMP_CODE
+    let refusal = [number(1, libc::NFT_REJECT_ICMP_UNREACH), bytes(2, &[ICMP_PORT_UNREACHABLE])];
+    changes.push(rule(&[expression("reject", &refusal)]));
     let batch_mark = |kind: i32| frame(kind as u16, 0, &[0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]);
     let batch = [batch_mark(libc::NFNL_MSG_BATCH_BEGIN), changes.concat(), batch_mark(libc::NFNL_MSG_BATCH_END)];
 
