@@ -20,8 +20,8 @@ use crate::store::image_id;
 use crate::{Config, Error, Image, Owner, Progress, Result, Store, files};
 
 const SUITE: &str = "trixie";
-/// Its archive is signed by older keys too, and its keyring package has those of [`SUITE`].
-const PREVIOUS_SUITE: &str = "bookworm";
+/// Each one's keyring package holds the keys of the next. Ubuntu 22.04 knows only the first.
+const SUCCESSION: [&str; 3] = ["bullseye", "bookworm", SUITE];
 const KEYRINGS: &str = "usr/share/keyrings";
 const KEYRING: &str = "debian-archive-keyring.gpg";
 
@@ -40,7 +40,7 @@ const DPKG_OPTIONS: [&str; 5] = [
 /// Runs inside the new root. `mmdebstrap` copies the host's name and resolver into it.
 const FINISH: &str = "set -eu
 useradd --uid 1000 --user-group --create-home --shell /bin/bash user
-install -d -o user -g user /workspace
+install -d -o user -g user /workspace /home/user/.local /home/user/.local/bin /home/user/.local/lib
 echo 'prefix=/home/user/.local' >/home/user/.npmrc
 chown user:user /home/user/.npmrc
 rm -f /etc/hostname /etc/resolv.conf /var/log/*.log /var/log/apt/*";
@@ -140,16 +140,25 @@ fn keys_folder() -> Result<TempDir> {
 
 /// A keyring that knows [`SUITE`]: the host's, or a newer one that the host's vouches for.
 async fn keyring(scratch: &Path, progress: &Progress) -> Result<PathBuf> {
-    let keyrings = Path::new("/").join(KEYRINGS);
+    let mut keyrings = Path::new("/").join(KEYRINGS);
     if !keyrings.join(KEYRING).exists() {
         return Err(missing("Debian's archive keyring"));
     }
-    if ["gpg", "pgp"].iter().any(|end| keyrings.join(format!("debian-archive-{SUITE}-automatic.{end}")).exists()) {
-        return Ok(keyrings.join(KEYRING));
+    let knows = |keyrings: &Path, suite: &str| {
+        ["gpg", "pgp"].iter().any(|end| keyrings.join(format!("debian-archive-{suite}-automatic.{end}")).exists())
+    };
+    for [older, newer] in SUCCESSION.array_windows() {
+        if !knows(&keyrings, SUITE) && !knows(&keyrings, newer) {
+            progress.say(format!("Fetching the keys of Debian {newer}, which those of {older} vouch for"));
+            let (known, into) = (keyrings.join(KEYRING), scratch.join(older));
+            download(older, &known, "debian-archive-keyring", &into, progress).await.map_err(|error| {
+                error
+                    .about("this host's debian-archive-keyring package is too old; install one from Debian 12 or later")
+            })?;
+            keyrings = into.join(KEYRINGS);
+        }
     }
-    progress.say("This host's Debian keyring predates Debian 13: fetching a newer one that it vouches for");
-    download(PREVIOUS_SUITE, &keyrings.join(KEYRING), "debian-archive-keyring", scratch, progress).await?;
-    Ok(scratch.join(KEYRINGS).join(KEYRING))
+    Ok(keyrings.join(KEYRING))
 }
 
 fn missing(what: &str) -> Error {

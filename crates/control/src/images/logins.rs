@@ -4,6 +4,7 @@ use sandlot_api::images::{Registry, RegistryLogin};
 use sandlot_api::{AccountId, Deleted, List};
 use sandlot_image::{Credentials, registry_name};
 
+use crate::store::to_json;
 use crate::{Caller, Control, Error, Result, input};
 
 const MAX_LOGINS: i64 = 50;
@@ -14,11 +15,19 @@ fn view((name, username): (String, String)) -> Registry {
     Registry { name, object: "registry".to_owned(), username }
 }
 
+fn purpose(account: &AccountId, registry: &str) -> String {
+    format!("registry {registry} of {account}")
+}
+
 pub(super) async fn find(control: &Control, account: &AccountId, registry: &str) -> Result<Option<Credentials>> {
     let query =
         sqlx::query_as("SELECT username, password FROM registry_logins WHERE account_id = $1 AND registry = $2");
     let found = query.bind(account.as_str()).bind(registry).fetch_optional(control.store.reader()).await?;
-    Ok(found.map(|(username, password)| Credentials { username, password }))
+    let Some((username, sealed)): Option<(String, String)> = found else { return Ok(None) };
+    let sealed = serde_json::from_str(&sealed).ok();
+    let password = sealed.and_then(|sealed| control.network.vault.unseal(&sealed, &purpose(account, registry)));
+    let unreadable = || Error::conflict(format!("the credentials for {registry} cannot be decrypted: log in again"));
+    Ok(Some(Credentials { username, password: password.ok_or_else(unreadable)? }))
 }
 
 impl Control {
@@ -40,7 +49,7 @@ impl Control {
         .bind(account.as_str())
         .bind(&registry)
         .bind(&username)
-        .bind(password)
+        .bind(to_json(&self.network.vault.seal(password, &purpose(account, &registry))?)?)
         .execute(&mut *transaction)
         .await?;
         let count = sqlx::query_scalar("SELECT COUNT(*) FROM registry_logins WHERE account_id = $1");
