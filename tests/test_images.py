@@ -53,8 +53,8 @@ def test_an_image_has_the_same_tree_as_umoci_unpacks_and_acts_as_in_docker(serve
     lower = layer(
         *(folder(f"t/{name}") for name in ["", "opaque", "opaque/sub", "gone", "was-folder", "real", "many"]),
         *(entry(f"t/{name}", name) for name in ["opaque/old", "opaque/sub/old", "gone/a", "was-folder/a", "was-file"]),
-        *(entry(f"t/many/{'n' * (number % 253)}{number}") for number in range(300)),
-        *(entry(f"t/many/{'+' * 200}{number}") for number in range(45)),
+        *(entry(f"t/many/{'n' * (number % 118)}{number}") for number in range(300)),
+        entry(f"t/real/{'+' * 255}"),
         entry("t/removed"),
         entry("t/first", "linked"),
         entry("t/second", kind=tarfile.LNKTYPE, linkname="t/first"),
@@ -87,20 +87,22 @@ def test_an_image_has_the_same_tree_as_umoci_unpacks_and_acts_as_in_docker(serve
     describe = ["chroot", tmp_path / "bundle/rootfs", "/bin/sh", "-c", f"PATH=/bin; cd /t; {DESCRIBE}"]
     expected = subprocess.run(describe, capture_output=True, text=True, check=True).stdout
 
-    load(server.api, layout, "tricky")
+    image = load(server.api, layout, "tricky")
+    subprocess.run(["fsck.erofs", server.data_dir / "images" / image["id"] / "root.erofs"], check=True)
     sandbox = server.create(image="tricky", env={"B": "sandbox"})
-    assert sorted(sandbox.run(DESCRIBE, cwd="/t", user="root").splitlines()) == sorted(expected.splitlines())
+    described = sandbox.exec(DESCRIBE, cwd="/t", user="root")
+    assert described["stderr"] == ""
+    assert sorted(described["stdout"].splitlines()) == sorted(expected.splitlines())
     assert sandbox.read(f"{outside}/escaped") == "kept inside"
     assert not list(outside.iterdir())
 
-    said = sandbox.run("echo $(id -u) $(id -g) $PWD $PATH $A $B $C; ls /tmp", env={"C": "call"})
+    said = sandbox.run("echo $(id -u) $(id -g) $PWD $PATH $A $B $C; test ! -e /tmp/entrypoint-ran", env={"C": "call"})
     assert said == "4321 0 /not/there /custom:/bin image sandbox call"
     sandbox.run("touch /dev/shm/x /tmp/x && grep -q localhost /etc/hosts")
 
 
 def test_an_image_of_one_static_binary_works_through_argv(server, layout):
-    image = load(server.api, layout.of(layer(entry("echo", busybox_binary(), mode=0o755))), "bare")
-    subprocess.run(["fsck.erofs", server.data_dir / "images" / image["id"] / "root.erofs"], check=True)
+    load(server.api, layout.of(layer(entry("echo", busybox_binary(), mode=0o755))), "bare")
     sandbox = server.create(image="bare")
     assert sandbox.run(argv=["/echo", "hello"]) == "hello"
     sandbox.write("/new/file", "written")

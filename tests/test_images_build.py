@@ -166,9 +166,10 @@ def test_a_build_runs_under_the_accounts_limits(server, base):
 
 
 @pytest.mark.one_backend
-def test_postgresql_started_at_template_time_answers_a_new_sandboxs_first_command(new_server):
+def test_postgresql_started_at_template_time_answers_a_new_sandboxs_first_command(new_server, tmp_path):
     server = new_server()
-    ok(build(server.api, POSTGRES, name="db"))
+    write(tmp_path, {"Dockerfile": POSTGRES})
+    cli(server, "image", "build", "-t", "db", tmp_path)
     cli(server, "image", "start", "db", "-c", "pg_ctlcluster 17 main start", "--ready", "pg_isready", "--timeout", "5m")
     first, second = server.create(image="db"), server.create(image="db")
     assert first.run("psql -qAtc 'CREATE TABLE mine (); SELECT 6 * 7'") == "42"

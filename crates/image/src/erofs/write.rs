@@ -89,7 +89,7 @@ impl Writer {
                         kind: entry_type(&self.inodes[id.index()]),
                     };
                     let children = entries.iter().map(|(name, link)| entry(name, link.inode));
-                    let data = directory::encode(entry(b".", id), entry(b"..", parent), children);
+                    let data = directory::encode(children.chain([entry(b".", id), entry(b"..", parent)]).collect());
                     (self.spool.append(&data[..], data.len() as u64)?.offset, data.len() as u64)
                 }
             };
