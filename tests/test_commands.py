@@ -192,7 +192,13 @@ def test_a_fork_bomb_and_a_busy_loop_leave_the_agent_and_the_neighbours_working(
     # As root, whom the limit must bind too.
     bomb = sandbox.exec(argv=["./bomb"], background=True, user="root")
     assert neighbour.run("echo unharmed") == "unharmed"
-    until(lambda: len(output(sandbox, bomb).content) > 1000, "the bomb to fill its limit", 500)
+
+    def has_filled_the_limit():
+        now = ok(sandbox.api.get(f"/executions/{bomb['id']}", params={"wait_ms": 500}))
+        assert now["status"] == "running", now["message"]
+        return now["stdout_bytes"] > 1000
+
+    until(has_filled_the_limit, "the bomb to fill the limit", 500)
     sandbox.exec("while :; do :; done", background=True)
 
     assert sum(name.isdigit() for name in sandbox.run(argv=["ls", "/proc"]).split()) > 1000
