@@ -60,7 +60,7 @@ pub struct Args {
     /// gVisor's runsc, instead of PATH or a download
     #[arg(long, value_name = "FILE", help_heading = "Backend")]
     runsc: Option<PathBuf>,
-    /// Fetch the pinned release of a runtime that is not installed
+    /// Fetch the pinned release of a runtime that is not installed, and the dashboard's terminal
     #[arg(long, default_value_t = choose::Settings::default().downloads, help_heading = "Backend")]
     downloads: bool,
     /// CPU time that a trial boot may take before KVM counts as broken
@@ -237,6 +237,7 @@ impl Args {
             _ => bail!("--tls-cert and --tls-key go together"),
         };
         let (public_url, preview_domain) = (self.public_url.clone(), self.preview_domain.clone());
-        Ok(sandlot_server::Settings { listen: self.listen, public_url, preview_domain, tls })
+        let xterm_dir = super::dashboard::xterm_dir(&self.cache_dir);
+        Ok(sandlot_server::Settings { listen: self.listen, public_url, preview_domain, tls, xterm_dir })
     }
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod config;
+mod dashboard;
 mod process;
 
 use std::io::Write;
@@ -43,7 +44,10 @@ pub async fn run(args: Args) -> Result<()> {
             return Err(error.into());
         }
     };
-    announce(&args, &server, &control, &gateway);
+    announce(&args, &server, &control, &gateway).await;
+    if args.backend().downloads {
+        tokio::spawn(dashboard::fetch_xterm(args.cache_dir.clone()));
+    }
 
     let closing = CancellationToken::new();
     let serving = tokio::spawn(server.serve(control.clone(), closing.clone()));
@@ -77,7 +81,7 @@ async fn open_node(args: &Args) -> Result<(HostNode, Arc<Gateway>)> {
     Ok((node, gateway))
 }
 
-fn announce(args: &Args, server: &Server, control: &Control, gateway: &Gateway) {
+async fn announce(args: &Args, server: &Server, control: &Control, gateway: &Gateway) {
     let urls = server.urls();
     let (backend, reason) = control.backend();
     let scheme = if args.server().is_ok_and(|settings| settings.tls.is_some()) { "https" } else { "http" };
@@ -95,6 +99,12 @@ fn announce(args: &Args, server: &Server, control: &Control, gateway: &Gateway) 
         Some(key) => format!("  Admin key  {key} (shown only this once)"),
         None => "  Admin key  as set before; if it is lost: sudo sandlot account recover".to_owned(),
     });
+    let link = match &key {
+        Some(key) => dashboard::sign_in_link(control, key, urls.public()).await.ok(),
+        None => None,
+    };
+    let dashboard = link.map_or_else(|| urls.public().to_owned(), |link| format!("{link} (signs in once)"));
+    lines.push(format!("  Dashboard  {dashboard}"));
     lines.push(format!(
         "\nConnect Claude Code:\n  claude mcp add --transport http sandlot {}/v1/mcp --header \"Authorization: Bearer {}\"\n",
         urls.public(),

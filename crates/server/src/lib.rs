@@ -21,11 +21,13 @@ mod socket;
 mod tls;
 mod urls;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use sandlot_control::Control;
 use tokio_util::sync::CancellationToken;
 
+pub use dashboard::XTERM_FILES;
 pub use listener::Server;
 pub use settings::{Settings, StartError, Tls};
 pub use urls::Urls;
@@ -35,6 +37,7 @@ pub use urls::Urls;
 pub struct AppState {
     pub control: Arc<Control>,
     pub urls: Arc<Urls>,
+    pub xterm_dir: Arc<Path>,
     /// Fires when the server stops accepting connections.
     pub shutdown: CancellationToken,
 }

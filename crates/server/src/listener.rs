@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +44,7 @@ pub struct Server {
     address: SocketAddr,
     urls: Arc<Urls>,
     certificates: Option<Arc<Certificates>>,
+    xterm_dir: Arc<Path>,
 }
 
 impl Server {
@@ -53,7 +55,7 @@ impl Server {
         let address = listener.local_addr().map_err(failed)?;
         let urls = Arc::new(Urls::new(&settings, address)?);
         let certificates = settings.tls.map(|tls| Certificates::open(tls, &urls)).transpose()?;
-        Ok(Self { listener, address, urls, certificates })
+        Ok(Self { listener, address, urls, certificates, xterm_dir: settings.xterm_dir.into() })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -80,7 +82,7 @@ impl Server {
     /// Serves until `shutdown` fires. Requests that outlast a short grace are left running, not
     /// dropped: dropping one would cancel its command as if the caller had hung up.
     pub async fn serve(self, control: Arc<Control>, shutdown: CancellationToken) {
-        let doors = Doors::new(AppState { control, urls: self.urls, shutdown: shutdown.clone() });
+        let doors = Doors::new(AppState { control, urls: self.urls, xterm_dir: self.xterm_dir, shutdown: shutdown.clone() });
         let acceptor = self.certificates.map(|certificates| {
             tokio::spawn(shutdown.clone().run_until_cancelled_owned(certificates.clone().keep_fresh()));
             certificates.acceptor()

@@ -12,6 +12,8 @@ pub struct Settings {
     /// Each preview is one name directly below this domain.
     pub preview_domain: String,
     pub tls: Option<Tls>,
+    /// Holds the dashboard's [`crate::XTERM_FILES`], or will once they are fetched.
+    pub xterm_dir: PathBuf,
 }
 
 impl Default for Settings {
@@ -21,6 +23,7 @@ impl Default for Settings {
             public_url: None,
             preview_domain: "localhost".into(),
             tls: None,
+            xterm_dir: PathBuf::new(),
         }
     }
 }

@@ -1,7 +1,68 @@
-//! The dashboard.
+//! The dashboard: static files, built into the binary, that use only the public API.
+//!
+//! xterm.js is the exception: it comes from Debian's signed package, into a folder of the cache.
 
-use crate::Routes;
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::header;
+use include_dir::{Dir, include_dir};
+
+use crate::error::{ApiError, ApiResult};
+use crate::{AppState, Routes};
+
+static ASSETS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/dashboard/assets");
+
+/// What the terminal's page asks for, and where each is in the package.
+pub const XTERM_FILES: [(&str, &str); 3] = [
+    ("xterm.js", "usr/share/nodejs/xterm/lib/xterm.js"),
+    ("xterm.css", "usr/share/nodejs/xterm/css/xterm.css"),
+    ("fit.js", "usr/share/nodejs/xterm-addon-fit/lib/xterm-addon-fit.js"),
+];
+
+/// Nothing inline, nothing from elsewhere, and no string may become markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    frame-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+/// xterm.js writes style elements, so it runs in a frame that allows those and still no inline script.
+const TERMINAL_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; \
+    connect-src 'self'; frame-ancestors 'self'; base-uri 'none'; form-action 'none'";
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
+        .route("/", get(|| asset(Path("index.html".to_owned()))))
+        .route("/dashboard/xterm/{name}", get(xterm))
+        .route("/dashboard/{*path}", get(asset))
+}
+
+async fn asset(Path(path): Path<String>) -> ApiResult<Response> {
+    reply(&path, ASSETS.get_file(&path).ok_or_else(no_such_file)?.contents())
+}
+
+async fn xterm(State(state): State<AppState>, Path(name): Path<String>) -> ApiResult<Response> {
+    let (name, _) = XTERM_FILES.iter().find(|(known, _)| *known == name).ok_or_else(no_such_file)?;
+    let contents = tokio::fs::read(state.xterm_dir.join(name)).await;
+    reply(name, contents.map_err(|_| ApiError::not_found("xterm.js has not been fetched; see the server's log"))?)
+}
+
+fn reply(path: &str, contents: impl IntoResponse) -> ApiResult<Response> {
+    let content_type = match path.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => return Err(no_such_file()),
+    };
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, if path == "terminal.html" { TERMINAL_POLICY } else { POLICY }),
+        (header::REFERRER_POLICY, "no-referrer"),
+        // They change with the binary, under the same names.
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    Ok((headers, [("cross-origin-opener-policy", "same-origin")], contents).into_response())
+}
+
+fn no_such_file() -> ApiError {
+    ApiError::not_found("the dashboard has no such file")
 }

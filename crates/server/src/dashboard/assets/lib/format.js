@@ -1,0 +1,37 @@
+// Numbers and times as people read them.
+
+/** @param {number} count */
+export function bytes(count) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(count, 1)) / 10));
+  const value = count / 1024 ** power;
+  return `${Number(value.toFixed(value < 10 ? 1 : 0))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/** Amounts under a dollar keep four places, since a sandbox costs fractions of a cent. @param {number} usd */
+export function money(usd) {
+  const places = usd !== 0 && Math.abs(usd) < 1 ? 4 : 2;
+  return usd.toLocaleString("en-US", { style: "currency", currency: "USD", minimumFractionDigits: places });
+}
+
+/** @param {number} seconds */
+export function span(seconds) {
+  const whole = Math.max(0, Math.floor(seconds));
+  if (whole < 60) return `${whole}s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)}m ${whole % 60}s`;
+  if (whole < 86400) return `${Math.floor(whole / 3600)}h ${Math.floor((whole % 3600) / 60)}m`;
+  return `${Math.floor(whole / 86400)}d ${Math.floor((whole % 86400) / 3600)}h`;
+}
+
+/** @param {string} time */
+export const left = (time) => span((Date.parse(time) - Date.now()) / 1000);
+
+/** @param {string | null} time */
+export function moment(time) {
+  if (!time) return "";
+  const date = new Date(time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString(undefined, isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+}
+
+/** `out_of_memory` as "out of memory". @param {string} name */
+export const words = (name) => name.replaceAll("_", " ");

@@ -1,0 +1,50 @@
+// A view that loads its data, shows that it is loading or why it failed, and keeps itself fresh.
+
+/** @import { Child } from "../types.js" */
+import { h, update } from "./dom.js";
+import { button, describe } from "./widgets.js";
+
+/**
+ * Resolves after the time, or sooner at a refresh or an abort. It waits on while the tab is hidden.
+ * @param {number} milliseconds @param {AbortSignal} signal
+ */
+export function nextTurn(milliseconds, signal) {
+  return new Promise((resolve) => {
+    const waiting = new AbortController();
+    const done = () => {
+      clearInterval(timer);
+      waiting.abort();
+      resolve(undefined);
+    };
+    const timer = Number.isFinite(milliseconds) ? setInterval(() => document.hidden || done(), milliseconds) : undefined;
+    addEventListener("sandlot:refresh", done, { signal: waiting.signal });
+    signal.addEventListener("abort", done, { signal: waiting.signal });
+  });
+}
+
+/**
+ * `show` returns what to display; returning the element that is there already keeps it. After a
+ * failure the last good view stays, under the error.
+ * @template T
+ * @param {AbortSignal} signal @param {() => Promise<T>} load @param {(data: T) => Child} show
+ */
+export function live(signal, load, show, everyMs = 3000) {
+  const problem = h("div");
+  const view = h("div", { class: "stack" }, h("div", { class: "loading", role: "progressbar", "aria-label": "Loading" }));
+  (async () => {
+    while (!signal.aborted) {
+      // Begun first, so that a refresh asked for during the load is not missed.
+      const turn = nextTurn(everyMs, signal);
+      try {
+        const shown = show(await load());
+        if (shown !== view.firstChild) update(view, shown);
+        update(problem);
+      } catch (error) {
+        view.querySelector(":scope > .loading")?.remove();
+        update(problem, h("div", { class: "notice bad", role: "alert" }, describe(error), button("Retry", () => {}, "small")));
+      }
+      await turn;
+    }
+  })();
+  return h("div", {}, problem, view);
+}

@@ -1,0 +1,37 @@
+// Signing in with a key, or with the link that the first start prints.
+
+import { send, setKey } from "../lib/api.js";
+import { field, form } from "../lib/dialog.js";
+import { h, route } from "../lib/dom.js";
+
+/** @param {string} [problem] */
+export function signIn(problem) {
+  const secret = field("API key", { name: "key", type: "password", required: true, autofocus: true, pattern: "[ -~]+" });
+  return h("main", { class: "door" },
+    h("div", { class: "card stack" },
+      h("h1", { class: "brand" }, h("img", { src: "/dashboard/icon.svg", alt: "" }), "Sandlot"),
+      h("p", { class: "muted" }, "Sign in to watch your agents' sandboxes and step in."),
+      problem && h("div", { class: "notice bad", role: "alert" }, problem),
+      form(secret, h("button", { class: "primary" }, "Sign in"), async ({ key = "-" }) => {
+        await send("GET", "/v1/account", { as: key });
+        setKey(key);
+      }),
+      h("p", { class: "muted fine" }, "The server printed the admin key at its first start. If it is lost, run ", h("code", {}, "sudo sandlot account recover"), " there."),
+    ),
+  );
+}
+
+/** The link holds a key of its own, which is traded for a new one and revoked. @param {string} linkKey */
+export async function welcome(linkKey) {
+  history.replaceState(null, "", route("sandboxes"));
+  try {
+    const { current_key } = await (await send("GET", "/v1/account", { as: linkKey })).json();
+    const body = JSON.stringify({ name: "dashboard", admin: current_key.admin });
+    const { key } = await (await send("POST", "/v1/keys", { as: linkKey, body })).json();
+    await send("DELETE", `/v1/keys/${current_key.id}`, { as: linkKey });
+    setKey(key);
+    return null;
+  } catch {
+    return signIn("That link has been used, or has expired. Sign in with a key.");
+  }
+}
