@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import forks, idle, pulls, starts
+from benchmarks import forks, idle, local, pulls, starts
 from benchmarks.results import HEADER, Row
 
 MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
@@ -20,6 +20,7 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "fork-size": forks.by_size,
     "idle": idle.on_gvisor,
     "pull": pulls.on_gvisor,
+    "local": local.on_gvisor,
 }
 
 

@@ -52,9 +52,10 @@ impl From<guest::Error> for Error {
                 FailureKind::Forbidden => Self::forbidden(message),
                 FailureKind::TooLarge => Self::too_large(message),
                 FailureKind::Busy => Self::limit(message),
-                FailureKind::Conflict | FailureKind::DiskFull | FailureKind::NotListening | FailureKind::Unsupported => {
-                    Self::conflict(message)
-                }
+                FailureKind::Conflict
+                | FailureKind::DiskFull
+                | FailureKind::NotListening
+                | FailureKind::Unsupported => Self::conflict(message),
                 FailureKind::Unauthorized | FailureKind::Internal => Self::unavailable(message),
             },
             guest::Error::Upload(_) => Self::invalid(error.to_string()),

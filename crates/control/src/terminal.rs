@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
-use sandlot_api::executions::TerminalQuery;
 use sandlot_api::SandboxId;
+use sandlot_api::executions::TerminalQuery;
 use sandlot_node::guest::{
     self, Command, ExecutionId, FailureKind, Guest, MAX_WAIT_MS, Output, Program, Read, TerminalSize,
 };

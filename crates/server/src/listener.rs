@@ -5,8 +5,8 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,7 +82,8 @@ impl Server {
     /// Serves until `shutdown` fires. Requests that outlast a short grace are left running, not
     /// dropped: dropping one would cancel its command as if the caller had hung up.
     pub async fn serve(self, control: Arc<Control>, shutdown: CancellationToken) {
-        let doors = Doors::new(AppState { control, urls: self.urls, xterm_dir: self.xterm_dir, shutdown: shutdown.clone() });
+        let doors =
+            Doors::new(AppState { control, urls: self.urls, xterm_dir: self.xterm_dir, shutdown: shutdown.clone() });
         let acceptor = self.certificates.map(|certificates| {
             tokio::spawn(shutdown.clone().run_until_cancelled_owned(certificates.clone().keep_fresh()));
             certificates.acceptor()

@@ -47,7 +47,15 @@ impl Attached {
         cancels_on_drop: bool,
     ) -> Self {
         let time_limit = time_limit_ms(request).map(Duration::from_millis);
-        Self { caller: caller.clone(), run, pieces, encoding: request.encoding, time_limit, cancels_on_drop, _activity: activity }
+        Self {
+            caller: caller.clone(),
+            run,
+            pieces,
+            encoding: request.encoding,
+            time_limit,
+            cancels_on_drop,
+            _activity: activity,
+        }
     }
 
     /// The execution as it is now.
@@ -92,8 +100,7 @@ impl Attached {
                 None => self.pieces = None,
             }
         }
-        let has_news =
-            |progress: &Progress| progress.stdout.end() > stdout || progress.stderr.end() > stderr;
+        let has_news = |progress: &Progress| progress.stdout.end() > stdout || progress.stderr.end() > stderr;
         self.run.until(|progress| has_news(progress) || progress.end.is_some()).await;
         let progress = self.run.progress.borrow();
         (has_news(&progress) || progress.end.is_none())

@@ -149,7 +149,8 @@ impl Control {
 
         let (to_caller, pieces) = checked.request.stream.then(|| mpsc::channel(1)).unzip();
         let outlives_caller = checked.request.background || ticket.is_some();
-        let attached = Attached::new(caller, run.clone(), &checked.request, pieces, Some(awake.activity), !outlives_caller);
+        let attached =
+            Attached::new(caller, run.clone(), &checked.request, pieces, Some(awake.activity), !outlives_caller);
         let (report, started) = oneshot::channel();
         let follower = Follower::new(self.clone(), awake.sandbox, run, to_caller);
         tokio::spawn(follower.start(awake.guest, command, checked.stdin, ticket, report));
