@@ -79,11 +79,12 @@ def test_a_key_for_one_sandbox_logs_in_and_works_only_there(cli, sandbox):
 
 def test_a_sandbox_is_created_listed_extended_paused_forked_and_removed(cli, server):
     options = ["--name", "mine", "--ttl", "90m", "--memory", "1G", "-l", "run=7", "-e", "A=b=c", "-e", "SECRET"]
-    box = cli("create", *options, env={"SECRET": "from here"})
+    box = cli("create", *options, "--network", "deny", env={"SECRET": "from here"})
     assert cli("exec", box, "--", "printenv", "A", "SECRET") == "b=c\nfrom here"
     shown = cli.json("get", box)
     assert (shown["timeout_minutes"], shown["resources"]["memory_mib"]) == (90, 1024)
     assert "run=7" in cli("get", box)
+    assert server.api.get(f"/sandboxes/{box}/network").json()["default"] == "deny"
     header, row = cli("ls").splitlines()
     assert row.split()[:3] == [box, "mine", "running"] and header.index("STATUS") == row.index("running")
     assert cli("ls", "-q", "--label", "run=8") == ""

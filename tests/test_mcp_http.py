@@ -1,5 +1,7 @@
 """`/v1/mcp` as bare HTTP."""
 
+import json
+
 import pytest
 
 from harness import ok
@@ -31,6 +33,14 @@ def test_the_reply_is_a_stream_where_the_client_asks_for_one(server, accept, med
     reply = server.api.post("/mcp", json=LIST, headers={"accept": accept})
     assert reply.headers["content-type"].startswith(media_type)
     assert "run_command" in reply.text
+
+
+def test_a_reply_is_one_line_for_any_line_reader(server):
+    name = "a\x85b\u2028c\u2029d"
+    call = {**LIST, "method": "tools/call", "params": {"name": name}}
+    for accept in ("text/event-stream", "application/json"):
+        (line,) = server.api.post("/mcp", json=call, headers={"accept": accept}).text.strip().splitlines()
+        assert name in json.loads(line.removeprefix("data: "))["error"]["message"]
 
 
 @pytest.mark.parametrize("method", ["GET", "DELETE"])

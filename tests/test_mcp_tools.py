@@ -168,9 +168,12 @@ def test_a_background_command_can_be_watched_and_stopped_and_a_time_limit_kills(
 
 
 def test_a_fork_keeps_processes_in_the_default_profile_and_only_files_in_cps(tools, cps, sandbox):
-    sandbox.run("echo before > note; sleep 500 & echo $! > pid")
-    probe = "cat note; grep -qs sleep /proc/$(cat pid)/cmdline && echo alive; echo changed > note"
-    children = [child["sandbox_id"] for child in tools("fork_sandbox", sandbox_id=sandbox.id, count=2)["data"]]
+    is_alive = "grep -qsx sleep /proc/$(cat pid)/comm"
+    sandbox.run(f"echo before > note; sleep infinity & echo $! > pid; until {is_alive}; do :; done")
+    probe = f"cat note; {is_alive} && echo alive; echo changed > note"
+    forked = tools("fork_sandbox", sandbox_id=sandbox.id, count=2)["data"]
+    assert not any("memory_lost" in child for child in forked)
+    children = [child["sandbox_id"] for child in forked]
     children.append(cps("fork_sandbox", sandbox_id=sandbox.id)["sandbox_id"])
     seen = [tools("run_command", sandbox_id=child, command=probe)["stdout"] for child in children]
     assert seen == ["before\nalive\n", "before\nalive\n", "before\n"]

@@ -106,7 +106,7 @@ pub async fn run(args: Run) -> anyhow::Result<ExitCode> {
     const MAX_TTL_SECONDS: u32 = 24 * 60 * 60;
 
     let client = connect()?;
-    let mut request = args.blueprint.into_request()?;
+    let mut request = args.blueprint.prepare(&client).await?;
     let needed = args.invocation.timeout.map(|seconds| seconds.saturating_add(MARGIN_SECONDS).min(MAX_TTL_SECONDS));
     request.ttl_seconds = request.ttl_seconds.or(needed);
 

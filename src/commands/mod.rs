@@ -63,7 +63,7 @@ pub enum Command {
     /// Forget the saved key
     Logout,
     /// Create a sandbox and print its id
-    Create(sandbox::Create),
+    Create(Box<sandbox::Create>),
     /// List sandboxes
     #[command(visible_alias = "list")]
     Ls(sandbox::List),
@@ -162,7 +162,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(args).await?,
             Self::Login(args) => login::run(args).await?,
             Self::Logout => login::logout()?,
-            Self::Create(args) => sandbox::create(args).await?,
+            Self::Create(args) => sandbox::create(*args).await?,
             Self::Ls(args) => sandbox::list(args).await?,
             Self::Get(args) => sandbox::get(args).await?,
             Self::Logs(args) => logs::logs(args).await?,

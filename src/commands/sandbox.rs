@@ -4,12 +4,13 @@ use std::process::ExitCode;
 
 use futures_util::{StreamExt, stream};
 use indicatif::HumanBytes;
+use sandlot_api::client::Client;
 use sandlot_api::sandboxes::{CreateSandbox, ExtendSandbox, ForkSandbox, ListSandboxes, Resources, Sandbox, Status};
 use sandlot_api::{ProjectId, SandboxId, SnapshotId};
 
 use super::output::{self, Format};
 use super::settings::{self, connect};
-use super::{failure, values};
+use super::{failure, image, network, values};
 
 const CONCURRENT_REMOVALS: usize = 8;
 
@@ -49,10 +50,17 @@ pub struct Blueprint {
     /// A project's id or name [default: SANDLOT_PROJECT, or the key's own]
     #[arg(long)]
     project: Option<String>,
+    #[command(flatten)]
+    network: network::PolicyFlags,
 }
 
 impl Blueprint {
-    pub fn into_request(self) -> anyhow::Result<CreateSandbox> {
+    /// Pulls a missing image first. A create would too, but with no progress to show.
+    pub async fn prepare(self, client: &Client) -> anyhow::Result<CreateSandbox> {
+        let network = self.network.into_policy()?;
+        if let (Some(name), None) = (&self.image, &self.snapshot) {
+            image::pull(client, name.clone(), true).await?;
+        }
         Ok(CreateSandbox {
             name: self.name,
             image: self.image,
@@ -65,6 +73,7 @@ impl Blueprint {
             idle_pause_seconds: self.idle_pause,
             labels: (!self.label.is_empty()).then(|| self.label.into_iter().collect()),
             project_id: self.project.or_else(settings::project).map(ProjectId::new),
+            network,
             ..CreateSandbox::default()
         })
     }
@@ -85,9 +94,10 @@ pub struct Create {
 }
 
 pub async fn create(args: Create) -> anyhow::Result<()> {
+    let client = connect()?;
     let env = (!args.env.is_empty()).then(|| args.env.into_iter().collect());
-    let request = CreateSandbox { env, user: args.user, ..args.blueprint.into_request()? };
-    let sandbox = output::waiting("Creating a sandbox", connect()?.create_sandbox(&request)).await?;
+    let request = CreateSandbox { env, user: args.user, ..args.blueprint.prepare(&client).await? };
+    let sandbox = output::waiting("Creating a sandbox", client.create_sandbox(&request)).await?;
     args.format.print(&sandbox, |sandbox| output::line(&sandbox.id))
 }
 

@@ -9,8 +9,10 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use bytes::Bytes;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, header};
+use http_body_util::BodyExt;
 use rmcp::model::{ErrorCode, JsonObject};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
@@ -42,14 +44,8 @@ async fn answer(State(state): State<AppState>, options: ApiResult<Query<Options>
 
 async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Request) -> ApiResult<Response> {
     let (mut parts, body) = request.into_parts();
-    let options = match check_sender(&state.urls, &parts.headers).and(options) {
-        Ok(Query(options)) => options,
-        Err(error) => {
-            // An unread body closes the connection, which the client's next request would find out too late.
-            let _ = read_body(body, MAX_KEYLESS_BYTES).await;
-            return Err(error);
-        }
-    };
+    check_sender(&state.urls, &parts.headers)?;
+    let Query(options) = options?;
     let caller = authenticate(&state, &parts.headers, options.transport).await;
     let body = match (read_body(body, if caller.is_ok() { MAX_JSON_BYTES } else { MAX_KEYLESS_BYTES }).await, &caller) {
         (Err(error), Err(no_key)) if error.kind == ErrorKind::PayloadTooLarge => {
@@ -79,7 +75,17 @@ async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Req
     let handler = Handler { options, runner, reports_progress: takes_events };
     let service =
         StreamableHttpService::new(move || Ok(handler.clone()), Arc::new(NeverSessionManager::default()), config);
-    Ok(service.handle(Request::from_parts(parts, Body::from(body))).await.map(Body::new))
+    let response = service.handle(Request::from_parts(parts, Body::from(body))).await;
+    Ok(response.map(|body| Body::new(body.map_frame(|frame| frame.map_data(escape_line_breaks)))))
+}
+
+/// JSON may hold these as they are, but a client that splits lines as Python does would cut the event there.
+/// rmcp writes each message as one piece.
+fn escape_line_breaks(message: Bytes) -> Bytes {
+    const BREAKS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
+    let Some(text) = str::from_utf8(&message).ok().filter(|text| text.contains(BREAKS)) else { return message };
+    let escape = |text: String, found: char| text.replace(found, &format!("\\u{:04x}", u32::from(found)));
+    BREAKS.into_iter().fold(text.to_owned(), escape).into()
 }
 
 #[derive(Clone)]

@@ -171,7 +171,11 @@ fn whole(sandbox: &Sandbox) -> Value {
 pub(super) fn summary(sandbox: &Sandbox) -> Value {
     const FIELDS: &[&str] =
         &["id", "name", "status", "size", "image", "labels", "parent_id", "created_at", "expires_at", "end_reason"];
-    with_id(sandbox, pick(sandbox, FIELDS))
+    let mut fields = pick(sandbox, FIELDS);
+    if sandbox.memory_lost {
+        fields["memory_lost"] = true.into();
+    }
+    with_id(sandbox, fields)
 }
 
 pub(super) fn summaries(sandboxes: &[Sandbox]) -> Value {
