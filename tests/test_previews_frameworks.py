@@ -14,7 +14,7 @@ from harness.browser import browser
 from harness.waiting import PATIENCE
 from harness.web import websocket
 
-pytestmark = pytest.mark.one_backend
+pytestmark = [pytest.mark.one_backend, pytest.mark.timeout(1200)]
 fetch = Sandbox.fetch
 NPM_INSTALL = "npm install --no-audit --no-fund"
 
@@ -26,12 +26,26 @@ def install(sandbox, command):
     ok(sandbox.request("PUT", "/network", json={"default": "deny"}))
 
 
+def serve(sandbox, command, port):
+    """Its preview URL, once it answers. If it exits or takes too long, the failure shows what it wrote."""
+    path = f"/executions/{sandbox.exec(command, background=True)['id']}"
+    url = sandbox.expose(port)
+
+    def answers():
+        execution = ok(sandbox.api.get(path))
+        assert execution["status"] == "running", execution["stdout"] + execution["stderr"]
+        return fetch(url).headers.get("x-sandlot-error") != "not_listening"
+
+    until(answers, lambda: f"a listener: {sandbox.api.get(path).text}", 3 * PATIENCE)
+    return url
+
+
 def test_chromium_sees_vite_reload_through_a_private_https_preview(new_server, tmp_path):
     server = new_server(tls_local=True)
     sandbox = server.create()
     scaffold = f"{NPM_INSTALL} create-vite@7.1.1 && node_modules/.bin/create-vite app --template vanilla"
     install(sandbox, f"{scaffold} && cd app && {NPM_INSTALL}")
-    url = sandbox.serve("cd app && npm run dev", 5173)
+    url = serve(sandbox, "cd app && npm run dev", 5173)
     sandbox.post("/ports", port=5173, private=True)
 
     with browser(tmp_path, server.data_dir / "tls/ca.crt") as tab:
@@ -68,7 +82,7 @@ def test_a_next_js_form_is_taken_from_its_own_page_and_from_no_other(new_server)
     for path, source in NEXT_APP.items():
         sandbox.write(path, source)
     install(sandbox, f"{NPM_INSTALL} next@16 react@19 react-dom@19")
-    url = sandbox.serve("node_modules/.bin/next dev", 3000)
+    url = serve(sandbox, "node_modules/.bin/next dev", 3000)
     action = re.search(r'name="(\$ACTION_ID_\w+)"', fetch(url).text)[1]
 
     def submit(origin, note):
@@ -82,7 +96,7 @@ def test_a_next_js_form_is_taken_from_its_own_page_and_from_no_other(new_server)
 def test_jupyter_runs_a_cell_for_its_own_page_and_for_no_other(new_server):
     sandbox = new_server(preview_domain="previews.test").create()
     install(sandbox, "pip install --user --break-system-packages --no-compile 'jupyter-server==2.*' 'ipykernel==6.*'")
-    url = sandbox.serve("python3 -m jupyter_server --IdentityProvider.token=opensesame", 8888)
+    url = serve(sandbox, "python3 -m jupyter_server --IdentityProvider.token=opensesame", 8888)
 
     # With cookies, as a browser has them, Jupyter checks the origin; with its token it would not.
     cookies = [cookie.split(";")[0] for cookie in fetch(url + "/?token=opensesame").headers.get_list("set-cookie")]

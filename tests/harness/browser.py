@@ -13,8 +13,17 @@ from websockets.sync.client import connect
 
 from harness.waiting import PATIENCE, until
 
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --no-proxy-server
-    --disable-component-update --disable-sync --remote-debugging-port=0""".split()
+FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--no-proxy-server",
+    "--disable-component-update",
+    "--disable-sync",
+    "--remote-debugging-port=0",
+]
 RESOLVER = "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND"
 
 
