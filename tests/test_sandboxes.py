@@ -153,6 +153,8 @@ def test_a_sandbox_destroyed_while_it_starts_leaves_nothing(server):
         destroyed = ok(server.api.delete(f"/sandboxes/{starting}"))
         refused(creating.result(), 404, "destroyed")
     assert (destroyed["status"], destroyed["ready_at"], destroyed["cost_usd"]) == ("deleted", None, 0)
+    # The boot was a template's, and goes on for the next sandbox of that size.
+    assert server.create(memory_mib=300).run("echo alive") == "alive"
 
 
 @one_backend
