@@ -110,6 +110,8 @@ def test_a_daemon_killed_during_a_snapshot_leaves_the_source_running(new_server)
         server.kill()
     server.start()
 
+    before = time.time()
+    assert before - 1 < float(sandbox.run("date +%s.%N")) < time.time() + 1
     assert count(sandbox) == 1
     assert ok(server.api.get("/snapshots"))["data"] == []
     assert list(server.data_dir.glob("snapshots/*")) == []

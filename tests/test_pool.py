@@ -58,9 +58,24 @@ def test_the_pool_follows_demand_for_another_size_and_for_a_snapshot(new_server)
     assert len(pooled(server, 2)) == 2
 
 
-def is_frozen(server, sandbox):
-    slot = server.slot(sandbox.id)[0].name
-    groups = [group for group in leaks.cgroups(server.data_dir) if group.name == slot]
+def test_a_pooled_copy_of_a_snapshot_stands_still_and_a_pause_earns_none(new_server):
+    server = new_server(pool=1)
+    source = server.create()
+    snapshot = source.post("/snapshots", name="prepared")["id"]
+    source.post("/pause")
+    source.fork(count=2)
+    default = pooled(server, 1)
+
+    for _ in range(2):
+        server.create(snapshot_id=snapshot)
+
+    [copy] = pooled(server, 2) - default
+    assert is_frozen(server, copy)
+    assert server.slot(server.create(snapshot_id=snapshot).id)[0] == copy
+
+
+def is_frozen(server, slot):
+    groups = [group for group in leaks.cgroups(server.data_dir) if group.name == slot.name]
     states = [Path(group, name) for group in groups for name in ["freezer.state", "cgroup.freeze"]]
     return any(state.exists() and state.read_text().strip() in ["FROZEN", "1"] for state in states)
 
@@ -69,9 +84,10 @@ def is_frozen(server, sandbox):
 def test_gvisor_is_frozen_only_while_it_has_no_user_process(server, sandbox):
     if server.backend != "gvisor":
         pytest.skip("only gVisor guests are frozen")
-    until(lambda: is_frozen(server, sandbox), "an idle guest to be frozen")
+    slot = server.slot(sandbox.id)[0]
+    until(lambda: is_frozen(server, slot), "an idle guest to be frozen")
 
     sandbox.run("(sleep 3; touch woke) >/dev/null 2>&1 &")
-    until(lambda: is_frozen(server, sandbox), "it to be frozen again")
+    until(lambda: is_frozen(server, slot), "it to be frozen again")
 
     assert sandbox.run("ls") == "woke"

@@ -75,6 +75,7 @@ impl Launcher {
             runtime: self.backend.traits().fingerprint.clone(),
             resources: slot.resources,
             token: machine.gate.token().to_string(),
+            reusable: purpose == Purpose::Keep,
         };
         let draft = snapshots.draft()?;
         let saved = async {

@@ -43,6 +43,13 @@ impl Machine {
         Ok(())
     }
 
+    /// A VM's clock stands still while it is stopped. With its own token, a renewal sets only that.
+    pub async fn set_clock(&self, deadline: Duration) {
+        let renew =
+            guest::Renew { token: self.gate.token().to_string(), hostname: String::new(), keep_processes: true };
+        let _ = tokio::time::timeout(deadline, Guest::new(self.gate.side_door()).renew(renew)).await;
+    }
+
     /// Runs an empty command, so that the first real one finds the shell's pages mapped and, under
     /// emulation, its code translated. An image without a shell just stays cold.
     pub async fn warm(&self, deadline: Duration) -> Result<()> {

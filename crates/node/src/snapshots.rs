@@ -28,6 +28,8 @@ pub struct Manifest {
     pub resources: Resources,
     /// What the agent inside wants to hear first.
     pub token: String,
+    /// Made to be started from again and again, so the pool may hold copies.
+    pub reusable: bool,
 }
 
 /// A snapshot that cannot be deleted while this is held.
@@ -148,7 +150,14 @@ mod tests {
 
     async fn publish(snapshots: &Snapshots, name: &str, format: u32) {
         let resources = Resources { cpus: 1, memory_mib: 128, disk_gib: 1 };
-        let manifest = Manifest { format, backend: "qemu".into(), runtime: "10".into(), resources, token: "t".into() };
+        let manifest = Manifest {
+            format,
+            backend: "qemu".into(),
+            runtime: "10".into(),
+            resources,
+            token: "t".into(),
+            reusable: true,
+        };
         snapshots.publish(&snapshots.draft().unwrap(), name, &manifest, true).await.unwrap();
     }
 

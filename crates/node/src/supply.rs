@@ -150,6 +150,8 @@ impl Supply {
                 self.dispose(members).await;
                 if !matches!(error, Error::Missing(_) | Error::NotRunning) {
                     tracing::warn!(%error, "the pool was not refilled");
+                    // The host may be short of just what tidying frees.
+                    self.tidy().await;
                     stop.run_until_cancelled(sleep(REFILL_RETRY)).await;
                 }
             }
@@ -159,6 +161,11 @@ impl Supply {
     }
 
     async fn add_member(self: &Arc<Self>, kind: &Kind, stop: &CancellationToken) -> Result<()> {
+        if let Kind::Snapshot(id) = kind
+            && !self.snapshots.read(id.as_str()).await?.manifest.reusable
+        {
+            return Err(Error::Missing(format!("a reusable snapshot {id}")));
+        }
         let (machine, memory_lost, _turn) = self.restore(kind, stop).await?;
         let machine = self.renewed(machine, "sandlot", true).await?;
         let warmed = match kind {
@@ -168,7 +175,8 @@ impl Supply {
             Kind::Snapshot(_) => Ok(()),
         };
         let machine = self.launcher.unless_failed(machine, warmed).await?;
-        machine.set_frozen(!machine.is_vm);
+        // A snapshot's processes must not run on before it is claimed. A template's VM is idle anyway.
+        machine.set_frozen(!machine.is_vm || matches!(kind, Kind::Snapshot(_)));
         let unwanted = self.pool().put(kind, machine);
         self.dispose(unwanted.into_iter().collect()).await;
         Ok(())

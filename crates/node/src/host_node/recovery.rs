@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
@@ -11,6 +12,9 @@ use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::network::Wire;
 use crate::{EndReason, Ending, Result, SandboxId};
+
+/// The server's start waits for this, so it is short.
+const CLOCK_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Each sandbox that the last daemon had, with its guest or the reason it has none.
 pub async fn recover(launcher: &Launcher, boot_id: &str) -> Result<Vec<(SandboxId, Result<Machine, Ending>)>> {
@@ -65,6 +69,9 @@ async fn adopt(launcher: &Launcher, name: &str, claim: Claim, boot_id: &str) -> 
         && let Err(error) = launcher.backend.adopt(&machine.slot, &machine.process).await
     {
         tracing::warn!(%error, sandbox = %claim.sandbox, "an adopted guest's runtime did not answer");
+    }
+    if machine.is_vm {
+        machine.set_clock(CLOCK_DEADLINE).await;
     }
     Ok(machine)
 }

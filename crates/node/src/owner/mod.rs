@@ -18,7 +18,7 @@ use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::phase::{Effect, Event, Phase};
-use crate::guest::{Guest, Renew};
+use crate::guest::Guest;
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::snapshots::Snapshots;
@@ -174,11 +174,8 @@ impl Owner {
             saved => drop(reply.send(saved)),
         }
         if machine.is_vm {
-            // Its clock stood still while it was stopped. With its own token, a renewal sets only that.
             machine.set_frozen(false);
-            let renew =
-                Renew { token: machine.gate.token().to_string(), hostname: String::new(), keep_processes: true };
-            destroy.run_until_cancelled(timeout(AGENT_DEADLINE, self.agent.renew(renew))).await;
+            destroy.run_until_cancelled(machine.set_clock(AGENT_DEADLINE)).await;
         }
         self.apply(Event::Saved);
         None

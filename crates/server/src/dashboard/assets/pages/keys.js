@@ -34,7 +34,7 @@ export function keys({ account: { current_key }, signal }) {
   }
   const rows = table((/** @type {Key} */ key) => key.id, [
     ["Name", (key) => [key.name ?? "Unnamed", " ", key.id === current_key.id && badge("", "this session")]],
-    ["Key", (key) => h("span", { class: "mono" }, key.hint)],
+    ["Key", (key) => h("span", { class: "mono" }, `…${key.hint}`)],
     ["Reach", (key) => key.sandbox_id ?? key.project_id ?? (key.admin ? "Admin" : "The account")],
     ["Created", (key) => moment(key.created_at)],
     ["Expires", (key) => moment(key.expires_at) || "Never"],

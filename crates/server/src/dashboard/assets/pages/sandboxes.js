@@ -50,7 +50,7 @@ export function sandboxes({ account, signal }) {
   const rows = table((/** @type {Row} */ row) => row.id, [
     ["Sandbox", title],
     ["Status", (row) => badge(row.status, words(row.end_reason ?? row.status))],
-    ["Image", (row) => [row.image, h("div", { class: "muted fine" }, `${row.backend} · ${row.size}`)]],
+    ["Image", (row) => [row.image, h("div", { class: "muted fine whole" }, `${row.backend} · ${row.size}`)]],
     ["Labels", (row) => chips(row.labels)],
     ["Time left", (row) => (hasEnded(row) ? "" : row.expires_at ? left(row.expires_at) : "No deadline"), "number"],
     ["Cost", (row) => money(row.cost_usd), "number"],
