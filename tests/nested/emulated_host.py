@@ -18,7 +18,20 @@ from pathlib import Path
 MARK = "IN_EMULATED_HOST"
 CACHE = Path(os.environ.get("SANDLOT_CACHE_DIR", "/var/cache/sandlot"))
 KERNEL = CACHE / "kernel-1"
-TOOLS = "bash sh cat ip mkfs.ext4 modprobe mount nsenter qemu-system-x86_64 true umount unshare".split()
+TOOLS = [
+    "bash",
+    "sh",
+    "cat",
+    "ip",
+    "mkfs.ext4",
+    "modprobe",
+    "mount",
+    "nsenter",
+    "qemu-system-x86_64",
+    "true",
+    "umount",
+    "unshare",
+]
 DATA = ["/etc/mke2fs.conf", "/etc/ssl/certs/ca-certificates.crt", "/usr/share/qemu", "/usr/share/seabios"]
 # QEMU 7.2 and 8.2 load their emulator as a module.
 QEMU_MODULES = Path("/usr/lib/x86_64-linux-gnu/qemu")
@@ -116,12 +129,13 @@ def run(command, variables, programs, files):
         init = tree.place("/init")
         init.write_text(INIT.format(variables=assignments, command=shlex.join(command), exit_line=EXIT_LINE))
         init.chmod(0o755)
+        disk.touch()
         subprocess.run(["mkfs.ext4", "-q", "-O", "^has_journal", "-d", tree.root, disk, "64G"], check=True)
         return _boot(disk)
 
 
 def _boot(disk):
-    line = "console=ttyS0 quiet panic=-1 root=/dev/nvme0n1 rootwait rw rootflags=noinit_itable init=/init"
+    line = "console=ttyS0 loglevel=3 panic=-1 root=/dev/nvme0n1 rootwait rw rootflags=noinit_itable init=/init"
     line += " tsc=reliable no_timer_check mitigations=off nowatchdog rcupdate.rcu_cpu_stall_suppress=1"
     qemu = ["timeout", str(DEADLINE_SECONDS), "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"]
     qemu += ["-machine", "q35", "-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off", "-smp", "2", "-m", "6G"]

@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 BINARY = Path(os.environ.get("SANDLOT_BINARY", ROOT / "target/debug/sandlot")).resolve()
 FIRECRACKER_DIR = "SANDLOT_FIRECRACKER_DIR"
+PYTEST = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider"]
 
 
 def core():
@@ -41,8 +42,7 @@ def run_suite(backends, arguments):
             continue
         program = f"{os.environ[FIRECRACKER_DIR]}/firecracker" if backend == "firecracker" else "qemu-system-x86_64"
         version = subprocess.run([program, "--version"], capture_output=True, text=True, check=True).stdout
-        command = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider", "-v", f"--backend={backend}"]
-        status = subprocess.run(command + (arguments or core()), cwd=ROOT).returncode
+        status = subprocess.run([*PYTEST, "-v", f"--backend={backend}", *(arguments or core())], cwd=ROOT).returncode
         outcomes[backend] = f"{'FAILED' if status else 'passed'} on {version.splitlines()[0]}"
     for backend, outcome in outcomes.items():
         print(f"{backend} with KVM: {outcome}", flush=True)
@@ -56,9 +56,11 @@ def main():
     if os.environ.get(emulated_host.MARK) or kvm_works():
         return int(run_suite(options.backend or ["firecracker", "qemu"], arguments))
 
+    # A misnamed test should not cost a boot.
+    subprocess.run([*PYTEST, "--collect-only", "-qq", *(arguments or core())], cwd=ROOT, check=True)
     print("Booting an emulated host that has KVM and cgroup v2. Its timings mean nothing.", flush=True)
-    # Everything there is some twenty times slower.
-    variables = {"SANDLOT_BINARY": str(BINARY), "SANDLOT_KVM_PROBE_TIME": "3m"}
+    # Everything there is far slower, and a guest's boots and restores cost more the larger it is.
+    variables = {"SANDLOT_BINARY": str(BINARY), "SANDLOT_KVM_PROBE_TIME": "3m", "SANDLOT_SIZES": "small:1:512:10:0.09"}
     programs = [BINARY]
     if os.environ.get(FIRECRACKER_DIR):
         folder = Path(os.environ[FIRECRACKER_DIR]).resolve()
