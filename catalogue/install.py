@@ -33,7 +33,7 @@ def unpack_debian(packages: list[str], scratch: Path) -> None:
     for folder in ("lists/partial", "cache/archives/partial"):
         (scratch / folder).mkdir(parents=True)
     apt = ["apt-get", "-q", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}/cache"]
-    run(*apt, "update", "--error-on=any", "-o", "Acquire::Languages=none")
+    run(*apt, "update", "-o", "Acquire::Languages=none")
     run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", "--", *packages)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(unpack_package, (scratch / "cache/archives").glob("*.deb")))
