@@ -1,6 +1,5 @@
 """What can be seen only where KVM works. `scripts/test nested` runs these."""
 
-import os
 import shutil
 
 import pytest
@@ -26,16 +25,15 @@ def test_auto_takes_firecracker_if_it_is_there_and_otherwise_qemu(new_server, ba
     assert server.create().get()["backend"] == backend
 
 
-def test_a_sandbox_paused_on_one_vmm_keeps_its_files_on_the_other(new_server, backend):
-    if not os.environ.get(FIRECRACKER_DIR):
-        pytest.skip(f"needs both VMMs, and {FIRECRACKER_DIR} is not set")
-    server = new_server(on_shutdown="pause")
+def test_a_sandbox_paused_on_qemu_keeps_its_files_when_the_host_gets_firecracker(new_server, backend):
+    if backend != "firecracker":
+        pytest.skip("runs with the tests of Firecracker")
+    server = new_server(backend="qemu", on_shutdown="pause")
     sandbox = server.create(timeout_minutes=60)
-    sandbox.write("kept", backend)
+    sandbox.write("kept", "written on QEMU")
     server.stop()
 
-    other = "qemu" if backend == "firecracker" else "firecracker"
-    server.start(backend=other, on_shutdown="destroy")
+    server.start(backend="firecracker", on_shutdown="destroy")
 
-    assert sandbox.read("kept") == backend
-    assert (sandbox.get()["backend"], sandbox.get()["memory_lost"]) == (other, True)
+    assert sandbox.read("kept") == "written on QEMU"
+    assert (sandbox.get()["backend"], sandbox.get()["memory_lost"]) == ("firecracker", True)
