@@ -94,11 +94,6 @@ impl Live {
         self.record.borrow().status
     }
 
-    /// Every later record.
-    pub fn watch(&self) -> watch::Receiver<Record> {
-        self.record.subscribe()
-    }
-
     /// The error for work on a sandbox that is ending, with the reason.
     pub fn check_alive(&self) -> Result<()> {
         self.ending.get().map_or(Ok(()), |ending| Err(ending.error(&self.id)))
@@ -111,7 +106,7 @@ impl Live {
 
     /// Waits until the sandbox runs, without waking it.
     pub async fn running(&self) -> Result<()> {
-        let mut records = self.watch();
+        let mut records = self.record.subscribe();
         tokio::select! {
             biased;
             error = self.ended() => Err(error),
