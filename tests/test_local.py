@@ -248,7 +248,7 @@ def test_a_named_execution_gets_its_python_and_debian_packages(server):
 
 def make_bundle(folder):
     """A repository with two commits, as `folder/tasks.bundle`. Returns the first, which is the same in every run."""
-    repository = folder.parent / "repository"
+    repository = folder.parents[1] / "repository"
     (repository / "data").mkdir(parents=True)
     moment = "2026-01-01T00:00:00Z"
     env = {"PATH": os.environ["PATH"], "GIT_AUTHOR_DATE": moment, "GIT_COMMITTER_DATE": moment}
