@@ -57,7 +57,7 @@ pub enum Command {
     /// Run the server (as root)
     Serve(Box<serve::Args>),
     /// Check whether this machine can run sandboxes
-    Doctor(doctor::Args),
+    Doctor(Box<doctor::Args>),
     /// Check a key and save it, with the server's address
     Login(login::Args),
     /// Forget the saved key
@@ -159,7 +159,7 @@ impl Command {
             Self::Shell(args) => return shell::run(args).await,
             Self::Rm(args) => return sandbox::remove(args).await,
             Self::Serve(args) => serve::run(*args).await?,
-            Self::Doctor(args) => doctor::run(args).await?,
+            Self::Doctor(args) => doctor::run(*args).await?,
             Self::Login(args) => login::run(args).await?,
             Self::Logout => login::logout()?,
             Self::Create(args) => sandbox::create(*args).await?,
