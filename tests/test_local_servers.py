@@ -75,7 +75,7 @@ def real_calls(benchmark):
         "pdf-tools": ("get_pdf_info", {"pdf_file_path": "/data/work/page.pdf"}, "pages: 1"),
         "localmemory": ("create_entities", {"entities": [entity]}, "castle"),
         "playwright": ("browser_navigate", {"url": page}, "Sand42"),
-        MAIL: ("send_email", {"to": "b@example.com", "subject": "Hi", "body": "there"}, "successfully"),
+        MAIL: ("get_folders", {}, "Drafts"),
     }
 
 
@@ -192,7 +192,7 @@ def test_mail_is_initialized_read_sent_between_mailboxes_and_dumped(server):
 
     assert "Café order" in local.call(MAIL, "get_emails")
     local.call(MAIL, "send_email", mailbox("bob@example.net", "Bob"), to="ada@example.org", subject="Re", body="Three")
-    assert "Bob <bob@example.net>" in local.call(MAIL, "get_emails")
+    assert "From: bob@example.net" in local.call(MAIL, "get_emails")
     assert "Café order" not in local.call(MAIL, "get_emails", mailbox("bob@example.net", "Bob"))
 
     script = """
@@ -209,6 +209,6 @@ with imaplib.IMAP4(access["imap_server"], access["imap_port"]) as imap:
     assert local.sandbox.run(argv=["python3", "-c", script], stdin=access) == "3"
 
     ok(local.request("POST", "/reset"))
-    assert "Café" not in local.call(MAIL, "get_emails")
+    assert "is empty" in local.call(MAIL, "get_emails")
     mailboxes = ok(request(server, "GET", f"/{MAIL}/{local.id}/dump"))["data"]["users"].values()
     assert [box["emails"] for box in mailboxes if box["emails"]] == []

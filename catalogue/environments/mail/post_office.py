@@ -17,6 +17,8 @@ import socket
 import subprocess
 import sys
 import time
+from email.parser import BytesHeaderParser
+from email.utils import formatdate, make_msgid
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +37,15 @@ class Delivery:
         return "250 OK"
 
     async def handle_DATA(self, _server: Any, _session: Any, envelope: Any) -> str:
+        message = envelope.content.replace(b"\r\n", b"\n")
+        # As a submission server does.
+        present = BytesHeaderParser().parsebytes(message)
+        for name, value in {"Date": formatdate(), "Message-ID": make_msgid(domain="localhost")}.items():
+            if name not in present:
+                message = f"{name}: {value}\n".encode() + message
         for address in set(envelope.rcpt_tos):
             (BOXES / address).mkdir(exist_ok=True)
-            mailbox.Maildir(BOXES / address / "Maildir").add(envelope.content.replace(b"\r\n", b"\n"))
+            mailbox.Maildir(BOXES / address / "Maildir").add(message)
         return "250 Delivered"
 
 
