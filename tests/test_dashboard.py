@@ -185,6 +185,23 @@ def test_a_thousand_sandboxes_are_all_searched_and_only_a_screenful_drawn(server
     expect(page.locator("tbody tr")).to_have_count(1)
 
 
+def test_pausing_from_the_files_tab_holds_and_a_link_cannot_swap_the_account(server, sandbox, page):
+    sign_in(page, server)
+    page.goto(f"{server.url}/#/sandboxes/{sandbox.id}/files")
+    expect(page.get_by_text("This folder is empty")).to_be_visible()
+
+    press(page, "Pause")
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    for tab, text in [("Metrics", "0 B of"), ("Network", "No connections yet"), ("Snapshots", "No snapshots")]:
+        press(page, tab)
+        expect(page.get_by_text(text).first).to_be_visible()
+    assert sandbox.get()["status"] == "paused"
+
+    page.goto(f"{server.url}/#/welcome/another-key")
+    expect(page.get_by_text("signed in already")).to_be_visible()
+    assert page.evaluate("localStorage.getItem('sandlot.key')") == server.key
+
+
 def test_the_reference_lists_every_route(server, page):
     document = httpx.get(server.url + "/openapi.json").json()
     sign_in(page, server)

@@ -35,6 +35,15 @@ def test_the_first_start_shows_the_backend_the_key_and_how_to_connect(new_server
     assert not any(server.key.encode() in path.read_bytes() for path in server.data_dir.glob("sandlot.db*"))
 
 
+def test_a_generated_key_is_not_written_to_the_journal(backend):
+    with contextlib.closing(Server(backend, env={"SANDLOT_ADMIN_KEY": None})) as server:
+        output = server.log_file.stat()
+        server.env["JOURNAL_STREAM"] = f"{output.st_dev}:{output.st_ino}"
+
+        assert "sandlot account recover" in server.start().log()
+        assert "sk_" not in server.log()
+
+
 def test_flags_come_from_variables_and_a_config_file_too(new_server, tmp_path):
     config = tmp_path / "sandlot.toml"
     config.write_bytes(b"\xef\xbb\xbfmax_sandboxes = 7\r\npreview_domain = 'from.file'\r\n")

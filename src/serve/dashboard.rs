@@ -9,9 +9,6 @@ use sandlot_control::Control;
 use sandlot_image::{Progress, debian};
 use sandlot_server::XTERM_FILES;
 
-/// A key that the link is traded for cannot outlive it.
-const LINK_SECONDS: u64 = 24 * 3600;
-
 pub fn xterm_dir(cache_dir: &Path) -> PathBuf {
     cache_dir.join("xterm-1")
 }
@@ -38,12 +35,12 @@ pub async fn fetch_xterm(cache_dir: PathBuf) {
     }
 }
 
-/// The dashboard revokes the link's key as it signs in. In the fragment, the key reaches no log.
+/// The dashboard revokes the link's key as it signs in. It has no expiry, which
+/// every key made from it would inherit. In the fragment, it reaches no log.
 pub async fn sign_in_link(control: &Control, admin_key: &str, public_url: &str) -> Result<String> {
     let request = CreateKey {
         name: Some("first sign-in link".to_owned()),
         admin: Some(true),
-        ttl_seconds: Some(LINK_SECONDS),
         ..CreateKey::default()
     };
     let link = control.create_key(&control.authenticate(admin_key).await?, request).await?;

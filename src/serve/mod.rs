@@ -94,10 +94,11 @@ async fn announce(args: &Args, server: &Server, control: &Control, gateway: &Gat
             mirrors.join(" ")
         ));
     }
-    let key = control.take_new_admin_key();
+    // Keys are never logged, and a service's output is its log.
+    let key = control.take_new_admin_key().filter(|_| !process::writes_to_the_journal());
     lines.push(match &key {
         Some(key) => format!("  Admin key  {key} (shown only this once)"),
-        None => "  Admin key  as set before; if it is lost: sudo sandlot account recover".to_owned(),
+        None => "  Admin key  not shown; for a new one: sudo sandlot account recover".to_owned(),
     });
     let link = match &key {
         Some(key) => dashboard::sign_in_link(control, key, urls.public()).await.ok(),

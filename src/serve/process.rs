@@ -34,6 +34,12 @@ pub fn start_logging(filter: &str, json: bool) -> Result<()> {
     Ok(())
 }
 
+/// The variable alone proves nothing: a desktop's terminals inherit it.
+pub fn writes_to_the_journal() -> bool {
+    let output = rustix::fs::fstat(std::io::stdout()).map(|file| format!("{}:{}", file.st_dev, file.st_ino));
+    output.is_ok_and(|output| std::env::var("JOURNAL_STREAM").is_ok_and(|journal| journal == output))
+}
+
 /// Makes the folder if it is missing, and returns its real path.
 pub fn folder(path: &Path, mode: u32) -> Result<PathBuf> {
     let made = DirBuilder::new().recursive(true).mode(mode).create(path).and_then(|()| path.canonicalize());

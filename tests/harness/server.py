@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 # The first start on a machine builds the default image.
 START_SECONDS = 1800
 # The settings that say where things are on this machine. Any other would change what is tested.
-PASSED = ["SANDLOT_CACHE_DIR", "SANDLOT_FIRECRACKER_DIR", "SANDLOT_KVM_PROBE_TIME", "SANDLOT_RUNSC"]
+PASSED = ["SANDLOT_CACHE_DIR", "SANDLOT_FIRECRACKER_DIR", "SANDLOT_KVM_PROBE_TIME", "SANDLOT_RUNSC", "SANDLOT_SIZES"]
 
 
 def binary():

@@ -5,10 +5,11 @@ import { h, update } from "./dom.js";
 import { button, describe } from "./widgets.js";
 
 /**
- * Resolves after the time, or sooner at a refresh or an abort. It waits on while the tab is hidden.
- * @param {number} milliseconds @param {AbortSignal} signal
+ * Resolves after the time, or sooner at a refresh, a `reload` event on `view`, or an abort. It waits
+ * on while the tab is hidden. With no time it ignores refreshes too: such a load may wake a sandbox.
+ * @param {number} milliseconds @param {AbortSignal} signal @param {EventTarget} [view]
  */
-export function nextTurn(milliseconds, signal) {
+export function nextTurn(milliseconds, signal, view) {
   return new Promise((resolve) => {
     const waiting = new AbortController();
     const done = () => {
@@ -17,10 +18,14 @@ export function nextTurn(milliseconds, signal) {
       resolve(undefined);
     };
     const timer = Number.isFinite(milliseconds) ? setInterval(() => document.hidden || done(), milliseconds) : undefined;
-    addEventListener("sandlot:refresh", done, { signal: waiting.signal });
+    if (timer) addEventListener("sandlot:refresh", done, { signal: waiting.signal });
+    view?.addEventListener("reload", done, { signal: waiting.signal });
     signal.addEventListener("abort", done, { signal: waiting.signal });
   });
 }
+
+/** @param {Element} view what `live` returned */
+export const reload = (view) => view.dispatchEvent(new Event("reload"));
 
 /**
  * `show` returns what to display; returning the element that is there already keeps it. After a
@@ -31,20 +36,21 @@ export function nextTurn(milliseconds, signal) {
 export function live(signal, load, show, everyMs = 3000) {
   const problem = h("div");
   const view = h("div", { class: "stack" }, h("div", { class: "loading", role: "progressbar", "aria-label": "Loading" }));
+  const element = h("div", {}, problem, view);
   (async () => {
     while (!signal.aborted) {
       // Begun first, so that a refresh asked for during the load is not missed.
-      const turn = nextTurn(everyMs, signal);
+      const turn = nextTurn(everyMs, signal, element);
       try {
         const shown = show(await load());
         if (shown !== view.firstChild) update(view, shown);
         update(problem);
       } catch (error) {
         view.querySelector(":scope > .loading")?.remove();
-        update(problem, h("div", { class: "notice bad", role: "alert" }, describe(error), button("Retry", () => {}, "small")));
+        update(problem, h("div", { class: "notice bad", role: "alert" }, describe(error), button("Retry", () => reload(element), "small")));
       }
       await turn;
     }
   })();
-  return h("div", {}, problem, view);
+  return element;
 }

@@ -21,7 +21,7 @@ export function toast(text, tone = "") {
   setTimeout(() => note.remove(), TOAST_MS);
 }
 
-/** Asks every live view to load again now. */
+/** Asks every view that polls to load again now. */
 export const refresh = () => dispatchEvent(new Event("sandlot:refresh"));
 
 /** Is busy while its work runs, and shows the work's error. @param {string} label @param {() => unknown} work */

@@ -1,6 +1,6 @@
 // Signing in with a key, or with the link that the first start prints.
 
-import { send, setKey } from "../lib/api.js";
+import { key as storedKey, send, setKey } from "../lib/api.js";
 import { field, form } from "../lib/dialog.js";
 import { h, route } from "../lib/dom.js";
 
@@ -24,6 +24,8 @@ export function signIn(problem) {
 /** The link holds a key of its own, which is traded for a new one and revoked. @param {string} linkKey */
 export async function welcome(linkKey) {
   history.replaceState(null, "", route("sandboxes"));
+  // Any page can send the browser here, and must not be able to swap the account under its user.
+  if (storedKey()) return signIn("This browser is signed in already. Reload to carry on, or sign out and open the link again.");
   try {
     const { current_key } = await (await send("GET", "/v1/account", { as: linkKey })).json();
     const body = JSON.stringify({ name: "dashboard", admin: current_key.admin });
@@ -32,6 +34,6 @@ export async function welcome(linkKey) {
     setKey(key);
     return null;
   } catch {
-    return signIn("That link has been used, or has expired. Sign in with a key.");
+    return signIn("That link has been used. Sign in with a key.");
   }
 }

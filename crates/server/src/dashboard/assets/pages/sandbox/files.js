@@ -5,9 +5,9 @@ import { ApiError, get, remove, send, url } from "../../lib/api.js";
 import { confirm, show } from "../../lib/dialog.js";
 import { fill, h, update } from "../../lib/dom.js";
 import { bytes, moment } from "../../lib/format.js";
-import { live } from "../../lib/live.js";
+import { live, reload } from "../../lib/live.js";
 import { table } from "../../lib/table.js";
-import { button, describe, empty, refresh, toast } from "../../lib/widgets.js";
+import { button, describe, empty, toast } from "../../lib/widgets.js";
 
 /** @typedef {FileEntry & {path: string}} Entry */
 const VIEW_BYTES = 256 << 10;
@@ -25,7 +25,10 @@ async function download(source, name) {
 export function files(sandbox, signal) {
   const base = url`/v1/sandboxes/${sandbox.id}`;
   let folder = ".";
-  const enter = (/** @type {string} */ path) => (folder = path);
+  const enter = (/** @type {string} */ path) => {
+    folder = path;
+    reload(browser);
+  };
   const inside = (/** @type {string} */ name) => `${folder === "/" ? "" : folder}/${name}`;
 
   /** @param {Entry} entry */
@@ -45,7 +48,7 @@ export function files(sandbox, signal) {
   /** @param {Entry} entry */
   function tools({ name, path, type }) {
     const save = () => (type === "dir" ? download(base + url`/archive?path=${path}`, `${name}.tar.gz`) : download(base + url`/files/raw?path=${path}`, name));
-    const erase = () => confirm(`Delete ${name}?`, `${path} is removed for good.`, "Delete", () => remove(base + url`/files?recursive=true&path=${path}`));
+    const erase = () => confirm(`Delete ${name}?`, `${path} is removed for good.`, "Delete", () => remove(base + url`/files?recursive=true&path=${path}`).then(() => reload(browser)));
     return h("div", { class: "row" }, button("Download", save, "small"), button("Delete", erase, "small danger"));
   }
 
@@ -84,9 +87,9 @@ export function files(sandbox, signal) {
       await send("PUT", base + url`/files/raw?path=${path}`, { body: file }).then(() => toast(`Uploaded ${file.name}.`), (error) => toast(describe(error), "bad"));
     }
     picker.value = "";
-    refresh();
+    reload(browser);
   });
   // Never on a timer: each listing would wake a paused sandbox and keep it from pausing.
-  const listing = live(signal, load, draw, Infinity);
-  return [h("div", { class: "row toolbar" }, crumbs, button("Refresh", () => {}), button("Upload", () => picker.click()), picker), listing, note];
+  const browser = live(signal, load, draw, Infinity);
+  return [h("div", { class: "row toolbar" }, crumbs, button("Refresh", () => reload(browser)), button("Upload", () => picker.click()), picker), browser, note];
 }

@@ -7,6 +7,7 @@ import { bytes, moment } from "../../lib/format.js";
 import { live } from "../../lib/live.js";
 import { table } from "../../lib/table.js";
 import { badge, empty, facts } from "../../lib/widgets.js";
+import { hasEnded } from "./actions.js";
 
 /** @param {{default: string, allow?: string[], deny?: string[], secrets?: {env: string}[]}} policy */
 function summary({ default: fallback, allow = [], deny = [], secrets = [] }) {
@@ -15,8 +16,8 @@ function summary({ default: fallback, allow = [], deny = [], secrets = [] }) {
 }
 
 /** @param {Sandbox} sandbox @param {AbortSignal} signal */
-export function network({ id }, signal) {
-  const path = url`/v1/sandboxes/${id}/network`;
+export function network(sandbox, signal) {
+  const path = url`/v1/sandboxes/${sandbox.id}/network`;
   const rows = table((/** @type {Connection} */ entry) => JSON.stringify([entry.started_at, entry.name, entry.address, entry.port]), [
     ["Time", (entry) => moment(entry.started_at)],
     ["Destination", (entry) => h("span", { class: "mono" }, entry.name ?? entry.address, entry.kind === "lookup" ? " (look-up)" : `:${entry.port}`)],
@@ -25,7 +26,7 @@ export function network({ id }, signal) {
     ["Received", (entry) => bytes(entry.bytes_received), "number"],
   ], empty("No connections yet", "Each one that the sandbox makes or is refused appears here."));
   return [
-    live(signal, () => get(path, signal), summary, 10_000),
+    !hasEnded(sandbox) && live(signal, () => get(path, signal), summary, 10_000),
     live(signal, () => get(`${path}/log`, signal), ({ data }) => rows(data.toReversed())),
   ];
 }

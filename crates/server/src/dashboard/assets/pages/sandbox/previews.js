@@ -31,7 +31,8 @@ export function previews(sandbox, signal) {
   const port = h("input", { name: "port", type: "number", min: 1, max: 65535, required: true, placeholder: "Port", "aria-label": "Port" });
   const fields = h("div", { class: "row toolbar" }, port, field("Private", { name: "hidden", type: "checkbox" }), h("button", {}, "Expose"));
   return [
-    form(fields, null, ({ hidden }) => post(path, { port: port.valueAsNumber, private: Boolean(hidden) })),
+    // Unticked says nothing, so that exposing a private port again does not make it public.
+    form(fields, null, ({ hidden }) => post(path, { port: port.valueAsNumber, private: hidden ? true : undefined })),
     live(signal, () => get(path, signal), ({ data }) => rows(data)),
   ];
 }
