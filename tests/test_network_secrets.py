@@ -177,3 +177,14 @@ def test_a_secret_still_works_after_the_server_restarts(new_server, hosts, value
     server.kill()
     server.start()
     assert key_seen(sandbox, hosts, "https://api.first.test/") == value
+
+
+@pytest.mark.one_backend
+def test_giving_only_secrets_keeps_the_rules_of_the_snapshot_and_of_the_sandbox(isolated, value):
+    rules = {"default": "deny", "allow": ["first.test"], "deny": []}
+    snapshot = isolated.create(network=rules, memory_mib=512).post("/snapshots", name="closed")
+    secret = {"env": "TOKEN", "hosts": ["first.test"]}
+    restored = isolated.create(snapshot_id=snapshot["id"], network={"secrets": [{**secret, "value": value}]})
+    assert ok(restored.request("GET", "/network")) == {**rules, "secrets": [secret]}
+    assert set_policy(restored, secrets=[]) == {**rules, "secrets": []}
+    assert curl(restored, "https://second.test/") is None

@@ -8,6 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::Timestamp;
 
 /// A rule is a name, `*.name`, an address, a CIDR or `*`, with optional ports: `example.com:443,8000-8100`.
+/// A policy that has only `secrets` keeps the rules of the sandbox, or of its snapshot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NetworkPolicy {
@@ -19,6 +20,12 @@ pub struct NetworkPolicy {
     /// If left out, the sandbox keeps the secrets that it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secrets: Option<Vec<NetworkSecret>>,
+}
+
+impl NetworkPolicy {
+    pub fn has_only_secrets(&self) -> bool {
+        matches!(self, Self { default: None, allow: None, deny: None, secrets: Some(_) })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

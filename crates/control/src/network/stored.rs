@@ -40,9 +40,13 @@ impl Stored {
         Self { rules: self.rules.clone(), secrets: Vec::new() }
     }
 
+    pub(crate) fn with_rules_of(self, other: &Self) -> Self {
+        Self { rules: other.rules.clone(), ..self }
+    }
+
     /// The policy after `request`. Errors put `prefix` before the names of its fields.
     pub(super) fn changed(&self, request: NetworkPolicy, vault: &Vault, prefix: &str) -> Result<Self> {
-        let rules = read_rules(&request, prefix)?;
+        let rules = if request.has_only_secrets() { self.rules.clone() } else { read_rules(&request, prefix)? };
         let Some(requested) = request.secrets else { return Ok(Self { rules, secrets: self.secrets.clone() }) };
         if requested.len() > MAX_SECRETS {
             return Err(Error::invalid(format!("{prefix}secrets must have at most {MAX_SECRETS} entries")));

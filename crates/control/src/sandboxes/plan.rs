@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandlot_api::network::NetworkPolicy;
 use sandlot_api::sandboxes::{CreateSandbox, Status};
 use sandlot_api::{SandboxId, SnapshotId};
 use sandlot_image::Progress;
@@ -121,7 +122,8 @@ impl Control {
         spec.env.extend(request.env.unwrap_or_default());
         spec.labels.extend(request.labels.unwrap_or_default());
         if let Some(network) = network {
-            spec.network = network;
+            let keeps_rules = request.network.as_ref().is_some_and(NetworkPolicy::has_only_secrets);
+            spec.network = if keeps_rules { network.with_rules_of(&spec.network) } else { network };
         }
         // Again, because a snapshot's own count too.
         input::env(&spec.env)?;
