@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sandlot_api::network::{NetworkActivity, NetworkLogEntry, NetworkLogQuery, NetworkVerdict};
 use sandlot_api::{List, SandboxId, Timestamp};
-use sandlot_node::network::{Activity, LogEntry, MAX_LOG_ENTRIES, Verdict};
+use sandlot_node::network::{Activity, LogEntry, Standing, Verdict, trim_log};
 use sqlx::SqliteExecutor;
 
 use super::State;
@@ -114,7 +114,12 @@ fn merge(mut entries: Vec<NetworkLogEntry>, current: Vec<NetworkLogEntry>) -> Ve
     let newer: HashSet<_> = current.iter().map(|entry| entry.started_at).collect();
     entries.retain(|entry| !newer.contains(&entry.started_at));
     entries.extend(current);
-    entries.split_off(entries.len().saturating_sub(MAX_LOG_ENTRIES))
+    trim_log(&mut entries, |entry| match entry.verdict {
+        _ if entry.ended_at.is_none() => Standing::Open,
+        NetworkVerdict::Allowed | NetworkVerdict::Cut => Standing::Passed,
+        NetworkVerdict::Refused | NetworkVerdict::Failed => Standing::Stopped,
+    });
+    entries
 }
 
 fn view(entry: LogEntry) -> NetworkLogEntry {

@@ -1,6 +1,5 @@
 //! The latest connections and unanswered look-ups of one sandbox.
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::lock;
 use super::rule::Name;
 
-pub const MAX_LOG_ENTRIES: usize = 1000;
+/// Of each `Standing` but `Open`, which the limit on connections bounds.
+const MAX_LOG_ENTRIES: usize = 1000;
+/// A trim visits every entry, so it is done only once in this many new ones.
+const TRIM_EVERY: usize = 100;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogEntry {
@@ -49,8 +51,44 @@ pub enum Verdict {
     Failed,
 }
 
+/// Which limit an entry counts against. Refusals cost a guest nothing, so they push out only their like.
+pub enum Standing {
+    Open,
+    Passed,
+    Stopped,
+}
+
+/// Drops the oldest entries of each standing that has too many.
+pub fn trim_log<T>(entries: &mut Vec<T>, standing: impl Fn(&T) -> Standing) {
+    let (mut passed, mut stopped) = (0, 0);
+    entries.reverse();
+    entries.retain(|entry| {
+        let count = match standing(entry) {
+            Standing::Open => return true,
+            Standing::Passed => &mut passed,
+            Standing::Stopped => &mut stopped,
+        };
+        *count += 1;
+        *count <= MAX_LOG_ENTRIES
+    });
+    entries.reverse();
+}
+
 #[derive(Default)]
-pub(super) struct Log(Mutex<VecDeque<Record>>);
+pub(super) struct Log(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    records: Vec<Record>,
+    since_trim: usize,
+}
+
+impl Kept {
+    fn trim(&mut self) {
+        trim_log(&mut self.records, Record::standing);
+        self.since_trim = 0;
+    }
+}
 
 impl Log {
     pub fn begin(&self, activity: Activity, name: Option<&Name>, address: Option<IpAddr>, port: Option<u16>) -> Record {
@@ -67,16 +105,19 @@ impl Log {
             bytes_sent: 0,
             bytes_received: 0,
         })));
-        let mut records = lock(&self.0);
-        if records.len() == MAX_LOG_ENTRIES {
-            records.pop_front();
+        let mut kept = lock(&self.0);
+        if kept.since_trim == TRIM_EVERY {
+            kept.trim();
         }
-        records.push_back(record.clone());
+        kept.since_trim += 1;
+        kept.records.push(record.clone());
         record
     }
 
     pub fn entries(&self) -> Vec<LogEntry> {
-        lock(&self.0).iter().map(|record| lock(&record.0).clone()).collect()
+        let mut kept = lock(&self.0);
+        kept.trim();
+        kept.records.iter().map(|record| lock(&record.0).clone()).collect()
     }
 }
 
@@ -85,6 +126,15 @@ impl Log {
 pub(super) struct Record(Arc<Mutex<LogEntry>>);
 
 impl Record {
+    fn standing(&self) -> Standing {
+        let entry = lock(&self.0);
+        match entry.verdict {
+            _ if entry.ended_at.is_none() => Standing::Open,
+            Verdict::Allowed | Verdict::Cut => Standing::Passed,
+            Verdict::Refused | Verdict::Failed => Standing::Stopped,
+        }
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut LogEntry)) {
         change(&mut lock(&self.0));
     }
@@ -96,5 +146,29 @@ impl Record {
     pub fn end_as(&self, verdict: Verdict, reason: impl ToString) {
         self.update(|entry| (entry.verdict, entry.reason) = (verdict, Some(reason.to_string())));
         self.end();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_push_out_only_refusals_and_nothing_pushes_out_an_open_connection() {
+        let log = Log::default();
+        let connect = |port| log.begin(Activity::Connection, None, None, Some(port));
+        let ports = || log.entries().iter().map(|entry| entry.port).collect::<Vec<_>>();
+        connect(1);
+        connect(2).end();
+        for _ in 0..2 * MAX_LOG_ENTRIES {
+            log.begin(Activity::Lookup, None, None, None).end_as(Verdict::Refused, "denied");
+        }
+        assert!(lock(&log.0).records.len() <= 2 + MAX_LOG_ENTRIES + TRIM_EVERY);
+        assert_eq!(ports().len(), 2 + MAX_LOG_ENTRIES);
+        assert_eq!(ports()[..3], [Some(1), Some(2), None]);
+
+        (0..MAX_LOG_ENTRIES).for_each(|_| connect(3).end());
+        assert_eq!(ports().len(), 1 + 2 * MAX_LOG_ENTRIES);
+        assert_eq!(ports()[..2], [Some(1), None]);
     }
 }

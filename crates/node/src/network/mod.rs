@@ -43,7 +43,7 @@ pub use self::address::{AddressClass, classify};
 pub use self::gateway::{Gateway, Settings};
 use self::kernel::Namespace;
 pub use self::kernel::TAP_NAME;
-pub use self::log::{Activity, LogEntry, MAX_LOG_ENTRIES, Verdict};
+pub use self::log::{Activity, LogEntry, Standing, Verdict, trim_log};
 use self::outlet::Outlet;
 pub use self::policy::{Policy, Rules};
 pub use self::rule::{Rule, RuleError};
