@@ -50,6 +50,8 @@ def test_claiming_a_name_gains_nothing_and_a_shared_address_does_not_open_its_ot
 
     set_policy(sandbox, deny=["neighbour.test"])
     assert curl(sandbox, "-H", "Host: neighbour.test", "http://first.test/") is None
+    assert curl(sandbox, "-X", "PROPFIND", "-H", "Host: neighbour.test", "http://first.test/") is None
+    assert log(sandbox)[-1]["verdict"] == "refused"
     assert hosts.requests == []
     assert curl(sandbox, "https://first.test/") == FIRST
 

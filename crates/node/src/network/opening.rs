@@ -14,6 +14,7 @@ const MAX_BYTES: usize = 64 * 1024;
 const MAX_HEADERS: usize = 128;
 const DEADLINE: Duration = Duration::from_secs(10);
 const TLS_HANDSHAKE: &[u8] = &[0x16, 0x03];
+/// Worth waiting for from their first letter. Any other word may be all that another protocol has to say.
 const METHODS: [&str; 9] = ["GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "CONNECT ", "TRACE "];
 
 #[derive(Debug, PartialEq, Eq)]
@@ -52,10 +53,8 @@ impl Opening {
         let may_start_with = |prefix: &[u8]| bytes.starts_with(prefix) || prefix.starts_with(bytes);
         if may_start_with(TLS_HANDSHAKE) {
             parse_tls(bytes)
-        } else if METHODS.iter().any(|method| may_start_with(method.as_bytes())) {
-            parse_http(bytes)
         } else {
-            Some(Self::Other)
+            parse_http(bytes, METHODS.iter().any(|method| may_start_with(method.as_bytes())))
         }
     }
 }
@@ -79,11 +78,15 @@ fn parse_tls(mut bytes: &[u8]) -> Option<Opening> {
     None
 }
 
-fn parse_http(bytes: &[u8]) -> Option<Opening> {
+fn parse_http(bytes: &[u8], is_usual_method: bool) -> Option<Opening> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     match request.parse(bytes) {
-        Ok(httparse::Status::Partial) => None,
+        Ok(httparse::Status::Partial) => {
+            let rest = request.method.and_then(|method| bytes.get(method.len()..));
+            let has_path = rest.is_some_and(|rest| rest.starts_with(b" /"));
+            (!(is_usual_method || has_path || request.version.is_some())).then_some(Opening::Other)
+        }
         Ok(httparse::Status::Complete(_)) => {
             let host = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
             Some(Opening::Http { name: host.and_then(|header| name_in_host(header.value)) })
@@ -138,8 +141,17 @@ mod tests {
     }
 
     #[test]
+    fn any_method_is_http_once_its_path_begins() {
+        for method in ["PROPFIND", "M-SEARCH", "purge"] {
+            let bytes = format!("{method} /a HTTP/1.1\r\nHost: a.test\r\n\r\n").into_bytes();
+            assert!((method.len() + 2..bytes.len()).all(|length| Opening::parse(&bytes[..length]).is_none()));
+            assert_eq!(Opening::parse(&bytes), Some(Opening::Http { name: "a.test".parse().ok() }));
+        }
+    }
+
+    #[test]
     fn other_protocols_are_not_held_up() {
-        for bytes in ["SSH-2.0-", "PING", "GET key\r\n", "\0\0\0\x08", "\x16\x04"] {
+        for bytes in ["SSH-2.0-", "PING", "USER me", "CWD /\r\n", "\r\n", "GET key\r\n", "\0\0\0\x08", "\x16\x04"] {
             assert_eq!(Opening::parse(bytes.as_bytes()), Some(Opening::Other), "{bytes:?}");
         }
     }
