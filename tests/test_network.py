@@ -45,7 +45,7 @@ def test_the_host_and_private_addresses_are_refused_before_anything_is_dialled(i
 
 
 @pytest.mark.one_backend
-def test_a_private_name_that_the_operator_opened_serves_that_name_alone(isolated, hosts):
+def test_an_opened_private_name_must_be_the_tls_name_or_the_host_of_each_plain_request(isolated, hosts):
     sandbox = isolated.create()
     assert curl(sandbox, "https://mirror.test/") == PRIVATE
     assert curl(sandbox, "--connect-to", "::mirror.test:", "https://intranet.test/") is None
