@@ -11,6 +11,12 @@ from harness import until
 from harness.runtimes import Runtime, require_vm
 
 NO_CAPABILITIES = ["0000000000000000"]
+# Every plain file in the root of a restored runtime.
+JAILED_FILES = {
+    "firecracker": {"changes", "disk", "firecracker", "firecracker.pid", "memory", "new-state", "root", "state"},
+    "qemu": {"disk", "memory", "root", "state"},
+    "gvisor": set(),
+}
 
 
 @pytest.fixture
@@ -58,11 +64,15 @@ def test_a_runtime_reaches_no_file_of_the_daemon_and_can_write_none_of_another_s
         assert set(os.listdir(root)).isdisjoint({"home", "sys", "tmp", "var"})
         # QEMU's libraries, and gVisor's own empty /proc.
         visible = list(files_under(root, skip=[root / "usr", root / "proc"]))
-        own = {identity(found) for _, found in files_under(runtime.slot)}
+        # gVisor takes a copy of the host's time zone, if it has one.
+        names = {str(path.relative_to(root)) for path, _ in visible} - {"etc/localtime"}
+        assert names == JAILED_FILES[server.backend]
+        own = {identity(found) for _, found in files_under(runtime.slot, skip=[runtime.slot / "jail"])}
         others = {identity(found) for _, found in files_under(other.slot)}
         uid = int(runtime.fields()["Uid"][0])
         for name, found in visible + runtime.descriptors():
-            if identity(found) in everything:
+            # The jailer makes these two for this jail alone.
+            if identity(found) in everything and name not in (root / "firecracker", root / "firecracker.pid"):
                 assert identity(found) in own, f"{name} is {everything[identity(found)]}"
             if identity(found) in others:
                 assert found.st_uid != uid and not found.st_mode & 0o022, f"{name} is shared and writable"

@@ -49,7 +49,8 @@ def test_a_snapshot_holds_the_memory_in_use_and_not_the_whole_size(sandbox):
     hold(sandbox, 48)
     busy = snapshot_folder(sandbox) / "memory"
 
-    assert idle.stat().st_size == 4 << 30 and disk_mib(idle) < 400
+    size_mib = sandbox.created["resources"]["memory_mib"]
+    assert idle.stat().st_size == size_mib << 20 and disk_mib(idle) < min(400, size_mib / 2)
     assert 30 < disk_mib(busy) - disk_mib(idle) < 150
 
 

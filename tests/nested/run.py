@@ -8,7 +8,9 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 import emulated_host
 
@@ -34,7 +36,18 @@ def kvm_works():
     return "KVM boots a guest" in chosen["detail"]
 
 
+def run_tests(backend, tests):
+    with tempfile.NamedTemporaryFile() as report:
+        command = [*PYTEST, "-v", f"--backend={backend}", f"--junit-xml={report.name}", *tests]
+        if subprocess.run(command, cwd=ROOT).returncode:
+            return "FAILED: see above"
+        counts = ElementTree.parse(report.name).find("testsuite").attrib
+    passed = int(counts["tests"]) - int(counts["skipped"])
+    return f"{'PASSED' if passed else 'FAILED'}: {passed} passed and {counts['skipped']} skipped"
+
+
 def run_suite(backends, arguments):
+    """Returns whether it failed. A run in which nothing passed has."""
     outcomes = {}
     for backend in backends:
         if backend == "firecracker" and not os.environ.get(FIRECRACKER_DIR):
@@ -42,17 +55,18 @@ def run_suite(backends, arguments):
             continue
         program = f"{os.environ[FIRECRACKER_DIR]}/firecracker" if backend == "firecracker" else "qemu-system-x86_64"
         version = subprocess.run([program, "--version"], capture_output=True, text=True, check=True).stdout
-        status = subprocess.run([*PYTEST, "-v", f"--backend={backend}", *(arguments or core())], cwd=ROOT).returncode
-        outcomes[backend] = f"{'FAILED' if status else 'passed'} on {version.splitlines()[0]}"
+        outcomes[backend] = f"{run_tests(backend, arguments or core())}, on {version.splitlines()[0]}"
     for backend, outcome in outcomes.items():
         print(f"{backend} with KVM: {outcome}", flush=True)
-    return any(outcome.startswith("FAILED") for outcome in outcomes.values())
+    return {outcome.split(":")[0] for outcome in outcomes.values()} - {"SKIPPED"} != {"PASSED"}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--backend", action="append", choices=["firecracker", "qemu"])
     options, arguments = parser.parse_known_args()
+    if "firecracker" in (options.backend or []) and not os.environ.get(FIRECRACKER_DIR):
+        sys.exit(f"set {FIRECRACKER_DIR} to a folder with firecracker and jailer")
     if os.environ.get(emulated_host.MARK) or kvm_works():
         return int(run_suite(options.backend or ["firecracker", "qemu"], arguments))
 
