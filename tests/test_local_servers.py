@@ -22,7 +22,7 @@ MAIL = "poste_email_toolathlon"
 SHARED = ["filesystem", "git", "terminal", "arxiv", "code-executor", "localmemory"]
 SETS = {
     "MCP_Atlas": [*SHARED, "desktop-commander", "code-runner"],
-    "Toolathlon": [*SHARED, "excel", "word", "powerpoint", "pdf-tools", MAIL],
+    "Toolathlon": [*SHARED, "excel", "word", "powerpoint", "pdf-tools", "playwright", MAIL],
     # It changes nothing, so this covers the defaults too.
     "MCP_Mark": "ALL",
 }
@@ -102,7 +102,7 @@ def test_every_server_lists_the_tools_that_its_benchmark_expects_and_completes_a
         tool, arguments, words = calls[name]
         assert words in local.call(name, tool, **arguments), local.log(name)
     stand_ins = {name for name, entry in local.servers.items() if entry["metadata"]["stand_in"]}
-    others = {"MCP_Atlas": {"desktop-commander"}, "Toolathlon": {"terminal"}, "MCP_Mark": set()}
+    others = {"MCP_Atlas": {"desktop-commander"}, "Toolathlon": {"terminal", "playwright"}, "MCP_Mark": set()}
     assert stand_ins == {"code-executor"} | others[benchmark]
 
 

@@ -53,13 +53,16 @@ pub(super) fn inspect(archive: impl Read, max_expanded_bytes: u64) -> Result<Con
     let mut tar = tar::Archive::new(Metered { inner: MultiGzDecoder::new(archive), left: &left, ended: false });
     let (mut contents, mut room) = (Contents::default(), max_expanded_bytes);
     for (index, entry) in tar.entries().map_err(broken)?.enumerate() {
-        let entry = entry.map_err(broken)?;
+        let mut entry = entry.map_err(broken)?;
         if index >= MAX_ENTRIES {
             return Err(Error::too_large(format!("the archive has more than {MAX_ENTRIES} entries")));
         }
         // Headers count too, and a sparse file with the size that it will have.
         room = room.checked_sub(entry.size().saturating_add(entry.path_bytes().len() as u64)).ok_or_else(too_large)?;
         left.set(entry.size() + MAX_HEADER_BYTES);
+        io::copy(&mut entry, &mut io::sink()).map_err(broken)?;
+        // What a sparse file leaves of its allowance must not go to the next header.
+        left.set(MAX_HEADER_BYTES);
         let path = entry.path().map_err(broken)?;
         if path.components().any(|part| part == Component::ParentDir) {
             return Err(Error::invalid(format!("the archive's entry {} has `..` in its path", path.display())));
@@ -76,7 +79,6 @@ pub(super) fn inspect(archive: impl Read, max_expanded_bytes: u64) -> Result<Con
         return Err(Error::invalid("the archive is cut off: it lacks the mark that ends a tar"));
     }
     // The checksum comes last.
-    left.set(MAX_HEADER_BYTES);
     io::copy(&mut rest, &mut io::sink()).map_err(broken)?;
     Ok(contents)
 }

@@ -144,7 +144,6 @@ impl Control {
             return Ok(image.clone());
         }
 
-        let _permit = self.local.builds.acquire().await;
         let mut recipes = Vec::new();
         if let Some(benchmark) = &setup.benchmark {
             let imported = match import.filter(|_| version.is_some()) {
@@ -172,6 +171,8 @@ impl Control {
         });
         let installs: Vec<_> = installs.collect();
         recipes.extend(stream::iter(installs).buffered(CONCURRENT_INSTALLS).try_collect::<Vec<_>>().await?);
+        // Installs take no permit, so that a small set never waits for a large one's. Each runs once however many ask.
+        let _permit = self.local.stacking.acquire().await;
         progress.say("Stacking the layers");
         let built = images::build_builtin(self, &recipes, &Progress::silent()).await?;
         let mut image = SandboxImage { workdir: WORKSPACE.into(), ..images::for_sandbox(IMAGE_NAME.into(), &built) };

@@ -48,7 +48,7 @@ const WORKSPACE: &str = "/data";
 const USER: &str = "user";
 /// For the short commands that set a guest up or move its mail.
 const CHORE_DEADLINE: Duration = Duration::from_secs(300);
-const CONCURRENT_BUILDS: usize = 2;
+const CONCURRENT_STACKS: usize = 2;
 
 pub(crate) struct State {
     catalogue: catalogue::Catalogue,
@@ -56,9 +56,11 @@ pub(crate) struct State {
     spool: spool::Spool,
     /// The image of each set of environments and data, once it is known to be built.
     images: Slots<String, Option<SandboxImage>>,
-    builds: Semaphore,
+    stacking: Semaphore,
     /// Held while a named execution is started or looked at.
     executions: Slots<SandboxId, ()>,
+    /// Held while an upload arrives, so that several cannot pass the sandbox's limit together.
+    uploads: Slots<SandboxId, ()>,
 }
 
 impl State {
@@ -69,14 +71,16 @@ impl State {
             signer: signed::Signer::new(rows::url_key(store).await?.as_bytes()),
             spool: spool::Spool::open(&settings.data_dir.join("local")).await?,
             images: Slots(Mutex::default()),
-            builds: Semaphore::new(CONCURRENT_BUILDS),
+            stacking: Semaphore::new(CONCURRENT_STACKS),
             executions: Slots(Mutex::default()),
+            uploads: Slots(Mutex::default()),
         })
     }
 
     /// If this fails, the next start of the server does it.
     async fn forget(&self, store: &Store, id: &SandboxId) {
         self.executions.remove(id);
+        self.uploads.remove(id);
         self.spool.remove_uploads(id).await;
         if let Err(error) = rows::remove(store, id).await {
             tracing::warn!(sandbox = %id, %error, "could not remove the record of a local sandbox");
@@ -105,8 +109,14 @@ impl Hooks for State {
         self.spool.remove_expired_downloads().await
     }
 
-    async fn stored_bytes(&self, _control: &Control, account: &AccountId) -> Result<u64> {
-        self.spool.download_bytes(account).await
+    async fn stored_bytes(&self, control: &Control, account: &AccountId) -> Result<u64> {
+        let mut bytes = self.spool.download_bytes(account).await?;
+        for live in control.sandboxes.all() {
+            if live.owner.account == *account && rows::may_be_local(&live.id) {
+                bytes += self.spool.count_uploads(&live.id).await?.1;
+            }
+        }
+        Ok(bytes)
     }
 }
 

@@ -48,22 +48,24 @@ impl Control {
         };
         let live = self.find_live(&id).ok_or_else(|| Error::not_found(format!("local sandbox {id} has ended")))?;
         let (spool, place) = (&self.local.spool, self.local.spool.upload(&id, &name));
+        let _only = self.local.uploads.lock(id.clone()).await;
         // First, so that a client that overlooks a refusal does not go on with the archive before.
         spool::remove(&place).await?;
-        let received = spool.receive(body.map_err(spool::cut_off), MAX_ARCHIVE_BYTES).await?;
+        let (count, bytes) = spool.count_uploads(&id).await?;
+        if count >= MAX_UPLOADS {
+            return Err(Error::too_large(format!("a local sandbox holds at most {MAX_UPLOADS} uploads")));
+        }
+        self.check_storage(&live.owner.account, 0).await?;
+        let received = spool.receive(body.map_err(spool::cut_off), MAX_ARCHIVE_BYTES.saturating_sub(bytes)).await?;
         if !received.inspect().await?.has_main && name != WORKSPACE_UPLOAD {
             return Err(Error::invalid("an execution's archive must have main.py at its top"));
         }
-        let (count, bytes) = spool.count_uploads(&id).await?;
-        if count >= MAX_UPLOADS || bytes + received.bytes > MAX_ARCHIVE_BYTES {
-            let limits = format!("{MAX_UPLOADS} uploads and {} MiB of them", MAX_ARCHIVE_BYTES >> 20);
-            return Err(Error::too_large(format!("a local sandbox holds at most {limits}")));
-        }
+        self.check_storage(&live.owner.account, received.bytes).await?;
         received.keep(place).await?;
         // If it ended meanwhile, its uploads may have been cleared before this one arrived.
         let alive = live.check_alive();
         if alive.is_err() {
-            spool.remove_uploads(&id).await;
+            self.local.forget(&self.store, &id).await;
         }
         alive
     }
