@@ -79,8 +79,10 @@ def test_a_killed_runtime_ends_its_sandbox_and_the_command_in_it(server, sandbox
     assert sandbox.get()["end_reason"] == "crashed"
 
 
-def test_a_guest_that_does_not_answer_can_be_destroyed(server, sandbox):
+def test_a_guest_that_does_not_answer_holds_up_neither_a_restart_nor_its_destruction(server, sandbox):
     os.kill(server.slot(sandbox.id)[1]["pid"], signal.SIGSTOP)
+    server.kill()
+    server.start()
 
     assert sandbox.destroy()["status"] == "deleted"
     assert leaks.processes(server.data_dir) == []

@@ -101,3 +101,13 @@ def test_what_a_guest_frees_goes_back_to_the_host(sandbox, backend):
     sandbox.run(f"rm {place} && sync")
 
     until(lambda: used() < full - 64, lambda: f"the host to get some of {used()} MiB back")
+
+
+def test_the_guest_kernel_reports_no_fault_when_all_its_memory_is_used(server):
+    require_vm(server.backend)
+    sandbox = server.create(memory_mib=256)
+
+    # The page cache reaches every free page, those that held the initrd too.
+    sandbox.run("dd if=/dev/zero of=/tmp/fill bs=4M count=64")
+
+    assert "BUG" not in sandbox.run("dmesg", user="root")

@@ -5,16 +5,17 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
 use super::claim::Claim;
 use crate::host::Process;
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::network::Wire;
-use crate::{EndReason, Ending, Result, SandboxId};
+use crate::{EndReason, Ending, Error, Result, SandboxId};
 
-/// The server's start waits for this, so it is short.
-const CLOCK_DEADLINE: Duration = Duration::from_secs(10);
+/// For each call to an adopted guest. The server's start waits for them, so it is short.
+const ADOPT_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Each sandbox that the last daemon had, with its guest or the reason it has none.
 pub async fn recover(launcher: &Launcher, boot_id: &str) -> Result<Vec<(SandboxId, Result<Machine, Ending>)>> {
@@ -56,7 +57,7 @@ async fn adopt(launcher: &Launcher, name: &str, claim: Claim, boot_id: &str) -> 
             ending(EndReason::Crashed, "its guest stopped while the server was down")
         });
     };
-    let lost = |error: crate::Error| {
+    let lost = |error: Error| {
         tracing::error!(%error, sandbox = %claim.sandbox, "a running guest could not be adopted");
         ending(EndReason::Crashed, "the restarted server could not take its guest over")
     };
@@ -66,12 +67,17 @@ async fn adopt(launcher: &Launcher, name: &str, claim: Claim, boot_id: &str) -> 
     machine.set_frozen(false);
     // A guest that this leaves stuck does not answer its owner, which then ends it with that reason.
     if claim.backend == launcher.backend.traits().name
-        && let Err(error) = launcher.backend.adopt(&machine.slot, &machine.process).await
+        && let Err(error) = resume(launcher, &machine).await
     {
         tracing::warn!(%error, sandbox = %claim.sandbox, "an adopted guest's runtime did not answer");
     }
     if machine.is_vm {
-        machine.set_clock(CLOCK_DEADLINE).await;
+        machine.set_clock(ADOPT_DEADLINE).await;
     }
     Ok(machine)
+}
+
+async fn resume(launcher: &Launcher, machine: &Machine) -> Result<()> {
+    let resumed = timeout(ADOPT_DEADLINE, launcher.backend.adopt(&machine.slot, &machine.process)).await;
+    resumed.unwrap_or(Err(Error::TimedOut("adopting a guest")))
 }

@@ -63,6 +63,8 @@ pub fn machine(qemu: &Qemu, resources: Resources, qmp: RawFd) -> Vec<String> {
 
 pub async fn boot(emulated: bool, initrd_bytes: u64) -> Vec<String> {
     let mut line = format!("{KERNEL_ARGUMENTS} {REBOOT} quiet initrdmem={INITRD_ADDRESS:#x},{initrd_bytes}");
+    // The kernel reads `initrdmem` too late to reserve it, and would free those pages twice.
+    line += &format!(" memmap={}M${INITRD_ADDRESS:#x}", initrd_bytes.div_ceil(1 << 20));
     if emulated {
         // On a busy host an emulated kernel mistimes its own calibration and falls back to a coarse
         // clock. Its counter is the host's, so tell it the rate. Emulated CPUs do not speculate.
