@@ -205,6 +205,19 @@ def test_a_start_command_that_fails_is_reported_with_its_output_and_not_kept(ser
 
 
 @pytest.mark.one_backend
+def test_a_start_command_that_is_changed_or_cleared_gives_its_storage_back(server, layout):
+    api, start = tenant(server, "restarter"), f"{route('app')}/start"
+    load(api, layout.of(busybox()), "app")
+    bare = ok(api.get("/account"))["stored_bytes"]
+    ok(api.put(start, json={"command": "head -c 64000000 /dev/urandom >/large"}))
+    large = ok(api.get("/account"))["stored_bytes"]
+    ok(api.put(start, json={"command": "true"}))
+    assert bare < ok(api.get("/account"))["stored_bytes"] < large
+    ok(api.delete(start))
+    assert ok(api.get("/account"))["stored_bytes"] == bare
+
+
+@pytest.mark.one_backend
 def test_images_and_their_templates_survive_a_crash_and_what_was_half_made_does_not(new_server, layout):
     server = new_server()
     image = load(server.api, layout.of(busybox()), "kept")

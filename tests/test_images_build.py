@@ -142,6 +142,17 @@ def test_a_failed_build_names_its_line_and_leaves_nothing(server, base):
 
 
 @pytest.mark.one_backend
+def test_the_archives_that_a_build_adds_share_one_limit(new_server):
+    server = new_server(max_image_files=100)
+    archive = entry("a.tar", layer(*(entry(f"file-{number}") for number in range(60))))
+    ok(build(server.api, "FROM scratch\nADD a.tar /", archive))
+    twice = "FROM scratch AS first\nADD a.tar /\nFROM scratch\nCOPY --from=first /file-0 /\nADD a.tar /"
+    fault = refusal(build(server.api, twice, archive), 413)
+    assert "line 5" in fault
+    assert "limit of 100 files" in fault
+
+
+@pytest.mark.one_backend
 def test_the_log_streams_and_hanging_up_stops_the_build(server, base):
     before, context = stored(server), layer(entry("Dockerfile", "FROM base\nCOPY . /\nRUN echo $((6*7)); sleep 600"))
     with server.api.stream("POST", "/images/build?name=slow&stream=true", content=context) as response:

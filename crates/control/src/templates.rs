@@ -110,7 +110,8 @@ where
     let saved = async {
         let prepared = control.closing.run_until_cancelled(prepare(workshop.guest.clone())).await;
         prepared.ok_or_else(|| Error::unavailable("the server is shutting down"))??;
-        Ok::<_, Error>(control.node.snapshot(&workshop.id, id, Purpose::Pause).await?)
+        // The node pools guests only for snapshots that are kept.
+        Ok::<_, Error>(control.node.snapshot(&workshop.id, id, Purpose::Keep).await?)
     };
     let saved = saved.await;
     workshop.end().await;
@@ -131,10 +132,10 @@ where
     Ok(recorded.map(drop)?)
 }
 
-/// Removes the templates of an image that is going.
-pub(crate) async fn forget_image(control: &Control, image: &ImageId) -> Result<()> {
-    let query = sqlx::query_scalar("SELECT id FROM templates WHERE image_id = $1").bind(image.as_str());
-    for id in query.fetch_all(control.store.reader()).await? {
+/// Removes the templates of an image, except `kept`.
+pub(crate) async fn forget_image(control: &Control, image: &ImageId, kept: Option<&SnapshotId>) -> Result<()> {
+    let query = sqlx::query_scalar("SELECT id FROM templates WHERE image_id = $1 AND id IS NOT $2");
+    for id in query.bind(image.as_str()).bind(kept.map(SnapshotId::as_str)).fetch_all(control.store.reader()).await? {
         remove(control, id).await?;
     }
     Ok(())

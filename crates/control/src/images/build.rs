@@ -48,7 +48,7 @@ impl Recipe {
 }
 
 impl Control {
-    /// `context` is a tar archive, compressed or not. Dropping the future stops the build.
+    /// `context` is a tar archive, compressed or not. Dropping the future stops the build, unless its steps are done.
     pub async fn build_image(
         self: &Arc<Self>,
         caller: &Caller,
@@ -64,6 +64,7 @@ impl Control {
         let site = Site::new(self, Some(self.owner(caller, None).await?), request.size, progress)?;
         let dockerfile = DockerfileSource::Path(request.dockerfile.unwrap_or_else(|| "Dockerfile".to_owned()));
         let job = async {
+            let slot = self.admit_job(account).await?;
             let (store, owner) = (self.node.images(), owner(account));
             let context = store.read_context(blocking_reader(context), dockerfile, &owner).await?;
             let (target, no_cache, progress) = (request.target, request.no_cache, progress.clone());
@@ -73,10 +74,19 @@ impl Control {
             self.node.tidy().await;
             let blueprint = blueprint?;
             build.progress.say("Writing the image");
-            let image = store.realize(blueprint, &build.owner).await?;
-            names::give(self, account, vec![(name.clone(), image)], ImageSource::Built).await
+            // Writing cannot be stopped, and what it writes must be named.
+            let (control, account, name, owner) = (self.clone(), account.clone(), name.clone(), build.owner);
+            let operation = async move {
+                let _held = (slot, site);
+                let write = async {
+                    let image = control.node.images().realize(blueprint, &owner).await?;
+                    names::give(&control, &account, vec![(name, image)], ImageSource::Built).await
+                };
+                control.while_allowed(write).await
+            };
+            self.detach(operation).await
         };
-        let built = self.image_job(account, job).await.map_err(|error| error.context(format!("building {name}")));
+        let built = self.while_allowed(job).await.map_err(|error| error.context(format!("building {name}")));
         Ok(built?.remove(0).view())
     }
 }

@@ -40,14 +40,18 @@ impl Control {
         archive: Upload,
         progress: &Progress,
     ) -> Result<List<Image>> {
-        let account = caller.whole_account()?;
+        let (control, account, progress) = (self.clone(), caller.whole_account()?.clone(), progress.clone());
         let name = name.map(|name| tag("name", name)).transpose()?;
-        let job = async {
-            let archive = self.node.images().read_archive(blocking_reader(archive), &owner(account)).await?;
-            let made = self.unpack_all(account, choose_names(archive.images, name)?, progress).await?;
-            names::give(self, account, made, ImageSource::Imported).await
+        // Unpacking cannot be stopped, and what it writes must be named. Hanging up earlier cuts the upload off.
+        let operation = async move {
+            let job = async {
+                let archive = control.node.images().read_archive(blocking_reader(archive), &owner(&account)).await?;
+                let made = control.unpack_all(&account, choose_names(archive.images, name)?, &progress).await?;
+                names::give(&control, &account, made, ImageSource::Imported).await
+            };
+            control.image_job(&account, job).await
         };
-        Ok(List { data: self.image_job(account, job).await?.into_iter().map(Named::view).collect() })
+        Ok(List { data: self.detach(operation).await?.into_iter().map(Named::view).collect() })
     }
 
     async fn unpack_all(

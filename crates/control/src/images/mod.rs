@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use sandlot_api::images::{Image, ImageSource};
 use sandlot_api::{AccountId, List};
 use sandlot_image::{self as image, ImageId, Progress, Reference};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) use self::build::{Recipe, build_builtin, build_steps};
 use self::names::Named;
@@ -170,15 +170,26 @@ impl Control {
 
     /// Runs a pull, import or build within the account's limits. A shutdown drops it.
     async fn image_job<T>(&self, account: &AccountId, job: impl Future<Output = Result<T>>) -> Result<T> {
+        let _slot = self.admit_job(account).await?;
+        self.while_allowed(job).await
+    }
+
+    /// One of the account's [`MAX_JOBS`] places.
+    async fn admit_job(&self, account: &AccountId) -> Result<OwnedSemaphorePermit> {
         let new = || Arc::new(Semaphore::new(MAX_JOBS));
         let slots = lock(&self.images.jobs).entry(account.clone()).or_insert_with(new).clone();
-        let _slot = slots.try_acquire().map_err(|_| {
+        let slot = slots.try_acquire_owned().map_err(|_| {
             Error::limit(format!(
                 "the account has {MAX_JOBS} pulls, imports and builds in progress, which is the limit"
             ))
         })?;
         self.health().await?;
         self.check_storage(account, 0).await?;
+        Ok(slot)
+    }
+
+    /// Drops `job` at [`JOB_DEADLINE`] or a shutdown.
+    async fn while_allowed<T>(&self, job: impl Future<Output = Result<T>>) -> Result<T> {
         match self.closing.run_until_cancelled(tokio::time::timeout(JOB_DEADLINE, job)).await {
             Some(Ok(outcome)) => outcome,
             Some(Err(_)) => {

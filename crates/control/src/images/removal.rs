@@ -8,7 +8,7 @@ use sandlot_api::images::{ImageSource, PruneImages, Pruned};
 use sandlot_api::{AccountId, Deleted};
 use sandlot_image::ImageId;
 
-use super::{lock, names, own_name, owner};
+use super::{lock, names, own_name, owner, start};
 use crate::clock::{self, Millis, SECOND};
 use crate::{Caller, Control, Error, Result, templates};
 
@@ -32,6 +32,8 @@ impl Control {
             unname(&control, &account, &name.to_string()).await?;
             if count == 1 {
                 remove(&control, &id).await?;
+            } else {
+                start::forget_superseded(&control, &id, None).await?;
             }
             Ok(Deleted::new("image", name))
         })
@@ -78,7 +80,7 @@ async fn unname(control: &Control, account: &AccountId, name: &str) -> Result<()
 }
 
 async fn remove(control: &Control, id: &ImageId) -> Result<()> {
-    templates::forget_image(control, id).await?;
+    templates::forget_image(control, id, None).await?;
     sqlx::query("DELETE FROM images WHERE id = $1").bind(id.as_str()).execute(control.store.writer()).await?;
     control.node.images().remove(id).await?;
     control.node.tidy().await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sandlot_api::AccountId;
 use sandlot_api::images::{Image, StartCommand};
-use sandlot_image::Config;
+use sandlot_image::{Config, ImageId};
 use sandlot_node::guest::{Actor, Command, ExecutionId, Guest, Program, Read, Until};
 use sandlot_node::{Origin, Resources, SnapshotId};
 
@@ -50,23 +50,47 @@ impl Control {
         name: &str,
         start: Option<StartCommand>,
     ) -> Result<Image> {
-        let (account, name) = (caller.whole_account()?, own_name("name", name)?);
-        let named = names::get(self, account, &name).await?;
-        if let Some(start) = start.clone() {
-            check(&start)?;
-            let _slot = self.accounts.get(account)?.take_slots(1)?;
-            let resources = self.settings.default_resources(self.host.cpus)?;
-            self.image_job(account, template(self, account, &named, start, resources)).await?;
-        }
-        sqlx::query("UPDATE image_names SET start_command = $3 WHERE account_id = $1 AND name = $2")
-            .bind(account.as_str())
-            .bind(&named.name)
-            .bind(to_json(&start)?)
-            .execute(self.store.writer())
-            .await?;
-        self.store.flush().await?;
-        names::get(self, account, &name).await.map(Named::view)
+        let (control, account, name) = (self.clone(), caller.whole_account()?.clone(), own_name("name", name)?);
+        // The trial's guest outlasts a caller who hangs up, so its slots must too.
+        self.detach(async move {
+            let named = names::get(&control, &account, &name).await?;
+            let mut made = None;
+            if let Some(start) = start.clone() {
+                check(&start)?;
+                let _slot = control.accounts.get(&account)?.take_slots(1)?;
+                let resources = control.settings.default_resources(control.host.cpus)?;
+                made = Some(control.image_job(&account, template(&control, &account, &named, start, resources)).await?);
+            }
+            sqlx::query("UPDATE image_names SET start_command = $3 WHERE account_id = $1 AND name = $2")
+                .bind(account.as_str())
+                .bind(&named.name)
+                .bind(to_json(&start)?)
+                .execute(control.store.writer())
+                .await?;
+            control.store.flush().await?;
+            if to_json(&named.start)? != to_json(&start)? {
+                forget_superseded(&control, &named.image.id, made.as_ref()).await?;
+            }
+            names::get(&control, &account, &name).await.map(Named::view)
+        })
+        .await
     }
+}
+
+/// Removes the templates of a start command that has gone, or given way to the one of `successor`.
+///
+/// A template does not record its command, so all stay while another name of the image has one.
+pub(super) async fn forget_superseded(
+    control: &Control,
+    image: &ImageId,
+    successor: Option<&SnapshotId>,
+) -> Result<()> {
+    let query = sqlx::query_scalar("SELECT COUNT(*) FROM image_names WHERE image_id = $1 AND start_command <> 'null'");
+    let commands: i64 = query.bind(image.as_str()).fetch_one(control.store.reader()).await?;
+    if commands == i64::from(successor.is_some()) {
+        templates::forget_image(control, image, successor).await?;
+    }
+    Ok(())
 }
 
 fn check(start: &StartCommand) -> Result<()> {

@@ -9,11 +9,20 @@ use std::sync::Arc;
 use super::ignore::glob;
 use crate::digest::{Key, sha256};
 use crate::error::Context;
-use crate::tree::{Attributes, Content, Extent, Inode, InodeId, ROOT, Tree, clean, decompressed, shown, split};
+use crate::tree::{Attributes, Content, Extent, Inode, InodeId, ROOT, Tree, Usage, clean, decompressed, shown, split};
 use crate::{Error, Owner, Result, Store};
 
 const MAX_ACCOUNT_FILE_BYTES: u64 = 4 << 20;
 const TAR_MAGIC_OFFSET: usize = 257;
+/// Each keeps a file open.
+const MAX_HELD: usize = 256;
+
+/// A build's unpacked archives and here-documents. All are held until it ends, so they share one image's limits.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Held {
+    count: usize,
+    usage: Usage,
+}
 
 /// A `COPY` or `ADD` with its variables expanded.
 pub(super) struct Request {
@@ -55,7 +64,7 @@ pub(super) struct Graft {
 
 impl Request {
     /// Finds the sources, and hashes all that they would put in the image except times.
-    pub fn select(self) -> Result<(Graft, String)> {
+    pub fn select(self, held: &mut Held) -> Result<(Graft, String)> {
         let mut items = Vec::new();
         for path in &self.paths {
             let found = matches(&self.source, path)?;
@@ -64,15 +73,18 @@ impl Request {
             }
             for (name, inode) in found {
                 items.push(match &self.source.inode(inode).content {
-                    Content::File(data) if self.unpacks && is_archive(data.clone())? => self.unpacked(&name, data)?,
+                    Content::File(data) if self.unpacks && is_archive(data.clone())? => {
+                        self.unpacked(&name, data, held)?
+                    }
                     _ => Item { tree: Arc::clone(&self.source), name, inode, keeps_owners: self.keeps_owners },
                 });
             }
         }
         for (name, text) in &self.documents {
-            let mut tree = self.store.loose_tree(&self.owner)?;
+            let mut tree = self.new_tree(held)?;
             let content = tree.keep(text.as_bytes(), text.len() as u64)?;
             let inode = tree.add(ROOT, name.as_bytes(), Inode { attributes: Attributes::of_root(0o644), content })?;
+            held.usage = tree.usage();
             items.push(Item { tree: Arc::new(tree), name: name.clone().into(), inode, keeps_owners: false });
         }
         let key = Key::default().with_json(&self.placement);
@@ -80,9 +92,18 @@ impl Request {
         Ok((Graft { items, placement: self.placement }, key.finish()))
     }
 
-    fn unpacked(&self, name: &[u8], archive: &Extent) -> Result<Item> {
-        let mut tree = self.store.loose_tree(&self.owner)?;
+    fn new_tree(&self, held: &mut Held) -> Result<Tree> {
+        if held.count == MAX_HELD {
+            return Err(Error::TooLarge(format!("more than the limit of {MAX_HELD} archives and here-documents")));
+        }
+        held.count += 1;
+        Ok(self.store.loose_tree(&self.owner)?.after(held.usage))
+    }
+
+    fn unpacked(&self, name: &[u8], archive: &Extent, held: &mut Held) -> Result<Item> {
+        let mut tree = self.new_tree(held)?;
         tree.add_archive(archive.clone()).map_err(|error| error.about(shown(name)))?;
+        held.usage = tree.usage();
         Ok(Item { tree: Arc::new(tree), name: Vec::new(), inode: ROOT, keeps_owners: true })
     }
 }

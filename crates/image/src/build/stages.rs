@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::blueprint::Change;
-use super::copy::{Placement, Request};
+use super::copy::{Held, Placement, Request};
 use super::dockerfile::{Command, Copy, Dockerfile, Instruction, Step};
 use super::lines::at_line;
 use super::run::Runner;
@@ -32,6 +32,7 @@ struct Builder<'a, H: Host> {
     globals: Variables,
     built: HashMap<usize, State>,
     sources: HashMap<String, Arc<Tree>>,
+    held: Held,
 }
 
 #[derive(Clone)]
@@ -61,8 +62,8 @@ impl Store {
             }
         }
         let runner = Runner::new(self, build, host);
-        let (built, sources) = Default::default();
-        let mut builder = Builder { store: self, build, host, dockerfile, runner, globals, built, sources };
+        let (built, sources, held) = Default::default();
+        let mut builder = Builder { store: self, build, host, dockerfile, runner, globals, built, sources, held };
         let state = builder.stage(target).await;
         builder.runner.end_sandbox().await;
         Ok(state?.blueprint)
@@ -118,7 +119,10 @@ impl<H: Host> Builder<'_, H> {
                 };
                 let request =
                     self.request(copy, source, &scope, &state.blueprint.config).map_err(at_line(step.line))?;
-                let (graft, hash) = files::blocking(|| request.select()).await.map_err(at_line(step.line))?;
+                let mut held = self.held;
+                let select = move || request.select(&mut held).map(|selected| (selected, held));
+                let ((graft, hash), held) = files::blocking(select).await.map_err(at_line(step.line))?;
+                self.held = held;
                 state.blueprint.push(step.line, Change::Graft(graft), &hash);
                 Ok(())
             }

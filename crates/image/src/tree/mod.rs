@@ -109,6 +109,14 @@ impl Inode {
     }
 }
 
+/// How much of its [`Limits`] a tree has used.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    files: usize,
+    bytes: u64,
+    text_bytes: usize,
+}
+
 pub(crate) struct Tree {
     inodes: Vec<Inode>,
     spool: Spool,
@@ -124,6 +132,15 @@ impl Tree {
     pub fn new(file: File, limits: Limits) -> Self {
         let inodes = vec![Inode::directory(Attributes::of_root(0o755))];
         Self { inodes, spool: Spool::new(file), limits, layer: 0, files: 0, bytes: 0, text_bytes: 0 }
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage { files: self.files, bytes: self.bytes, text_bytes: self.text_bytes }
+    }
+
+    /// Makes a new tree share its limits with those that came before it.
+    pub fn after(self, Usage { files, bytes, text_bytes }: Usage) -> Self {
+        Self { files, bytes, text_bytes, ..self }
     }
 
     pub fn inode(&self, id: InodeId) -> &Inode {
