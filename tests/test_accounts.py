@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -200,6 +201,35 @@ def test_a_key_stops_working_once_revoked_or_expired(account):
     refused(lasting.api.get("/account"), 401)
     until(lambda: brief.api.get("/account").status_code == 401, "the key to expire")
     assert ids(user, "/keys") == [user.get("/account")["current_key"]["id"]]
+
+
+def test_a_key_that_is_revoked_while_its_request_arrives_changes_nothing(account):
+    user = account()
+    sandbox = user.create()
+
+    def slow_body(key):
+        yield b"{"
+        time.sleep(0.5)  # Nothing shows that the server has let the request in.
+        ok(user.api.delete(f"/keys/{key.id}"))
+        yield b"}"
+
+    maker, uploader = user.new_key(), user.new_key()
+    refused(maker.api.post("/keys", content=slow_body(maker)), 401, "revoked")
+    upload = f"/sandboxes/{sandbox.id}/files/raw?path=late"
+    refused(uploader.api.put(upload, content=slow_body(uploader)), 401, "revoked")
+    assert len(ids(user, "/keys")) == 1
+    sandbox.run("test ! -e late")
+
+
+def test_the_configured_admin_key_cannot_be_revoked(server):
+    own = ok(server.api.get("/account"))["current_key"]
+    refused(server.api.delete(f"/keys/{own['id']}"), 409, "SANDLOT_ADMIN_KEY")
+
+
+def test_a_new_account_is_told_when_its_first_key_expires(server):
+    admin = Caller(server, ok(server.api.post("/keys", json={"admin": True, "ttl_seconds": 3600})))
+    made = ok(admin.api.post("/admin/accounts", json={"name": "brief"}), 201)
+    assert made["expires_at"] == admin.details["expires_at"]
 
 
 def test_a_key_cannot_make_or_revoke_one_that_outlives_or_outranks_it(server, account):

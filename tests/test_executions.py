@@ -123,6 +123,25 @@ def test_revoking_a_key_ends_its_stream(server, sandbox):
 
 
 @pytest.mark.one_backend
+def test_revoking_a_key_ends_its_wait_and_its_stdin_upload(server, sandbox):
+    key = ok(server.api.post("/keys", json={"name": "brief"}))
+    execution = sandbox.exec("cat", background=True, open_stdin=True)
+    path = f"/executions/{execution['id']}"
+
+    def lines():
+        yield b"before\n"
+        until(lambda: look(sandbox, execution)["stdout"], "the first line")
+        ok(server.api.delete(f"/keys/{key['id']}"))
+        yield b"after\n"
+
+    with server.client(key["key"]) as brief, ThreadPoolExecutor() as threads:
+        waiting = threads.submit(brief.get, path, params=WAIT)
+        ok(brief.post(f"{path}/stdin", content=lines()), 401)
+        ok(waiting.result(), 401)
+    assert look(sandbox, execution)["stdout"] == "before\n"
+
+
+@pytest.mark.one_backend
 def test_stopping_a_finished_command_kills_what_it_left_running(sandbox):
     finished = sandbox.exec("sleep 999 & echo $!")
     is_alive = f"kill -0 {finished['stdout']}"

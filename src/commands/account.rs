@@ -142,8 +142,9 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
         Action::Create { name, credit, unmetered, limits } => {
             let (unmetered, limits) = (unmetered.then_some(true), Some(limits.into()));
             let request = CreateAccount { name, credit_usd: credit, unmetered, limits };
-            format.print(&connect()?.post(&ACCOUNTS, &request).await?, |CreatedAccount { account, key }| {
-                output::remark(format_args!("Made {}. Its key is not shown again.", account.id));
+            format.print(&connect()?.post(&ACCOUNTS, &request).await?, |CreatedAccount { account, key, expires_at }| {
+                let expiry = expires_at.map_or_else(|| "never".to_owned(), output::relative);
+                output::remark(format_args!("Made {}. Its key expires {expiry}, and is not shown again.", account.id));
                 output::line(key)
             })
         }

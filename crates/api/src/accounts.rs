@@ -97,6 +97,9 @@ pub struct CreatedAccount {
     pub account: Account,
     /// Its first key, shown this once.
     pub key: String,
+    /// When that key expires, which is when the admin key that made it does.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use sandlot_api::files::{
     ArchiveFormat, ArchiveQuery, ArchiveUnpacked, DeleteFile, Encoding, FileContent, FileDeleted, FileEntry, FileKind,
@@ -17,7 +17,7 @@ use sandlot_api::{SandboxId, Timestamp};
 use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES};
 
 use crate::executions::text::{MAX_CHARACTER_BYTES, unfinished_end};
-use crate::guest_calls::{MAX_PATH_BYTES, absolute, actor, check_text, explain};
+use crate::guest_calls::{MAX_PATH_BYTES, absolute, actor, check_text, explain, unless_cut_off};
 use crate::{Awake, Caller, Control, Error, Result, input};
 
 const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
@@ -47,8 +47,13 @@ impl Target {
         explain(&self.awake.sandbox, error)
     }
 
-    fn stream(self, download: guest::Download) -> Download {
-        download.map_err(move |error| self.explain(error)).boxed()
+    fn stream(self, caller: &Caller, download: guest::Download) -> Download {
+        let chunks = download.map_err(move |error| self.explain(error)).boxed();
+        stream::try_unfold((chunks, caller.clone()), |(mut chunks, caller)| async move {
+            let chunk = unless_cut_off(&caller, chunks.try_next()).await??;
+            Ok(chunk.map(|chunk| (chunk, (chunks, caller))))
+        })
+        .boxed()
     }
 
     fn written(self, bytes: u64) -> FileWritten {
@@ -170,7 +175,7 @@ impl Control {
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
         let download =
             target.call(|guest, actor, path| async move { guest.download_file(actor, path, 0, None).await }).await?;
-        Ok(target.stream(download))
+        Ok(target.stream(caller, download))
     }
 
     /// An existing file is untouched unless all of `body` arrives.
@@ -183,8 +188,8 @@ impl Control {
     ) -> Result<FileWritten> {
         let mode = parse_mode(query.mode.as_deref())?;
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
-        let uploaded = target.awake.guest.upload_file(&target.actor, &target.path, mode, body).await;
-        let bytes = uploaded.map_err(|error| target.explain(error))?;
+        let uploaded = target.awake.guest.upload_file(&target.actor, &target.path, mode, body);
+        let bytes = unless_cut_off(caller, uploaded).await?.map_err(|error| target.explain(error))?;
         Ok(target.written(bytes))
     }
 
@@ -198,7 +203,7 @@ impl Control {
         let gzip = query.format == ArchiveFormat::TarGz;
         let download =
             target.call(|guest, actor, path| async move { guest.download_archive(actor, path, gzip).await }).await?;
-        Ok(target.stream(download))
+        Ok(target.stream(caller, download))
     }
 
     pub async fn upload_archive(
@@ -209,8 +214,8 @@ impl Control {
         body: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<ArchiveUnpacked> {
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
-        let uploaded = target.awake.guest.upload_archive(&target.actor, &target.path, body).await;
-        let bytes = uploaded.map_err(|error| target.explain(error))?;
+        let uploaded = target.awake.guest.upload_archive(&target.actor, &target.path, body);
+        let bytes = unless_cut_off(caller, uploaded).await?.map_err(|error| target.explain(error))?;
         Ok(ArchiveUnpacked { object: "archive".into(), path: target.path, bytes })
     }
 }

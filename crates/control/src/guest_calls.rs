@@ -79,7 +79,20 @@ pub(crate) fn explain(live: &Live, error: guest::Error) -> Error {
 /// Resolves when the caller's key no longer holds, with the error that ends its streams.
 pub(crate) async fn cut_off(caller: &Caller) -> Error {
     caller.revoked().await;
+    key_lapsed()
+}
+
+pub(crate) fn key_lapsed() -> Error {
     Error::new(ErrorKind::Unauthorized, "the key was revoked or has expired")
+}
+
+/// Drops `work`, as a hang-up would, when the caller's key no longer holds.
+pub(crate) async fn unless_cut_off<T>(caller: &Caller, work: impl Future<Output = T>) -> Result<T> {
+    tokio::select! {
+        biased;
+        error = cut_off(caller) => Err(error),
+        outcome = work => Ok(outcome),
+    }
 }
 
 /// Whose rights a call has and where it starts, given what the caller chose.

@@ -30,11 +30,11 @@ impl Control {
             let account = Arc::new(Account::create(&mut transaction, Profile { name, limits }, metered).await?);
             ledger::post(&mut transaction, &account.id, credit, Reason::Grant { note: None }).await?;
             let (key, secret) = Key::generate(&account.id, Some("first".to_owned()));
-            keys::issue(&mut transaction, &caller, key).await?;
+            let expires_at = keys::issue(&mut transaction, &caller, key).await?.expires_at;
             transaction.commit().await?;
             control.accounts.add(account.clone());
             control.store.flush().await?;
-            Ok(CreatedAccount { account: control.account_view(&account).await?, key: secret })
+            Ok(CreatedAccount { account: control.account_view(&account).await?, key: secret, expires_at })
         })
         .await
     }

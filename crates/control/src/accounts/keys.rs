@@ -9,6 +9,7 @@ use sqlx::{SqliteConnection, SqliteExecutor};
 
 use super::keyring::Key;
 use crate::clock::{self, SECOND};
+use crate::guest_calls::key_lapsed;
 use crate::{Access, Caller, Control, Error, Result, input};
 
 const MAX_KEYS: usize = 1000;
@@ -39,6 +40,11 @@ async fn usable_keys(executor: impl SqliteExecutor<'_>, account: &AccountId) -> 
 
 /// Stores `key` as made by the caller, whose expiry it takes if it has none.
 pub(super) async fn issue(connection: &mut SqliteConnection, caller: &Caller, mut key: Key) -> Result<api::Key> {
+    // The caller was let in before its request had arrived in full, which may be long ago.
+    let stored = sqlx::query("SELECT 1 FROM api_keys WHERE id = $1").bind(caller.key.id.as_str());
+    if stored.fetch_optional(&mut *connection).await?.is_none() || caller.key.has_expired(clock::now()) {
+        return Err(key_lapsed());
+    }
     key.created_by = Some(caller.key.id.clone());
     key.expires_at = key.expires_at.or(caller.key.expires_at);
     if let Some(shortfall) = shortfall(&caller.key, &key) {
@@ -94,6 +100,11 @@ impl Control {
         let key = key.ok_or_else(|| Error::not_found(format!("there is no key {}", input::quoted(id.as_str()))))?;
         if let Some(shortfall) = shortfall(&caller.key, &key) {
             return Err(Error::forbidden(format!("a key cannot revoke one that {shortfall}")));
+        }
+        if self.accounts.configured_digest.as_ref() == Some(&key.digest) {
+            return Err(Error::conflict(
+                "the next start would bring this key back: change SANDLOT_ADMIN_KEY and restart the server",
+            ));
         }
         let control = self.clone();
         self.detach(async move {

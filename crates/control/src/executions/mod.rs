@@ -37,7 +37,7 @@ use self::request::Checked;
 pub(crate) use self::request::MAX_ARGUMENT_BYTES;
 use self::run::{Facts, Run};
 use self::store::Records;
-use crate::guest_calls::explain;
+use crate::guest_calls::{explain, unless_cut_off};
 use crate::hooks::Hooks;
 use crate::idempotency::{Claim, Ticket};
 use crate::store::Store;
@@ -186,10 +186,10 @@ impl Control {
         let (id, failed) = (run.guest_id(), |error| explain(&awake.sandbox, error));
         let mut input = std::pin::pin!(input);
         let mut bytes = 0;
-        while let Some(chunk) = input.next().await {
+        while let Some(chunk) = unless_cut_off(caller, input.next()).await? {
             let chunk = chunk.map_err(|cause| Error::invalid(cause.to_string()))?;
             bytes += chunk.len() as u64;
-            awake.guest.write_stdin(&id, chunk, false).await.map_err(failed)?;
+            unless_cut_off(caller, awake.guest.write_stdin(&id, chunk, false)).await?.map_err(failed)?;
         }
         if query.close {
             awake.guest.write_stdin(&id, Bytes::new(), true).await.map_err(failed)?;

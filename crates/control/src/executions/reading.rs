@@ -9,6 +9,7 @@ use sandlot_api::{ExecutionId, Page, SandboxId};
 
 use super::run::{Progress, Run};
 use super::text::{MAX_CHARACTER_BYTES, unfinished_end, unfinished_start};
+use crate::guest_calls::unless_cut_off;
 use crate::paging::Limit;
 use crate::{Access, Caller, Control, Result, input};
 
@@ -58,7 +59,7 @@ impl Control {
         query: ExecutionQuery,
     ) -> Result<Execution> {
         let run = self.find_run(caller, id).await?;
-        self.wait_for(&run, query.wait_ms, |progress| progress.end.is_some()).await?;
+        self.wait_for(caller, &run, query.wait_ms, |progress| progress.end.is_some()).await?;
         Ok(run.execution())
     }
 
@@ -74,15 +75,22 @@ impl Control {
         let has_news = |progress: &Progress| {
             progress.end.is_some() || Output::of(progress, &one_character).next_offset > query.offset
         };
-        self.wait_for(&run, query.wait_ms, has_news).await?;
+        self.wait_for(caller, &run, query.wait_ms, has_news).await?;
         Ok(Output::of(&run.progress.borrow(), &query))
     }
 
-    async fn wait_for(self: &Arc<Self>, run: &Run, wait_ms: u64, is_reached: impl Fn(&Progress) -> bool) -> Result<()> {
+    async fn wait_for(
+        self: &Arc<Self>,
+        caller: &Caller,
+        run: &Run,
+        wait_ms: u64,
+        is_reached: impl Fn(&Progress) -> bool,
+    ) -> Result<()> {
         input::within("wait_ms", Some(wait_ms), 0..=MAX_WAIT_MS)?;
         if wait_ms > 0 && !is_reached(&run.progress.borrow()) {
             let _awake = self.wake_for(run).await?;
-            let _ = tokio::time::timeout(Duration::from_millis(wait_ms), run.until(is_reached)).await;
+            let wait = tokio::time::timeout(Duration::from_millis(wait_ms), run.until(is_reached));
+            let _ = unless_cut_off(caller, wait).await?;
         }
         Ok(())
     }
