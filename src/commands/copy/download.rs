@@ -3,6 +3,7 @@
 //! The guest writes the archive, so it is not trusted: nothing lands outside the destination, whatever names and links
 //! it holds, and no device, pipe or set-id bit is made.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -17,6 +18,9 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{Remote, own_name};
 use crate::commands::output;
+
+/// Cleared in all that an archive holds, so that the guest cannot let this machine's other users write.
+const MASK: u32 = 0o022;
 
 pub async fn run(from: Remote, mut to: PathBuf) -> anyhow::Result<()> {
     if to == Path::new("-") {
@@ -80,15 +84,20 @@ fn save(content: &mut dyn Read, path: &Path, mode: u32) -> anyhow::Result<()> {
 }
 
 fn unpack(archive: &mut dyn Read, folder: &Path) -> anyhow::Result<()> {
-    fs::create_dir_all(folder)?;
+    // The folders that this copy made, with their modes. One that was there already keeps its own.
+    let mut made = BTreeMap::new();
+    if !folder.exists() {
+        fs::create_dir_all(folder)?;
+        made.insert(folder.to_owned(), None);
+    }
     let mut archive = tar::Archive::new(archive);
-    archive.set_mask(0o022);
+    archive.set_mask(MASK);
     for entry in archive.entries()? {
         let mut entry = entry?;
         let name = entry.path()?.into_owned();
         let is_unpacked = match entry.header().entry_type() {
             // Its own mode could shut out the files that follow, or be applied through a link.
-            EntryType::Directory => make_folder(folder, &name)?,
+            EntryType::Directory => make_folder(folder, &name, entry.header().mode()?, &mut made)?,
             EntryType::Regular | EntryType::Symlink | EntryType::Link => entry.unpack_in(folder)?,
             _ => false,
         };
@@ -98,11 +107,15 @@ fn unpack(archive: &mut dyn Read, folder: &Path) -> anyhow::Result<()> {
     }
     // The end of the reply tells whether the server sent everything.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    // Innermost first, while the way to each is still open.
+    for (path, mode) in made.into_iter().rev().filter_map(|(path, mode)| Some((path, mode?))) {
+        fs::set_permissions(path, Permissions::from_mode(mode & 0o777 & !MASK))?;
+    }
     Ok(())
 }
 
 /// Makes `name` below `root`, unless the way there leads through a link or `..`.
-fn make_folder(root: &Path, name: &Path) -> io::Result<bool> {
+fn make_folder(root: &Path, name: &Path, mode: u32, made: &mut BTreeMap<PathBuf, Option<u32>>) -> io::Result<bool> {
     let mut path = root.to_owned();
     for component in name.components() {
         match component {
@@ -113,9 +126,13 @@ fn make_folder(root: &Path, name: &Path) -> io::Result<bool> {
         match fs::symlink_metadata(&path) {
             Ok(existing) if existing.is_dir() => {}
             Ok(_) => return Ok(false),
-            Err(_) => fs::create_dir(&path)?,
+            Err(_) => {
+                fs::create_dir(&path)?;
+                made.insert(path.clone(), None);
+            }
         }
     }
+    made.entry(path).and_modify(|wanted| *wanted = Some(mode));
     Ok(true)
 }
 
@@ -154,6 +171,24 @@ mod tests {
             let names: Vec<_> = fs::read_dir(outer.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
             assert_eq!(names, ["inner"], "{entries:?}");
         }
+    }
+
+    #[test]
+    fn a_new_folder_takes_its_mode_and_an_existing_one_keeps_its_own() {
+        let mut builder = tar::Builder::new(Vec::new());
+        for name in ["old", "new"] {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(EntryType::Directory);
+            header.set_mode(0o2770);
+            header.set_size(0);
+            builder.append_data(&mut header, name, io::empty()).unwrap();
+        }
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("old")).unwrap();
+        let mode = |name: &str| fs::metadata(folder.path().join(name)).unwrap().permissions().mode() & 0o7777;
+        let before = mode("old");
+        unpack(&mut builder.into_inner().unwrap().as_slice(), folder.path()).unwrap();
+        assert_eq!((mode("old"), mode("new")), (before, 0o750));
     }
 
     #[test]
