@@ -89,7 +89,7 @@ def test_a_wrong_checksum_or_another_platform_installs_nothing(server, home):
     corrupt = install(re.sub(r"sha256='.", "sha256='x", script(server)), home)
     assert corrupt.returncode == 1 and "checksum" in corrupt.stderr
     elsewhere = install(script(server), home, fake_program(home / "bin", "uname", "echo Darwin"))
-    assert elsewhere.returncode == 1 and f"npx -y {server.url}/mcp.tgz" in elsewhere.stderr
+    assert elsewhere.returncode == 1 and f"npx -y --allow-remote=all {server.url}/mcp.tgz" in elsewhere.stderr
     assert os.listdir(home / ".local/bin") == []
 
 
@@ -115,7 +115,7 @@ def test_update_replaces_the_program_in_place_once(server, tmp_path):
 
 
 def test_npx_starts_the_stdio_server_with_only_a_key(server, tmp_path):
-    npx = ["npx", "-y", f"{server.url}/mcp.tgz"]
+    npx = ["npx", "-y", "--allow-remote=all", f"{server.url}/mcp.tgz"]
     with connect(
         over_stdio(server, tmp_path, command=npx, SANDLOT_URL="", npm_config_update_notifier="false")
     ) as tools:

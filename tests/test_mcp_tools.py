@@ -112,6 +112,23 @@ def test_long_output_keeps_its_ends_and_says_how_to_get_the_rest(tools, cps, san
 
 
 @pytest.mark.one_backend
+def test_pages_of_output_end_on_whole_characters_and_a_hint_skips_no_byte(tools, sandbox):
+    sandbox.write("text", "雪" * 10_000)
+    ran = tools("run_command", sandbox_id=sandbox.id, command="cat text")
+    page = tools("get_execution", execution_id=ran["execution_id"], offset=0)
+    assert (page["data"], page["next_offset"]) == ("雪" * 6666, 19_998)
+    ran = tools("run_command", sandbox_id=sandbox.id, command=r"printf 'ab\377'; cat text")
+    assert "offset=2." in ran["hint"]
+
+
+@pytest.mark.one_backend
+def test_a_cps_sandbox_and_its_fork_live_900_seconds_by_default(server, cps):
+    created = cps("create_sandbox")
+    for made in [created, cps("fork_sandbox", sandbox_id=created["sandbox_id"])]:
+        assert ok(server.api.get(f"/sandboxes/{made['sandbox_id']}"))["timeout_minutes"] == 15
+
+
+@pytest.mark.one_backend
 def test_an_image_is_shown_and_other_binary_files_need_base64(tools, cps, sandbox):
     box = {"sandbox_id": sandbox.id}
     tools("write_file", **box, path="plot", content=PNG, encoding="base64")

@@ -44,7 +44,7 @@ pub async fn run() -> anyhow::Result<()> {
     let client = connect()?;
     let (url, release) = (client.url(), client.release().await?);
     let (offered, here) = (output::printable(&release.version), Release::this_platform());
-    let instead = format!("For MCP, any system with Node can run `npx -y {url}/mcp.tgz`");
+    let instead = format!("For MCP, any system with Node can run `npx -y --allow-remote=all {url}/mcp.tgz`");
     if release.platform != here {
         bail!("the server has a binary for {} only, and this machine is {here}. {instead}", release.platform);
     }

@@ -17,7 +17,7 @@ fail() {
 
 no_binary() {
     printf '%s\n' "error: $1" \
-        "For MCP, any system with Node can run:  npx -y $server/mcp.tgz" >&2
+        "For MCP, any system with Node can run:  npx -y --allow-remote=all $server/mcp.tgz" >&2
     exit 1
 }
 

@@ -12,7 +12,7 @@ import { parseArgs } from "node:util";
 
 /** @typedef {{ id?: string | number | null, method?: string, params?: any, result?: any, error?: any }} Message */
 
-const USAGE = "usage: npx -y SERVER/mcp.tgz [--profile default|cps]";
+const USAGE = "usage: npx -y --allow-remote=all SERVER/mcp.tgz [--profile default|cps]";
 const PARSE_ERROR = -32700;
 const INVALID_REQUEST = -32600;
 const INTERNAL_ERROR = -32603;

@@ -6,7 +6,7 @@ pub(super) const MAX_OUTPUT_BYTES: usize = 20_000;
 /// One stream of a command.
 pub(super) struct Excerpt {
     pub(super) text: String,
-    /// Where the part that was left out begins.
+    /// The byte of the stream from which to read on, so as to miss nothing of the part that was left out.
     pub(super) gap: Option<usize>,
 }
 
@@ -23,8 +23,12 @@ fn cut(text: &str, written: u64, room: usize) -> Excerpt {
     }
     let head = &text[..fitting(text.chars(), room / 2).0];
     let tail = &text[text.len() - fitting(text.chars().rev(), room / 2).0..];
-    let left_out = written.saturating_sub((head.len() + tail.len()) as u64);
-    Excerpt { text: format!("{head}\n[... {left_out} bytes left out ...]\n{tail}"), gap: Some(head.len()) }
+    // A replacement character stands for one to three bytes, most often one, so offsets past the first are unknown.
+    let shown =
+        head.chars().chain(tail.chars()).map(|it| if it == char::REPLACEMENT_CHARACTER { 1 } else { it.len_utf8() });
+    let left_out = written.saturating_sub(shown.sum::<usize>() as u64);
+    let gap = head.find(char::REPLACEMENT_CHARACTER).unwrap_or(head.len());
+    Excerpt { text: format!("{head}\n[... {left_out} bytes left out ...]\n{tail}"), gap: Some(gap) }
 }
 
 /// The length of as many characters as fit in `room`: in UTF-8, and in JSON.

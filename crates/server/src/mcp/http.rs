@@ -44,9 +44,17 @@ async fn answer(State(state): State<AppState>, options: ApiResult<Query<Options>
 
 async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Request) -> ApiResult<Response> {
     let (mut parts, body) = request.into_parts();
-    check_sender(&state.urls, &parts.headers)?;
+    check_origin(&state.urls, &parts.headers)?;
     let Query(options) = options?;
     let caller = authenticate(&state, &parts.headers, options.transport).await;
+    // A page on a name that was rebound to this server has no key.
+    if let Err(no_key) = &caller
+        && no_key.kind == ErrorKind::Unauthorized
+        && known_host(&state.urls, &parts.headers).is_none()
+    {
+        let message = format!("Host: not this server's address or the name in its --public-url, and {no_key}");
+        return Err(ApiError::new(ErrorKind::Forbidden, message));
+    }
     let body = match (read_body(body, if caller.is_ok() { MAX_JSON_BYTES } else { MAX_KEYLESS_BYTES }).await, &caller) {
         (Err(error), Err(no_key)) if error.kind == ErrorKind::PayloadTooLarge => {
             return Err(ApiError::new(error.kind, format!("{error}, and {no_key}")));
@@ -124,32 +132,32 @@ async fn authenticate(state: &AppState, headers: &HeaderMap, transport: Transpor
     Err(ApiError::new(ErrorKind::Unauthorized, format!("{problem}. {source}; the user must {place}.")))
 }
 
-/// Keeps web pages out: one on a name that was rebound to this server by its `Host`, any other by its `Origin`.
-fn check_sender(urls: &Urls, headers: &HeaderMap) -> ApiResult<()> {
-    let forbidden = |message: &str| Err(ApiError::new(ErrorKind::Forbidden, message));
+/// The request's `Host`, unless it is a name that could have been rebound to this server.
+fn known_host(urls: &Urls, headers: &HeaderMap) -> Option<Authority> {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_known = |host: &Authority| match Host::parse(host.host()) {
+    host.filter(|host| match Host::parse(host.host()) {
         Ok(Host::Domain(name)) => ["localhost", urls.public_host()].contains(&name.trim_end_matches('.')),
-        // An address cannot be rebound.
         Ok(Host::Ipv4(_) | Host::Ipv6(_)) => true,
         Err(_) => false,
-    };
-    let Some(host) = host.filter(is_known) else {
-        return forbidden("Host: not this server's name; use its address, or have it started with --public-url");
-    };
+    })
+}
+
+/// Keeps out the web pages of other origins.
+fn check_origin(urls: &Urls, headers: &HeaderMap) -> ApiResult<()> {
+    let host = known_host(urls, headers);
     let is_own = |origin: &HeaderValue| {
         let Some(origin) = origin.to_str().ok().and_then(|origin| Url::parse(origin).ok()) else { return false };
-        let own = Url::parse(&format!("{}://{host}", origin.scheme()));
-        origin.origin().ascii_serialization() == urls.public() || own.is_ok_and(|own| own.origin() == origin.origin())
+        let own = host.as_ref().and_then(|host| Url::parse(&format!("{}://{host}", origin.scheme())).ok());
+        origin.origin().ascii_serialization() == urls.public() || own.is_some_and(|own| own.origin() == origin.origin())
     };
     if !headers.get_all(header::ORIGIN).iter().all(is_own) {
-        return forbidden("Origin: pages of other origins may not call this server");
+        return Err(ApiError::new(ErrorKind::Forbidden, "Origin: pages of other origins may not call this server"));
     }
     Ok(())
 }
 
 async fn wrong_method(State(state): State<AppState>, headers: HeaderMap) -> Response {
-    let error = check_sender(&state.urls, &headers).err().unwrap_or_else(|| {
+    let error = check_origin(&state.urls, &headers).err().unwrap_or_else(|| {
         let message = "this MCP endpoint takes only POST: it has no sessions and no standalone event stream";
         ApiError::new(ErrorKind::MethodNotAllowed, message)
     });

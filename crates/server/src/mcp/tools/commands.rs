@@ -104,6 +104,7 @@ async fn get_execution(call: Call, mut arguments: Arguments) -> Outcome {
         stream: stream.unwrap_or_default(),
         offset: offset.unwrap_or(0),
         limit: Some(MAX_OUTPUT_BYTES as u64),
+        encoding: Some(Encoding::Utf8),
         ..OutputQuery::default()
     };
     let mut page = json!(control.execution_output(caller, &id, query).await?.encode(Encoding::Utf8));
