@@ -281,7 +281,8 @@ def test_idempotency_keys_of_two_accounts_do_not_meet(account):
 
 def test_the_first_key_is_shown_once_no_key_is_stored_and_root_can_recover_one(new_server):
     server = new_server(env={"SANDLOT_ADMIN_KEY": None}, log="debug")
-    [first] = set(re.findall(r"sl_sk_\w+", server.log()))
+    # The other is in the dashboard's link.
+    first, link = dict.fromkeys(re.findall(r"sl_sk_\w+", server.log()))
     server.api = server.client(first)
     user = new_account(server, credit_usd=2.5)
     revoked = user.new_key()
@@ -294,9 +295,9 @@ def test_the_first_key_is_shown_once_no_key_is_stored_and_root_can_recover_one(n
 
     server.kill()
     stored = b"".join(file.read_bytes() for file in server.data_dir.glob("sandlot.db*"))
-    assert not [key for key in [first, recovered, user.key, revoked.key] if key.encode() in stored]
+    assert not [key for key in [first, link, recovered, user.key, revoked.key] if key.encode() in stored]
     server.start()
-    assert set(re.findall(r"sl_sk_\w+", server.log())) == {first}
+    assert set(re.findall(r"sl_sk_\w+", server.log())) == {first, link}
     assert server.log().rindex(first) < server.log().rindex("Sandlot is ready")
     assert credit(user) == 2_500_000
     refused(revoked.api.get("/account"), 401)

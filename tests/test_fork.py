@@ -11,6 +11,7 @@ import pytest
 from harness import Sandbox, ok, until
 from harness.counter import count, start_counter
 from harness.disks import mounted
+from harness.waiting import CLOCK_SLACK
 
 
 def test_a_counter_in_memory_goes_on_independently_through_three_generations(sandbox):
@@ -32,7 +33,7 @@ def test_each_child_has_its_own_identity_and_inherits_the_rest(server):
     url = source.expose(8000)
     # Long enough that a clock left at the template's or the source's time would show.
     booted = time.time()
-    until(lambda: time.time() > booted + 3, "time to pass")
+    until(lambda: time.time() > booted + 2 * CLOCK_SLACK, "time to pass")
 
     children = source.fork(count=8, ttl_seconds=1234)
 
@@ -41,7 +42,7 @@ def test_each_child_has_its_own_identity_and_inherits_the_rest(server):
     for member in [*children, source]:
         before = time.time()
         clock, name, noise, colour = member.run(script).split()
-        assert before - 1 < float(clock) < time.time() + 1
+        assert before - CLOCK_SLACK < float(clock) < time.time() + CLOCK_SLACK
         assert colour == "green"
         names.add(name)
         randoms.add(noise)

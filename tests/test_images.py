@@ -55,6 +55,8 @@ def test_an_image_has_the_same_tree_as_umoci_unpacks_and_acts_as_in_docker(serve
         *(entry(f"t/{name}", name) for name in ["opaque/old", "opaque/sub/old", "gone/a", "was-folder/a", "was-file"]),
         *(entry(f"t/many/{'n' * (number % 118)}{number}") for number in range(300)),
         entry(f"t/real/{'+' * 255}"),
+        # Or the file that `t/out` leads to would make it, for root alone.
+        folder("tmp", mode=0o1777),
         entry("t/removed"),
         entry("t/first", "linked"),
         entry("t/second", kind=tarfile.LNKTYPE, linkname="t/first"),

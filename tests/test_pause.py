@@ -11,6 +11,7 @@ import pytest
 from harness import Sandbox, leaks, ok, until
 from harness.counter import count, start_counter
 from harness.disks import mounted
+from harness.waiting import CLOCK_SLACK
 
 
 def test_a_paused_sandbox_holds_nothing_and_resumes_with_the_right_clock(server, sandbox):
@@ -20,11 +21,11 @@ def test_a_paused_sandbox_holds_nothing_and_resumes_with_the_right_clock(server,
     assert sandbox.post("/pause")["status"] == "paused"
     paused = time.time()
     server.assert_no_leak()
-    until(lambda: time.time() > paused + 3, "time to pass")
+    until(lambda: time.time() > paused + 2 * CLOCK_SLACK, "time to pass")
     assert sandbox.post("/resume")["status"] == "running"
 
     before = time.time()
-    assert before - 1 < float(sandbox.run("date +%s.%N")) < time.time() + 1
+    assert before - CLOCK_SLACK < float(sandbox.run("date +%s.%N")) < time.time() + CLOCK_SLACK
     assert count(sandbox) == 2
 
 
@@ -111,7 +112,7 @@ def test_a_daemon_killed_during_a_snapshot_leaves_the_source_running(new_server)
     server.start()
 
     before = time.time()
-    assert before - 1 < float(sandbox.run("date +%s.%N")) < time.time() + 1
+    assert before - CLOCK_SLACK < float(sandbox.run("date +%s.%N")) < time.time() + CLOCK_SLACK
     assert count(sandbox) == 1
     assert ok(server.api.get("/snapshots"))["data"] == []
     assert list(server.data_dir.glob("snapshots/*")) == []

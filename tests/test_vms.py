@@ -104,7 +104,6 @@ def test_what_a_guest_frees_goes_back_to_the_host(sandbox, backend):
 
 
 def test_the_guest_kernel_reports_no_fault_when_all_its_memory_is_used(server):
-    require_vm(server.backend)
     sandbox = server.create(memory_mib=256)
 
     # The page cache reaches every free page, those that held the initrd too.

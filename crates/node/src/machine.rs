@@ -1,7 +1,7 @@
 //! A running guest, whether or not a sandbox has claimed it yet.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
@@ -13,6 +13,8 @@ use crate::{EndReason, Ending, Error, Result};
 
 /// An image's shell is not ours, and may never end.
 const WARM_MS: u64 = 10_000;
+/// The time that a guest is told is as old as the call was slow, and a first call can be very slow.
+const CLOCK_SLACK: Duration = Duration::from_millis(250);
 
 pub struct Machine {
     pub slot: Slot,
@@ -38,8 +40,12 @@ impl Machine {
     pub async fn renew(&self, hostname: String, keep_processes: bool, deadline: Duration) -> Result<()> {
         let token = new_token();
         let renew = guest::Renew { token: token.clone(), hostname, keep_processes };
+        let began = Instant::now();
         self.while_alive("waking the guest", deadline, self.guest.renew(renew)).await?;
         self.gate.set_token(&token);
+        if self.is_vm && began.elapsed() > CLOCK_SLACK {
+            self.set_clock(deadline).await;
+        }
         Ok(())
     }
 
