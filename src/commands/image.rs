@@ -37,7 +37,10 @@ enum Command {
     #[command(alias = "list")]
     Ls,
     /// Pull an image from a registry, or update one whose tag has moved
-    Pull { name: String },
+    Pull {
+        /// A reference, as in python:3.13-slim
+        name: String,
+    },
     /// Import a `docker save` or OCI archive
     #[command(alias = "load")]
     Import {
@@ -53,6 +56,7 @@ enum Command {
     Start(Start),
     /// Remove images that no sandbox or snapshot needs
     Rm {
+        /// The images
         #[arg(required = true)]
         names: Vec<String>,
     },
@@ -64,12 +68,17 @@ enum Command {
     },
     /// Save credentials for a registry; the password is read from standard input
     Login {
+        /// HOST or HOST:PORT
         registry: String,
+        /// The name to sign in with
         #[arg(short, long)]
         username: String,
     },
     /// Forget the credentials for a registry
-    Logout { registry: String },
+    Logout {
+        /// HOST or HOST:PORT
+        registry: String,
+    },
     /// List the registries that have credentials
     Registries,
 }
@@ -101,6 +110,7 @@ struct Build {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
 struct Start {
+    /// The image
     name: String,
     /// A shell command
     #[arg(short, long, group = "what")]

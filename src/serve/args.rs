@@ -35,7 +35,7 @@ pub struct Args {
     /// What SIGINT and SIGTERM do to sandboxes: pause, keep or destroy
     #[arg(long, value_name = "WHAT", default_value_t)]
     pub on_shutdown: OnShutdown,
-    /// How long an ended sandbox's record and output stay readable
+    /// How long an ended sandbox's record and output, and the audit trail, stay readable
     #[arg(long, value_name = "TIME", default_value = "30d")]
     retention: Duration,
     /// A folder of extra MCP servers and benchmarks for local sandboxes
@@ -73,6 +73,9 @@ pub struct Args {
     /// Sandboxes that may run at once
     #[arg(long, value_name = "N", default_value_t = node().max_sandboxes, help_heading = "Capacity")]
     max_sandboxes: usize,
+    /// How long a create waits for room on a full host
+    #[arg(long, value_name = "TIME", default_value_t = sandlot_control::Settings::default().queue_time.into(), help_heading = "Capacity")]
+    queue_time: Duration,
     /// Start no sandbox while the host has less memory available
     #[arg(long, value_name = "MIB", default_value_t = node().reserve_memory_mib, help_heading = "Capacity")]
     reserve_memory_mib: u64,
@@ -224,6 +227,7 @@ impl Args {
             admin_key: std::env::var("SANDLOT_ADMIN_KEY").ok(),
             sizes: if self.sizes.is_empty() { standard.sizes } else { self.sizes.clone() },
             retention: self.retention.into(),
+            queue_time: self.queue_time.into(),
             catalogue_dir: self.catalogue_dir.clone(),
         }
     }

@@ -4,6 +4,7 @@
 //! Replies accept them, so that an older client can talk to a newer server.
 
 pub mod accounts;
+pub mod audit;
 pub mod client;
 mod error;
 pub mod executions;

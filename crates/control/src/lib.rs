@@ -5,9 +5,11 @@
 //! takes a [`Caller`] has checked that caller's rights, so the doors check nothing.
 
 mod accounts;
+mod audit;
 mod clock;
 mod error;
 pub mod executions;
+mod figures;
 pub mod files;
 mod guest_calls;
 mod hooks;
@@ -32,9 +34,12 @@ use std::sync::Arc;
 use sandlot_node::{Node, NodeInfo};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 pub use accounts::{Caller, recover_admin_key};
+pub use audit::Deed;
 pub use error::{Error, Result};
+pub use figures::Figures;
 pub use idempotency::Created;
 pub use sandboxes::{Access, Activity, Awake, Live, OnShutdown, Owner, Record, SandboxImage, Spec};
 pub use sandlot_image::Progress;
@@ -49,6 +54,8 @@ pub struct Control {
     store: store::Store,
     accounts: accounts::Accounts,
     sandboxes: sandboxes::Registry,
+    queue: sandboxes::queue::Queue,
+    endings: figures::Endings,
     claims: idempotency::Claims,
     executions: executions::State,
     previews: previews::State,
@@ -71,6 +78,8 @@ impl Control {
             host: node.info(),
             accounts: accounts::Accounts::open(&settings, &store).await?,
             sandboxes: sandboxes::Registry::default(),
+            queue: sandboxes::queue::Queue::default(),
+            endings: figures::Endings::default(),
             claims: idempotency::Claims::default(),
             executions: executions::State::open(&settings, &store).await?,
             previews: previews::State::open(&settings, &store).await?,
@@ -110,7 +119,7 @@ impl Control {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let task = self.operations.spawn(operation);
+        let task = self.operations.spawn(operation.in_current_span());
         async { task.await.map_err(|cause| Error::internal("running an operation", cause))? }
     }
 

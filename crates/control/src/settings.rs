@@ -7,6 +7,8 @@ use sandlot_api::sandboxes::Size;
 
 use crate::{Error, Result, sizes};
 
+const MAX_QUEUE_TIME: Duration = Duration::from_mins(5);
+
 /// Not `Debug`: it holds a key.
 #[derive(Clone)]
 pub struct Settings {
@@ -15,8 +17,10 @@ pub struct Settings {
     pub admin_key: Option<String>,
     /// The first is the default.
     pub sizes: Vec<Size>,
-    /// How long an ended sandbox's record stays readable.
+    /// How long an ended sandbox's record, and an entry of the audit trail, stays readable.
     pub retention: Duration,
+    /// How long a create waits for room on a full host.
+    pub queue_time: Duration,
     /// The operator's own environments for local sandboxes.
     pub catalogue_dir: Option<PathBuf>,
 }
@@ -28,6 +32,7 @@ impl Default for Settings {
             admin_key: None,
             sizes: sizes::standard(),
             retention: Duration::from_hours(30 * 24),
+            queue_time: Duration::from_secs(2),
             catalogue_dir: None,
         }
     }
@@ -38,6 +43,9 @@ impl Settings {
     pub fn check(&self) -> Result<()> {
         if self.admin_key().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(Error::invalid("the admin key must be printable ASCII without spaces"));
+        }
+        if self.queue_time > MAX_QUEUE_TIME {
+            return Err(Error::invalid("queue_time must be at most 5m"));
         }
         sizes::check(&self.sizes)
     }

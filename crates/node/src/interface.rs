@@ -19,6 +19,9 @@ use crate::network::{LogEntry, Policy};
 pub trait Node: Send + Sync + 'static {
     fn info(&self) -> NodeInfo;
 
+    /// Whether the host's memory and disk allow another sandbox now.
+    fn check_room(&self) -> Result<()>;
+
     fn images(&self) -> Arc<sandlot_image::Store>;
 
     /// What the node holds. After a restart, the caller removes what it has no record of and

@@ -17,7 +17,7 @@ use crate::machine::{Machine, new_token};
 use crate::network::Gateway;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot, Slots};
 use crate::snapshots::{self, Manifest, Reading, Snapshots};
-use crate::{Error, Purpose, Resources, Result, Settings, SnapshotInfo};
+use crate::{Error, Purpose, Resources, Result, Settings, SnapshotInfo, steps};
 
 /// The slowest disk that a snapshot's deadline allows for.
 const SLOWEST_MIB_PER_SECOND: u64 = 50;
@@ -48,7 +48,10 @@ impl Launcher {
             self.require_backend(backend, "the snapshot was made")?;
         }
         let slot = self.slot(*resources).await?;
-        let restore = self.backend.restore(&slot, &snapshot.dir);
+        let restore = async {
+            steps::reach("restore guest")?;
+            self.backend.restore(&slot, &snapshot.dir).await
+        };
         let restored = guard(&slot, self.copy_deadline(*resources), None, "restoring the guest", restore).await;
         let memory_lost = restored.as_ref().is_ok_and(|restored| restored.memory_lost);
         let token = if memory_lost { &new_token() } else { token };
@@ -79,11 +82,13 @@ impl Launcher {
         };
         let draft = snapshots.draft()?;
         let saved = async {
+            steps::reach("save guest")?;
             let save = self.backend.snapshot(slot, process, &draft);
             guard(slot, self.copy_deadline(slot.resources), Some(destroy), "saving the guest", save).await?;
             if purpose == Purpose::Pause {
                 machine.set_frozen(true);
             }
+            steps::reach("publish snapshot")?;
             slot.network.save(&draft)?;
             snapshots.publish(&draft, name, &manifest, purpose != Purpose::Fork).await
         };
@@ -93,7 +98,7 @@ impl Launcher {
         }
     }
 
-    /// What cannot be removed now is found again at the next start.
+    /// What cannot be removed now is tried again each minute, and at the next start.
     pub async fn dispose(&self, machine: &Machine) {
         if let Err(error) = self.slots.release(&machine.slot).await {
             tracing::error!(%error, slot = machine.slot.name(), "a guest was not cleaned up");
@@ -117,7 +122,8 @@ impl Launcher {
         self.deadline() + Duration::from_secs(most_mib / SLOWEST_MIB_PER_SECOND)
     }
 
-    async fn slot(&self, resources: Resources) -> Result<Slot> {
+    /// Whether the host's real memory and disk allow another guest.
+    pub fn check_room(&self) -> Result<()> {
         self.require_disk()?;
         let (available, reserve) = (memory::read().available_mib, self.settings.reserve_memory_mib);
         if available < reserve {
@@ -125,6 +131,11 @@ impl Launcher {
                 "the host has {available} MiB of memory available, under its reserve of {reserve} MiB"
             )));
         }
+        Ok(())
+    }
+
+    async fn slot(&self, resources: Resources) -> Result<Slot> {
+        self.check_room()?;
         self.slots.create(resources, self.backend.limits(resources), self.backend.traits().wire).await
     }
 

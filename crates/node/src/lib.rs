@@ -13,9 +13,11 @@ mod machine;
 pub mod network;
 mod owner;
 mod pool;
+mod retry;
 mod settings;
 pub mod slot;
 mod snapshots;
+pub mod steps;
 mod supply;
 mod templates;
 

@@ -9,7 +9,7 @@ use crate::gate::Gate;
 use crate::guest::{self, Actor, Command, ExecutionId, Guest, Program, Read, Until};
 use crate::host::Process;
 use crate::slot::Slot;
-use crate::{EndReason, Ending, Error, Result};
+use crate::{EndReason, Ending, Error, Result, steps};
 
 /// An image's shell is not ours, and may never end.
 const WARM_MS: u64 = 10_000;
@@ -38,6 +38,7 @@ impl Machine {
 
     /// Makes a copy its own machine: a new token, host name, clock and randomness.
     pub async fn renew(&self, hostname: String, keep_processes: bool, deadline: Duration) -> Result<()> {
+        steps::reach("renew guest")?;
         let token = new_token();
         let renew = guest::Renew { token: token.clone(), hostname, keep_processes };
         let began = Instant::now();

@@ -13,7 +13,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::host::{Cgroup, Cgroups, Limits, blocking, files};
 use crate::network::{Gateway, Network, Wire};
-use crate::{Context, Resources, Result};
+use crate::retry::persist;
+use crate::{Context, Resources, Result, steps};
 
 /// Processes and threads of all commands in one guest.
 pub const MAX_GUEST_PROCESSES: u32 = 1024;
@@ -73,25 +74,30 @@ pub(crate) struct Slots {
     cgroups: Cgroups,
     gateway: Arc<Gateway>,
     uids: Mutex<HashSet<u32>>,
+    /// Slots that could not be removed, with their user ids.
+    leftovers: Mutex<Vec<(String, u32)>>,
 }
 
 impl Slots {
     pub fn open(dir: PathBuf, cgroups: Cgroups, gateway: Arc<Gateway>) -> Result<Self> {
         fs::create_dir_all(&dir).context("making the folder of sandboxes")?;
-        Ok(Self { dir, cgroups, gateway, uids: Mutex::default() })
+        Ok(Self { dir, cgroups, gateway, uids: Mutex::default(), leftovers: Mutex::default() })
     }
 
     pub async fn create(&self, resources: Resources, limits: Limits, wire: Wire) -> Result<Slot> {
         let name = hex::encode(rand::random::<[u8; 8]>());
         let dir = self.dir(&name);
+        steps::reach("make folder")?;
         DirBuilder::new().mode(0o700).create(&dir).context("making a sandbox's folder")?;
         let uid = std::iter::repeat_with(|| rand::random_range(UIDS)).find(|uid| self.uids().insert(*uid));
         let uid = uid.unwrap_or(UIDS.start);
         let (cgroups, group) = (self.cgroups.clone(), name.clone());
-        let made = tokio::join!(
-            blocking(move || cgroups.create(&group, limits)),
-            Network::create(&self.gateway, &dir, wire, uid)
-        );
+        let network = async {
+            steps::reach("make network")?;
+            Network::create(&self.gateway, &dir, wire, uid).await
+        };
+        let cgroup = blocking(move || steps::reach("make cgroup").and_then(|()| cgroups.create(&group, limits)));
+        let made = tokio::join!(cgroup, network);
         match made {
             (Ok(cgroup), Ok(network)) => Ok(Slot { dir, resources, cgroup, network, uid }),
             (Err(error), network) => {
@@ -115,17 +121,33 @@ impl Slots {
     }
 
     async fn undo(&self, name: String, uid: u32) -> Result<()> {
-        self.remove(&name).await?;
-        self.uids().remove(&uid);
-        Ok(())
+        let removed = persist(|| self.remove(&name)).await;
+        match removed {
+            Ok(()) => drop(self.uids().remove(&uid)),
+            Err(_) => self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).push((name, uid)),
+        }
+        removed
+    }
+
+    /// Tries again to remove the slots that would not go.
+    pub async fn tidy(&self) {
+        let leftovers = std::mem::take(&mut *self.leftovers.lock().unwrap_or_else(PoisonError::into_inner));
+        for (name, uid) in leftovers {
+            if let Err(error) = self.undo(name, uid).await {
+                tracing::error!(%error, "an old guest is still not cleaned up");
+            }
+        }
     }
 
     /// Kills whatever runs in the slot and removes all of it.
     pub async fn remove(&self, name: &str) -> Result<()> {
         let (dir, cgroup) = (self.dir(name), self.cgroup(name));
         blocking(move || {
+            steps::reach("remove cgroup")?;
             cgroup.remove()?;
+            steps::reach("remove network")?;
             Network::remove(&dir)?;
+            steps::reach("remove folder")?;
             files::remove_folder(&dir).context("removing a sandbox's folder")
         })
         .await

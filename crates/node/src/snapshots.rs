@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use crate::host::{blocking, files};
-use crate::{Context, Error, Resources, Result};
+use crate::retry::persist;
+use crate::{Context, Error, Resources, Result, steps};
 
 pub const FORMAT: u32 = 1;
 const MANIFEST: &str = "snapshot.json";
@@ -90,6 +91,7 @@ impl Snapshots {
 
     /// An empty folder, which the caller must publish or discard.
     pub fn draft(&self) -> Result<PathBuf> {
+        steps::reach("draft snapshot")?;
         let draft = self.hidden_name();
         DirBuilder::new().mode(0o700).create(&draft).context("making a snapshot's folder")?;
         Ok(draft)
@@ -117,7 +119,14 @@ impl Snapshots {
     }
 
     pub async fn discard(&self, draft: PathBuf) -> Result<()> {
-        blocking(move || files::remove_folder(&draft).context("removing a snapshot's files")).await
+        persist(|| {
+            let draft = draft.clone();
+            blocking(move || {
+                steps::reach("discard snapshot")?;
+                files::remove_folder(&draft).context("removing a snapshot's files")
+            })
+        })
+        .await
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
@@ -127,7 +136,11 @@ impl Snapshots {
             return Ok(());
         }
         let hidden = self.hidden_name();
-        fs::rename(self.path(name), &hidden).context("deleting a snapshot")?;
+        persist(|| async {
+            steps::reach("withdraw snapshot")?;
+            fs::rename(self.path(name), &hidden).context("deleting a snapshot")
+        })
+        .await?;
         *alive = false;
         self.published().remove(name);
         self.discard(hidden).await

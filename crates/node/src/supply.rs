@@ -188,6 +188,7 @@ impl Supply {
         let mut surplus: Vec<_> = removed.flat_map(|kind| self.pool().forget(kind)).collect();
         surplus.extend(self.pool().surplus(Instant::now()));
         self.dispose(surplus).await;
+        self.launcher.slots.tidy().await;
         if let Err(error) = self.templates.evict().await {
             tracing::warn!(%error, "old templates were not removed");
         }

@@ -16,8 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::AppState;
 use crate::error::{ApiError, ApiResult};
+use crate::{AppState, audit};
 
 /// Room for the largest file that JSON carries, in base64.
 pub const MAX_JSON_BYTES: usize = 32 << 20;
@@ -43,7 +43,9 @@ impl Auth {
         let key = key.ok_or_else(|| {
             ApiError::new(ErrorKind::Unauthorized, "send an API key as `Authorization: Bearer KEY` or `x-api-key: KEY`")
         })?;
-        Ok(Self(state.control.authenticate(key).await?))
+        let caller = state.control.authenticate(key).await?;
+        audit::identify(&caller);
+        Ok(Self(caller))
     }
 }
 

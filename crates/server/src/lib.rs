@@ -4,6 +4,7 @@
 //! preview or to the API by its host, and the handlers translate it into one call of `control`,
 //! where the rules live.
 
+mod audit;
 mod dashboard;
 mod discovery;
 pub mod error;
@@ -12,6 +13,7 @@ mod install;
 mod listener;
 mod local;
 pub mod mcp;
+mod metrics;
 mod preview;
 mod request_id;
 mod rest;
@@ -40,6 +42,7 @@ pub struct AppState {
     pub xterm_dir: Arc<Path>,
     /// Fires when the server stops accepting connections.
     pub shutdown: CancellationToken,
+    metrics: Arc<metrics::Metrics>,
 }
 
 /// Handlers together with their part of the OpenAPI document. Paths are written in full.

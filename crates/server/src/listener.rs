@@ -82,8 +82,13 @@ impl Server {
     /// Serves until `shutdown` fires. Requests that outlast a short grace are left running, not
     /// dropped: dropping one would cancel its command as if the caller had hung up.
     pub async fn serve(self, control: Arc<Control>, shutdown: CancellationToken) {
-        let doors =
-            Doors::new(AppState { control, urls: self.urls, xterm_dir: self.xterm_dir, shutdown: shutdown.clone() });
+        let doors = Doors::new(AppState {
+            control,
+            urls: self.urls,
+            xterm_dir: self.xterm_dir,
+            shutdown: shutdown.clone(),
+            metrics: Arc::new(crate::metrics::Metrics::new()),
+        });
         let acceptor = self.certificates.map(|certificates| {
             tokio::spawn(shutdown.clone().run_until_cancelled_owned(certificates.clone().keep_fresh()));
             certificates.acceptor()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::HttpBody;
-use axum::extract::{MatchedPath, Request};
+use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, Method, Version, header};
@@ -19,7 +19,7 @@ use tracing::Instrument;
 use crate::error::ApiError;
 use crate::extract::read_body;
 use crate::preview::Previews;
-use crate::{AppState, dashboard, discovery, install, local, mcp, request_id, rest};
+use crate::{AppState, audit, dashboard, discovery, install, local, mcp, metrics, request_id, rest};
 
 const SMALL_BODY_BYTES: usize = 64 << 10;
 
@@ -35,12 +35,14 @@ impl Doors {
         let routes = rest::routes()
             .merge(local::routes())
             .merge(mcp::routes())
+            .merge(metrics::routes())
             .merge(install::routes())
             .merge(dashboard::routes());
         let api = discovery::describe(routes, &state.urls)
             .fallback(no_such_route)
             .method_not_allowed_fallback(no_such_method)
-            .layer(middleware::from_fn(observe))
+            .layer(middleware::from_fn_with_state(state.clone(), audit::record))
+            .layer(middleware::from_fn_with_state(state.clone(), observe))
             .with_state(state.clone());
         Self { api, previews: Previews::new(state.clone()), state }
     }
@@ -52,19 +54,33 @@ impl Doors {
         }
         let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
         match host.and_then(|host| self.state.urls.preview_name(host)) {
-            Some(name) => self.previews.handle(&name, request, peer).await,
-            None => self.api.oneshot(request).await.unwrap_or_else(|never| match never {}),
+            Some(name) => {
+                let response = self.previews.handle(&name, request, peer).await;
+                self.state.metrics.previewed(response.status());
+                response
+            }
+            None => {
+                request.extensions_mut().insert(peer);
+                self.api.oneshot(request).await.unwrap_or_else(|never| match never {})
+            }
         }
     }
 }
 
-async fn observe(request: Request, next: Next) -> Response {
+async fn observe(State(state): State<AppState>, request: Request, next: Next) -> Response {
     let id = request_id::generate();
-    let route = request.extensions().get::<MatchedPath>().map_or("(unknown)", MatchedPath::as_str);
-    let span = tracing::info_span!("request", %id, method = %request.method(), route);
+    let (method, matched) = (request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
+    let route = matched.as_ref().map_or("(unknown)", MatchedPath::as_str);
+    let span = tracing::info_span!("request", %id, %method, route);
     let began = Instant::now();
     let mut response = request_id::scope(id.clone(), settle_body(request, next)).instrument(span.clone()).await;
-    tracing::debug!(parent: &span, status = response.status().as_u16(), elapsed = ?began.elapsed(), "answered");
+    let (status, elapsed) = (response.status(), began.elapsed());
+    state.metrics.answered(&method, route, status, elapsed);
+    if status.is_server_error() {
+        tracing::warn!(parent: &span, status = status.as_u16(), ?elapsed, "failed");
+    } else {
+        tracing::debug!(parent: &span, status = status.as_u16(), ?elapsed, "answered");
+    }
     if let Ok(id) = HeaderValue::from_str(&id) {
         response.headers_mut().insert("x-request-id", id);
     }

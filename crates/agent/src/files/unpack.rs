@@ -243,3 +243,44 @@ fn plan_moves(from: &Path, to: &Path, target: &Path, moves: &mut Vec<(PathBuf, P
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Vec<u8> {
+        let mut archive = tar::Builder::new(Vec::new());
+        let long = "long/".repeat(30) + "name";
+        for (kind, path, target) in [
+            (EntryType::Directory, "folder", ""),
+            (EntryType::Regular, "folder/file", ""),
+            (EntryType::Symlink, "up", "../.."),
+            (EntryType::Link, "twin", "folder/file"),
+            (EntryType::Regular, "uq/file", ""),
+            (EntryType::Regular, &long, ""),
+        ] {
+            let mut header = tar::Header::new_gnu();
+            let data = if kind.is_file() { path.as_bytes() } else { b"" };
+            header.set_entry_type(kind);
+            header.set_mode(0o755);
+            header.set_size(data.len() as u64);
+            header.set_link_name_literal(target).unwrap();
+            archive.append_data(&mut header, path, data).unwrap();
+        }
+        archive.into_inner().unwrap()
+    }
+
+    #[test]
+    fn fuzz_nothing_lands_outside_the_target_and_a_bad_archive_changes_nothing() {
+        let count = |folder: &Path| fs::read_dir(folder).unwrap().count();
+        sandlot_fuzz::fuzz(&[sample()], |bytes| {
+            let top = tempfile::tempdir().unwrap();
+            let target = top.path().join("a/b");
+            fs::create_dir_all(&target).unwrap();
+            let unpacked = unpack(&target, &mut &sandlot_fuzz::with_tar_checksums(bytes)[..]).is_ok();
+            assert_eq!([count(top.path()), count(&top.path().join("a"))], [1, 1]);
+            assert!(unpacked || count(&target) == 0);
+            unpacked
+        });
+    }
+}

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandlot_api::{AccountId, ErrorKind, ProjectId, SandboxId};
+use sandlot_api::{AccountId, ErrorKind, KeyId, ProjectId, SandboxId};
 
 use super::Account;
 use super::keyring::Key;
@@ -80,6 +80,11 @@ impl Caller {
     /// For work that runs the caller's code as a guest's root.
     pub fn require_root(&self) -> Result<()> {
         self.holder.require_root()
+    }
+
+    /// Who answers for a call.
+    pub(crate) fn identity(&self) -> (&AccountId, &KeyId) {
+        (&self.holder.id, &self.key.id)
     }
 
     pub(crate) fn expires_at(&self) -> Option<clock::Millis> {

@@ -129,4 +129,12 @@ mod tests {
             assert!(inspect(&gzip(&tar_of(files))[..], 3 << 20).unwrap_err().message().contains("expands past"));
         }
     }
+
+    #[test]
+    fn fuzz_a_bad_upload_is_the_callers_fault() {
+        sandlot_fuzz::fuzz(&[tar_of(&[("main.py", 5), ("data/file", 600)])], |bytes| {
+            let verdict = inspect(&gzip(&sandlot_fuzz::with_tar_checksums(bytes))[..], 1 << 20);
+            verdict.inspect_err(|error| assert!(error.kind().status() < 500, "{error}")).is_ok()
+        });
+    }
 }

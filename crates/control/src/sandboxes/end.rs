@@ -81,6 +81,7 @@ impl Control {
         })
         .await?;
         self.sandboxes.remove(live);
+        self.endings.count(ending.reason);
         tracing::info!(sandbox = %live.id, reason = %ending.reason, "sandbox ended");
         self.store.flush().await
     }

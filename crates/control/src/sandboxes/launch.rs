@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use sandlot_api::sandboxes::{CreateSandbox, EndReason, Sandbox, Status};
+use sandlot_api::sandboxes::{CreateSandbox, EndReason, Sandbox};
 use sandlot_image::Progress;
 use sandlot_node::{Origin, Start, Started};
 
@@ -81,13 +81,14 @@ impl Control {
         .await
     }
 
-    /// Stores the sandboxes if the account's limits and credit allow all of them.
+    /// Stores the sandboxes if the host's room and the account's limits and credit allow all of them.
     pub(super) async fn admit(&self, plans: &[Plan], ticket: Ticket) -> Result<Batch> {
         self.check_open()?;
         let first = plans.first().ok_or_else(|| Error::invalid("count must be at least 1"))?;
         let account = self.accounts.get(&first.owner.account)?;
         plans.iter().try_for_each(|plan| account.check_lifetime(plan.lifetime.map(clock::millis)))?;
         let slots = account.take_slots(plans.len())?;
+        let room = self.wait_for_room(plans.len()).await?;
         let new = |(plan, slot)| Live::new(self.first_record(plan, &account), slot);
         let all: Vec<_> = plans.iter().zip(slots).map(new).collect();
         let (mut turns, mut writing) = (Vec::new(), Vec::new());
@@ -97,7 +98,6 @@ impl Control {
         }
 
         let mut transaction = self.store.begin().await?;
-        self.check_room(plans.len())?;
         if plans.len() > 1 {
             // So that a refusal names the price of them all.
             let needed = all.iter().map(|live| live.record.borrow().meter.reserved).sum();
@@ -110,25 +110,13 @@ impl Control {
         ticket.record(&mut *transaction, &first.id, &ids).await?;
         // Before the commit, so that whoever lists a sandbox can also destroy it.
         all.iter().for_each(|live| self.sandboxes.add(live.clone()));
+        drop(room);
         if let Err(error) = transaction.commit().await {
             all.iter().for_each(|live| self.sandboxes.remove(live));
             return Err(error.into());
         }
         drop(writing);
         Ok(Batch { all, _turns: turns, _ticket: ticket })
-    }
-
-    /// The node would refuse too, but only after a record, a reservation and perhaps a snapshot.
-    /// The caller has the database's one writer, so no other batch is admitted meanwhile.
-    fn check_room(&self, count: usize) -> Result<()> {
-        let most = self.host.max_sandboxes;
-        let running = self.sandboxes.count(|status| status != Status::Paused);
-        if running + count <= most {
-            return Ok(());
-        }
-        Err(Error::limit(format!(
-            "the host runs {running} sandboxes, and {count} more would pass its limit (max_sandboxes = {most})"
-        )))
     }
 
     /// Starts every guest and marks the sandboxes running. After a failure no further start begins,

@@ -24,6 +24,7 @@ mod live;
 mod meter;
 mod pause;
 pub(crate) mod plan;
+pub(crate) mod queue;
 mod reconcile;
 mod record;
 pub(crate) mod rows;

@@ -17,6 +17,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("images", include_str!("../../migrations/0004_images.sql")),
     ("network", include_str!("../../migrations/0005_network.sql")),
     ("local", include_str!("../../migrations/0006_local.sql")),
+    ("audit", include_str!("../../migrations/0007_audit.sql")),
 ];
 
 pub(super) fn migrator() -> Migrator {

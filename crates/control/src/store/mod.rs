@@ -12,6 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use sandlot_node::steps;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
@@ -76,6 +77,7 @@ impl Store {
 
     /// Takes the write lock at once, since key recovery may write from another process.
     pub(crate) async fn begin(&self) -> Result<Transaction> {
+        steps::reach("write database")?;
         Ok(self.writer.begin_with("BEGIN IMMEDIATE").await?)
     }
 
@@ -83,6 +85,7 @@ impl Store {
     /// synced it into the database itself. The journal carries none of SQLite's file locks, so
     /// opening and closing it here disturbs nothing.
     pub(crate) async fn flush(&self) -> Result<()> {
+        steps::reach("sync database")?;
         let journal = self.journal.clone();
         let synced = tokio::task::spawn_blocking(move || File::open(journal)?.sync_data()).await;
         synced.unwrap_or_else(|cause| Err(cause.into())).map_err(|cause| Error::internal("syncing its database", cause))

@@ -260,4 +260,14 @@ mod tests {
             assert!(error.to_string().starts_with("Dockerfile line 5: "), "{error}");
         }
     }
+
+    #[test]
+    fn fuzz_a_refusal_says_why() {
+        let sample = "ARG A=1\nFROM base:${A:-2} AS one\nENV B=\"x y\" \\\n C='z'\nRUN <<END\necho $B\nEND\n\
+                      COPY --from=one --chown=1:1 [\"a\", \"b\"]\nCMD [\"sh\"]\n";
+        sandlot_fuzz::fuzz(&[sample], |bytes| {
+            let parsed = Dockerfile::parse(&String::from_utf8_lossy(bytes));
+            parsed.inspect_err(|error| assert!(!error.to_string().is_empty())).is_ok()
+        });
+    }
 }

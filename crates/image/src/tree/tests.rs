@@ -130,3 +130,14 @@ proptest! {
         prop_assert_eq!(listing(&copy), expected);
     }
 }
+
+#[test]
+fn fuzz_a_damaged_layer_leaves_a_tree_that_can_be_written() {
+    let sample = layer(&["a/", "a/file", "up -> ../..", "twin => a/file", "up/file", "a/.wh.file", "a/.wh..wh..opq"]);
+    sandlot_fuzz::fuzz(&[sample], |bytes| {
+        let mut tree = empty();
+        let applied = tree.apply_layer(&sandlot_fuzz::with_tar_checksums(bytes)[..]).is_ok();
+        erofs::write(tree).unwrap();
+        applied
+    });
+}

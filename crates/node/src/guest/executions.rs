@@ -130,3 +130,28 @@ impl Excerpt {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sandlot_protocol::frame;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_accepted_output_is_exactly_the_bytes_that_came() {
+        let reply = concat!(
+            r#"{"stdout":{"head":2,"skipped":7,"tail":1,"end":10},"stderr":{"head":1,"skipped":0,"tail":0,"end":1},"#,
+            r#""exit":{"outcome":"completed","code":0,"signal":null,"out_of_memory":false,"duration_ms":1}}"#,
+            "\nabze"
+        );
+        sandlot_fuzz::fuzz(&[reply], |bytes| {
+            let Ok((progress, start)) = frame::parse(bytes) else { return false };
+            let payload = Bytes::copy_from_slice(&bytes[start..]);
+            let Ok(Output { stdout, stderr, .. }) = Output::checked(Read::default(), progress, payload) else {
+                return false;
+            };
+            assert_eq!([stdout.head, stdout.tail, stderr.head, stderr.tail].concat(), bytes[start..]);
+            true
+        });
+    }
+}

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::files;
 use crate::machine::Machine;
-use crate::{Context, Resources, Result, SandboxId};
+use crate::{Context, Resources, Result, SandboxId, steps};
 
 const FILE: &str = "claim.json";
 
@@ -31,6 +31,7 @@ pub struct Claim {
 
 impl Claim {
     pub fn write(machine: &Machine, sandbox: &SandboxId, boot_id: &str) -> Result<()> {
+        steps::reach("claim guest")?;
         let claim = Self {
             sandbox: sandbox.clone(),
             claimed_at: SystemTime::now(),

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use self::claim::Claim;
 use self::table::{Job, Running, Table};
@@ -141,7 +142,7 @@ impl HostNode {
 
     /// Runs a call to its end, whether or not its caller waits.
     async fn detached<T: Send + 'static>(&self, call: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-        self.0.calls.spawn(call).await.context("running a node's task")?
+        self.0.calls.spawn(call.in_current_span()).await.context("running a node's task")?
     }
 }
 
@@ -165,6 +166,10 @@ impl Node for HostNode {
             max_sandboxes: node.launcher.settings.max_sandboxes,
             pooled: node.supply.pooled(),
         }
+    }
+
+    fn check_room(&self) -> Result<()> {
+        self.0.launcher.check_room()
     }
 
     fn images(&self) -> Arc<sandlot_image::Store> {

@@ -160,4 +160,13 @@ mod tests {
     fn a_host_with_user_information_has_no_name() {
         assert_eq!(name_in_host(b"a.test:443@b.test"), None);
     }
+
+    #[test]
+    fn fuzz_a_name_that_is_found_is_a_valid_one() {
+        let request = b"GET /a HTTP/1.1\r\nAccept: */*\r\nHost: a.test:80\r\n\r\n".to_vec();
+        sandlot_fuzz::fuzz(&[client_hello("h2"), request], |bytes| {
+            let name = Opening::parse(bytes).and_then(|opening| opening.name().cloned());
+            name.inspect(|name| assert_eq!(name.as_str().parse().as_ref(), Ok(name))).is_some()
+        });
+    }
 }

@@ -310,4 +310,13 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_a_rule_is_refused_or_reads_back_the_same() {
+        let rules = ["*.example.test:443,8000-8100", "10.1.0.0/16:22", "[2001:db8::1]:443", "a.test", "192.0.2.1"];
+        sandlot_fuzz::fuzz(&rules, |bytes| {
+            let rule = String::from_utf8_lossy(bytes).parse::<Rule>();
+            rule.inspect(|rule| assert_eq!(rule.to_string().parse().as_ref(), Ok(rule))).is_ok()
+        });
+    }
 }

@@ -11,13 +11,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
 use http::uri::Authority;
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body_util::BodyExt;
 use rmcp::model::{ErrorCode, JsonObject};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use sandlot_api::{ErrorKind, ProjectId};
-use sandlot_control::{Caller, Progress};
+use sandlot_control::{Caller, Deed, Progress};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tracing::Instrument;
@@ -25,8 +25,9 @@ use url::{Host, Url};
 
 use super::arguments::Arguments;
 use super::handler::{Handler, Runner};
-use super::tool::{Call, Outcome, Tool};
+use super::tool::{Call, Effect, Outcome, Tool};
 use super::{Options, Transport};
+use crate::audit::{self, Pending};
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{MAX_JSON_BYTES, Query, key_of, read_body};
 use crate::{AppState, Routes, Urls};
@@ -79,7 +80,8 @@ async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Req
         .disable_allowed_hosts();
 
     let project = options.project.clone().map(ProjectId::new);
-    let runner = Direct { state, caller, project, span: tracing::Span::current() };
+    let request = Arc::new(audit::deed(&parts.extensions));
+    let runner = Direct { state, caller, project, request, span: tracing::Span::current() };
     let handler = Handler { options, runner, reports_progress: takes_events };
     let service =
         StreamableHttpService::new(move || Ok(handler.clone()), Arc::new(NeverSessionManager::default()), config);
@@ -101,18 +103,28 @@ struct Direct {
     state: AppState,
     caller: ApiResult<Caller>,
     project: Option<ProjectId>,
+    /// What the audit trail says of the request.
+    request: Arc<Deed>,
     /// rmcp runs the call in a task of its own, and the log should still name the request.
     span: tracing::Span,
 }
 
 impl Runner for Direct {
     async fn run(&self, tool: &'static Tool, arguments: JsonObject, progress: Progress) -> Outcome {
-        let Self { state, caller, project, span } = self.clone();
+        let Self { state, caller, project, request, span } = self.clone();
+        let target = ["sandbox_id", "id"].into_iter().find_map(|name| arguments.get(name)?.as_str()).map(str::to_owned);
         let arguments = Arguments::check(tool.parameters, arguments).map_err(|error| {
             // Without a key, mending the arguments would get the client no further.
             caller.as_ref().err().cloned().unwrap_or(error)
         })?;
-        (tool.run)(Call { state, caller, project, progress }, arguments).instrument(span).await
+        let audited = caller.clone().ok().filter(|_| tool.effect != Effect::Reads);
+        let deed = Deed { action: format!("MCP {}", tool.name), target, ..Deed::clone(&request) };
+        let pending = Pending::new(state.control.clone(), audited, deed);
+        let outcome = (tool.run)(Call { state, caller, project, progress }, arguments).instrument(span).await;
+        let reply = outcome.as_ref().ok().and_then(|result| result.structured_content.as_ref());
+        let status = outcome.as_ref().map_or_else(ApiError::status, |_| StatusCode::OK);
+        pending.finish(status, reply.filter(|_| tool.effect == Effect::Adds)).await;
+        outcome
     }
 }
 

@@ -124,6 +124,10 @@ impl Node for FakeNode {
         }
     }
 
+    fn check_room(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn images(&self) -> Arc<Store> {
         self.images.clone()
     }

@@ -3,6 +3,7 @@
 use axum::extract::State;
 use http::StatusCode;
 use sandlot_api::accounts::{Account, CreateAccount, CreatedAccount, CreatedKey, GrantCredit, Host, UpdateAccount};
+use sandlot_api::audit::{AuditEntry, ListAudit};
 use sandlot_api::{AccountId, Page, PageQuery};
 use utoipa_axum::routes;
 
@@ -17,6 +18,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(grant_credit))
         .routes(routes!(create_account_key))
         .routes(routes!(get_host))
+        .routes(routes!(list_audit))
 }
 
 /// Create an account
@@ -116,4 +118,18 @@ async fn create_account_key(
 )]
 async fn get_host(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<Host>> {
     Ok(Json(state.control.host(&caller)?))
+}
+
+/// List who did what
+#[utoipa::path(
+    get, path = "/v1/admin/audit", tag = "admin",
+    params(ListAudit),
+    responses((status = 200, description = "Newest first", body = Page<AuditEntry>)),
+)]
+async fn list_audit(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Query(query): Query<ListAudit>,
+) -> ApiResult<Json<Page<AuditEntry>>> {
+    Ok(Json(state.control.list_audit(&caller, query).await?))
 }

@@ -1,0 +1,38 @@
+//! The steps of a sandbox's life that can fail, named so that a test can fail each in turn.
+//!
+//! In a debug build, `SANDLOT_FAULT_FILE` names a file that holds `N fail` or `N kill`. The Nth step
+//! from then on fails, or kills the daemon, and leaves `hit NAME` in the file. A release build has
+//! none of this.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::{Error, Result};
+
+static FILE: LazyLock<Option<Mutex<PathBuf>>> =
+    LazyLock::new(|| std::env::var_os("SANDLOT_FAULT_FILE").map(|path| Mutex::new(path.into())));
+
+pub fn reach(step: &'static str) -> Result<()> {
+    if !cfg!(debug_assertions) {
+        return Ok(());
+    }
+    let Some(file) = FILE.as_ref().map(|file| file.lock().unwrap_or_else(PoisonError::into_inner)) else {
+        return Ok(());
+    };
+    let order = fs::read_to_string(&*file).unwrap_or_default();
+    let Some((Ok(left), fault)) = order.split_once(' ').map(|(left, fault)| (left.parse::<u32>(), fault)) else {
+        return Ok(());
+    };
+    if left > 1 {
+        let _ = fs::write(&*file, format!("{} {fault}", left - 1));
+        return Ok(());
+    }
+    let _ = fs::write(&*file, format!("hit {step}"));
+    if fault == "kill" {
+        let _ = kill_process(getpid(), Signal::KILL);
+    }
+    Err(Error::host(step, "a test made this step fail"))
+}

@@ -1,0 +1,104 @@
+//! Puts each call that may change something into the audit trail, before it is answered.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+
+use axum::RequestExt;
+use axum::body::{Body, HttpBody};
+use axum::extract::{MatchedPath, RawPathParams, Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use http::{Method, StatusCode};
+use sandlot_control::{Caller, Control, Deed};
+use serde_json::Value;
+
+use crate::{AppState, request_id};
+
+/// The one GET that gives control of a sandbox.
+const TERMINAL: &str = "/v1/sandboxes/{id}/terminal";
+
+tokio::task_local! {
+    static CALLER: Arc<OnceLock<Caller>>;
+}
+
+/// Tells the trail whose request is being handled.
+pub(crate) fn identify(caller: &Caller) {
+    let _ = CALLER.try_with(|known| known.set(caller.clone()).is_ok());
+}
+
+/// A call under way. Dropped unfinished, it is recorded with no status.
+pub(crate) struct Pending {
+    control: Arc<Control>,
+    caller: Arc<OnceLock<Caller>>,
+    deed: Option<Deed>,
+}
+
+impl Pending {
+    pub(crate) fn new(control: Arc<Control>, caller: Option<Caller>, deed: Deed) -> Self {
+        Self { control, caller: Arc::new(caller.map_or_else(OnceLock::new, OnceLock::from)), deed: Some(deed) }
+    }
+
+    /// `made` is the reply of a call that makes something.
+    pub(crate) async fn finish(mut self, status: StatusCode, made: Option<&Value>) {
+        if let (Some(caller), Some(deed)) = (self.caller.get(), self.deed.take()) {
+            let mut created = made.map(ids_in).unwrap_or_default();
+            created.retain(|id| Some(id) != deed.target.as_ref());
+            self.control.audit(caller, Deed { status: Some(status.as_u16()), created, ..deed }).await;
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let (Some(caller), Some(deed)) = (self.caller.get(), self.deed.take()) {
+            drop(self.control.audit(caller, deed));
+        }
+    }
+}
+
+/// What every entry of the current request starts from.
+pub(crate) fn deed(extensions: &http::Extensions) -> Deed {
+    let address = extensions.get::<SocketAddr>().map(|peer| peer.ip().to_canonical().to_string());
+    Deed { request_id: request_id::current().to_string(), address, ..Deed::default() }
+}
+
+pub(crate) async fn record(State(state): State<AppState>, mut request: Request, next: Next) -> Response {
+    let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    if [Method::GET, Method::HEAD].contains(request.method()) && route != TERMINAL {
+        return next.run(request).await;
+    }
+    let action = format!("{} {route}", request.method());
+    let parameters = request.extract_parts::<RawPathParams>().await.ok();
+    let target = parameters.and_then(|parameters| Some(parameters.iter().next()?.1.to_owned()));
+    let pending = Pending::new(state.control, None, Deed { action, target, ..deed(request.extensions()) });
+    let response = CALLER.scope(pending.caller.clone(), next.run(request)).await;
+    let (response, made) = peek(response).await;
+    pending.finish(response.status(), made.as_ref()).await;
+    response
+}
+
+/// Reads a 201's reply, which is in memory already.
+async fn peek(response: Response) -> (Response, Option<Value>) {
+    if response.status() != StatusCode::CREATED || response.body().size_hint().exact().is_none() {
+        return (response, None);
+    }
+    let (head, body) = response.into_parts();
+    let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let made = serde_json::from_slice(&bytes).ok();
+    (Response::from_parts(head, Body::from(bytes)), made)
+}
+
+/// The reply's own id, or those of the list in it.
+fn ids_in(reply: &Value) -> Vec<String> {
+    match ["id", "sandbox_id", "local_sandbox_id"].into_iter().find_map(|name| reply[name].as_str()) {
+        Some(id) => vec![id.to_owned()],
+        None => reply
+            .as_object()
+            .into_iter()
+            .flat_map(|fields| fields.values())
+            .filter_map(Value::as_array)
+            .flatten()
+            .flat_map(ids_in)
+            .collect(),
+    }
+}
