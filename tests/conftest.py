@@ -15,12 +15,37 @@ BACKENDS = ["gvisor", "qemu"]
 
 def pytest_addoption(parser):
     parser.addoption("--backend", action="append", help=f"run on this backend; by default on {' and '.join(BACKENDS)}")
+    parser.addoption("--soak", action="store_true", help="run the long form of the tests that have one")
 
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("backend") or BACKENDS
         metafunc.parametrize("backend", chosen[:1] if metafunc.definition.get_closest_marker("one_backend") else chosen)
+
+
+def pytest_runtest_setup(item):
+    if (marker := item.get_closest_marker("soak_only")) and not item.config.getoption("soak"):
+        pytest.skip(f"{marker.args[0]}; scripts/soak runs it")
+
+
+@pytest.fixture
+def soak(request):
+    return request.config.getoption("soak")
+
+
+@pytest.fixture
+def figure(request):
+    """Takes a line for the summary of a soak."""
+    return lambda line: request.node.user_properties.append(("figure", line))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("soak"):
+        terminalreporter.section("figures")
+        for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+            for _, line in report.user_properties:
+                terminalreporter.line(line)
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from local.client import BUILD_SECONDS, acquire, archive
 pytestmark = [pytest.mark.one_backend, pytest.mark.timeout(BUILD_SECONDS)]
 
 KEYLESS = {"GET /healthz", "GET /llms.txt", "GET /openapi.json"}
-ADMINISTRATIVE = re.compile(r"\w+ /v1/(admin|catalogue)/.*")
+ADMINISTRATIVE = re.compile(r"\w+ /v1/(admin|catalogue)/.*|GET /metrics")
 # What a key that is limited to a sandbox may do there.
 WORK = re.compile(
     r"\w+ /v1/executions/.*"

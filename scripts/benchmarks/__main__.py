@@ -6,18 +6,24 @@ import platform
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks import forks, idle, local, pulls, starts
-from benchmarks.results import HEADER, Row
+from benchmarks import chart, crowded, forks, idle, local, pulls, starts, traffic
+from benchmarks.results import HEADER, NotHere, Row
 
 MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "create": starts.on_gvisor,
-    "create-qemu": starts.on_qemu,
+    "create-qemu": partial(starts.on_vm, "qemu"),
+    "create-firecracker": partial(starts.on_vm, "firecracker"),
     "hundred": starts.a_hundred,
     "fork": forks.on_gvisor,
-    "fork-qemu": forks.on_qemu,
+    "fork-qemu": partial(forks.on_vm, "qemu"),
+    "fork-firecracker": partial(forks.on_vm, "firecracker"),
     "fork-size": forks.by_size,
+    "files": traffic.files,
+    "previews": traffic.previews,
+    "crowded": crowded.on_gvisor,
     "idle": idle.on_gvisor,
     "pull": pulls.on_gvisor,
     "local": local.on_gvisor,
@@ -27,16 +33,26 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"any of {', '.join(MEASURES)}; all by default")
-    chosen = parser.parse_args().measures or list(MEASURES)
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG")
+    arguments = parser.parse_args()
+    chosen = arguments.measures or list(MEASURES)
     if unknown := set(chosen) - set(MEASURES):
         parser.error(f"no measure is called {', '.join(unknown)}")
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{os.cpu_count()} cores of {model[1] if model else 'a CPU'}, Linux {platform.release()}", end=", ")
     print(f"load {os.getloadavg()[0]:.1f} at the start\n\n{HEADER}")
+    rows, skipped = [], []
     for name in chosen:
         with tempfile.TemporaryDirectory(prefix="sandlot-bench-") as scratch:
-            for row in MEASURES[name](Path(scratch).resolve()):
-                print(row, flush=True)
+            try:
+                for row in MEASURES[name](Path(scratch).resolve()):
+                    print(row, flush=True)
+                    rows.append(row)
+            except NotHere as reason:
+                skipped.append(f"\nSkipped {name}: {reason}.")
+    print("".join(skipped))
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(rows))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// The init of bare_qemu.py's guests: mounts the image under a write layer, then runs its arguments.
+// The init of the bare VMs: mounts the image under a write layer, then runs its arguments.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <err.h>
@@ -38,7 +38,7 @@ int main(int, char **arguments) {
   MUST(attach("dev", "/dev", "devtmpfs", 0, ""));
   MUST(attach("proc", "/proc", "proc", 0, ""));
 
-  // The address that QEMU's user networking forwards to.
+  // The address that QEMU's user networking forwards to, and that bare_firecracker.py dials.
   int any = socket(AF_INET, SOCK_DGRAM, 0);
   struct ifreq link = {.ifr_name = "eth0"};
   *(struct sockaddr_in *)&link.ifr_addr = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {inet_addr("10.0.2.15")}};

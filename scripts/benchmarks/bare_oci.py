@@ -29,14 +29,14 @@ def _run(*words: object, **options: Any) -> None:
     subprocess.run([str(word) for word in words], check=True, **{**quiet, **options})
 
 
-def _checked(result: int) -> None:
+def checked(result: int) -> None:
     if result != 0:
         raise OSError(ctypes.get_errno(), "a system call failed")
 
 
-def _enter(namespace: Path) -> None:
+def enter(namespace: Path) -> None:
     with namespace.open() as handle:
-        _checked(LIBC.setns(handle.fileno(), CLONE_NEWNET))
+        checked(LIBC.setns(handle.fileno(), CLONE_NEWNET))
 
 
 def _bundle(folder: Path, argv: list[str], **more: Any) -> Path:
@@ -139,10 +139,10 @@ class Runsc:
                 _run("nsenter", f"--net={namespace}", "ip", *words)
 
         def confine() -> None:
-            _enter(inside)
+            enter(inside)
             # See crates/node/src/backend/gvisor/namespace.rs.
-            _checked(LIBC.unshare(CLONE_NEWNS) or LIBC.mount(None, b"/", None, MS_REC_SLAVE, None))
-            _checked(LIBC.mount(b"none", b"/proc/sys/net/core", b"tmpfs", 0, None))
+            checked(LIBC.unshare(CLONE_NEWNS) or LIBC.mount(None, b"/", None, MS_REC_SLAVE, None))
+            checked(LIBC.mount(b"none", b"/proc/sys/net/core", b"tmpfs", 0, None))
 
         def start(*words: object) -> float:
             def work() -> None:
@@ -152,7 +152,7 @@ class Runsc:
             return seconds(work)
 
         try:
-            with ThreadPoolExecutor(1, initializer=_enter, initargs=(outside,)) as client:
+            with ThreadPoolExecutor(1, initializer=enter, initargs=(outside,)) as client:
                 yield name, start
         finally:
             _run(*self.command, "delete", "--force", name)

@@ -1,6 +1,5 @@
 """From the fork call to the child's Node server answering through its preview."""
 
-import shlex
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,25 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.bare_oci import NODE_SERVER, Runsc
-from benchmarks.bare_qemu import BareQemu
-from benchmarks.results import Row
-from benchmarks.server import CACHE_DIR, Server, serving
-from benchmarks.starts import in_turns
+from benchmarks.results import Row, in_turns
+from benchmarks.server import Server, serving
+from benchmarks.vms import NAMES, bare_vm, require_kvm
 
 RUNS = 10
-QEMU_RUNS = 5
+VM_RUNS = 5
 
 
 def _with_node_server(server: Server, **size: Any) -> str:
     sandbox = server.create(timeout_minutes=60, **size)
-    server.call(
-        "POST", f"/v1/sandboxes/{sandbox}/exec", command=f"exec node -e {shlex.quote(NODE_SERVER)}", background=True
-    )
-    for _ in range(600):
-        if server.preview(sandbox, 8000) == 200:
-            return sandbox
-        time.sleep(0.1)
-    raise RuntimeError("the Node server never answered")
+    server.start(sandbox, ["node", "-e", NODE_SERVER], 8000)
+    server.preview(sandbox, 8000)
+    return sandbox
 
 
 def _fork(server: Server, source: str, count: int, *, ask: bool = True) -> float:
@@ -42,33 +35,34 @@ def _fork(server: Server, source: str, count: int, *, ask: bool = True) -> float
     return taken
 
 
-def _rows(backend: str, one: list[float], sixteen: list[float], bare: list[float]) -> Iterator[Row]:
-    yield Row(f"{backend}: fork until the child answers", one, "Bare snapshot and restore", bare, 1.3)
-    yield Row(f"{backend}: fork until 16 children answer", sixteen, "One child", one, 8)
+def _rows(
+    backend: str, one: list[float], sixteen: list[float], bare: list[float], aims: tuple[float, float]
+) -> Iterator[Row]:
+    yield Row(f"{backend}: fork until the child answers", one, "Bare snapshot and restore", bare, aims[0])
+    yield Row(f"{backend}: fork until 16 children answer", sixteen, "One child", one, aims[1])
 
 
 def on_gvisor(scratch: Path) -> Iterator[Row]:
     with serving(scratch, "gvisor") as server, Runsc(server.default_root(), scratch).forkable() as bare_fork:
         source = _with_node_server(server)
         one, bare = in_turns(RUNS, lambda: _fork(server, source, 1), bare_fork)
-        yield from _rows("gVisor", one, [_fork(server, source, 16) for _ in range(3)], bare)
+        yield from _rows("gVisor", one, [_fork(server, source, 16) for _ in range(3)], bare, (1.15, 6))
 
 
-def on_qemu(scratch: Path) -> Iterator[Row]:
-    with serving(scratch, "qemu") as server:
-        bare = BareQemu(CACHE_DIR, server.default_root(), scratch, kvm=server.uses_kvm()).snapshot_and_restore(
-            QEMU_RUNS
-        )
+def on_vm(backend: str, scratch: Path) -> Iterator[Row]:
+    require_kvm(backend, scratch)
+    with serving(scratch, backend) as server:
+        bare = bare_vm(backend, server, scratch).snapshot_and_restore(VM_RUNS)
         source = _with_node_server(server)
-        one = [_fork(server, source, 1) for _ in range(QEMU_RUNS)]
-        yield from _rows("QEMU", one, [_fork(server, source, 16) for _ in range(2)], bare)
+        one = [_fork(server, source, 1) for _ in range(VM_RUNS)]
+        yield from _rows(NAMES[backend], one, [_fork(server, source, 16) for _ in range(2)], bare, (1.3, 8))
 
 
 def by_size(scratch: Path) -> Iterator[Row]:
     for backend, name in [("gvisor", "gVisor"), ("qemu", "QEMU")]:
         with serving(scratch, backend) as server:
             sources = [server.create(memory_mib=size) for size in (4096, 1024)]
-            large, small = ([_fork(server, source, 1, ask=False) for _ in range(QEMU_RUNS)] for source in sources)
+            large, small = ([_fork(server, source, 1, ask=False) for _ in range(VM_RUNS)] for source in sources)
             yield Row(f"{name}: fork an idle sandbox of 4 GiB", large, "One of 1 GiB", small)
             large, small = (
                 [server.call("POST", f"/v1/sandboxes/{source}/snapshots")["size_bytes"]] for source in sources

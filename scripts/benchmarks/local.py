@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from benchmarks.results import Row
+from benchmarks.results import Row, in_turns
 from benchmarks.server import Server, serving
-from benchmarks.starts import in_turns
 
 RUNS = 10
 CATALOGUE = Path(__file__).parents[2] / "catalogue"

@@ -51,6 +51,11 @@ class Server:
             raise RuntimeError(f"{command}: {execution}")
         return str(execution["stdout"])
 
+    def start(self, sandbox: str, argv: list[str], port: int) -> None:
+        """Starts a server in the guest, and waits until it listens."""
+        self.call("POST", f"/v1/sandboxes/{sandbox}/exec", argv=argv, background=True)
+        self.run(sandbox, f"until (: </dev/tcp/127.0.0.1/{port}); do sleep 0.2; done")
+
     def destroy(self, sandbox: str) -> None:
         self.call("DELETE", f"/v1/sandboxes/{sandbox}")
 
@@ -82,7 +87,8 @@ def serving(scratch: Path, backend: str, *flags: str, pool: int = 0) -> Iterator
     folder.mkdir()
     key, log = "sk_bench_" + secrets.token_hex(16), folder / "log"
     command = [os.environ["SANDLOT_BINARY"], "serve", "--listen=127.0.0.1:0", f"--data-dir={folder / 'data'}"]
-    command += [f"--backend={backend}", f"--pool={pool}", "--on-shutdown=destroy", "--downloads=false", *flags]
+    command += [f"--backend={backend}", f"--pool={pool}", "--on-shutdown=destroy", *flags]
+    command += ["--downloads=false"] * (backend != "firecracker")
     environment = {**os.environ, "SANDLOT_ADMIN_KEY": key}
     with log.open("w") as output, subprocess.Popen(command, env=environment, stdout=output, stderr=output) as process:
         try:

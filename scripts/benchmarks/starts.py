@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.bare_oci import Runsc, runc
-from benchmarks.bare_qemu import BareQemu
-from benchmarks.results import Row, seconds
-from benchmarks.server import CACHE_DIR, Server, serving
+from benchmarks.results import Row, in_turns, seconds
+from benchmarks.server import Server, serving
+from benchmarks.vms import NAMES, bare_vm, require_kvm
 
 RUNS = 30
-QEMU_RUNS = 7
+VM_RUNS = 7
 DEFAULT_POOL = 3
 
 
@@ -25,12 +25,6 @@ def create_and_run(server: Server) -> float:
     server.destroy(sandbox)
     server.settle()
     return taken
-
-
-def in_turns(runs: int, *samplers: Callable[[], float]) -> list[list[float]]:
-    """One list of samples for each sampler, after a round that warms the caches."""
-    rounds = [[sample() for sample in samplers] for _ in range(runs + 1)]
-    return [list(samples) for samples in zip(*rounds[1:], strict=True)]
 
 
 def on_gvisor(scratch: Path) -> Iterator[Row]:
@@ -48,8 +42,8 @@ def on_gvisor(scratch: Path) -> Iterator[Row]:
             lambda: seconds(runc_run),
             lambda: seconds(lambda: runsc.run(bundle)),
         )
+        yield Row("gVisor: create and `true`, from the pool", with_pool, "`runc run true`", container, 0.6)
         yield Row("gVisor: create and `true`, from the pool", with_pool, "`runsc run true`", bare, 0.25)
-        yield Row("The same", with_pool, "`runc run true`", container, 0.6)
         yield Row("gVisor: create and `true`, no pool", without, "`runsc run true`", bare, 1.3)
 
         sandbox = unpooled.create()
@@ -62,14 +56,17 @@ def on_gvisor(scratch: Path) -> Iterator[Row]:
         yield Row("gVisor: a command's round trip", ours, "`runsc exec true`", theirs, 0.3)
 
 
-def on_qemu(scratch: Path) -> Iterator[Row]:
-    with serving(scratch, "qemu", pool=1) as pooled, serving(scratch, "qemu") as unpooled:
-        bare = BareQemu(CACHE_DIR, pooled.default_root(), scratch, kvm=pooled.uses_kvm())
+def on_vm(backend: str, scratch: Path) -> Iterator[Row]:
+    require_kvm(backend, scratch)
+    with serving(scratch, backend, pool=1) as pooled, serving(scratch, backend) as unpooled:
+        bare = bare_vm(backend, unpooled, scratch)
         with_pool, without, cold = in_turns(
-            QEMU_RUNS, lambda: create_and_run(pooled), lambda: create_and_run(unpooled), bare.cold_boot
+            VM_RUNS, lambda: create_and_run(pooled), lambda: create_and_run(unpooled), bare.cold_boot
         )
-    yield Row("QEMU: create and `true`, from the pool", with_pool, "A cold boot", cold, 0.02)
-    yield Row("QEMU: create and `true`, no pool", without, "A cold boot", cold, 0.1)
+        # The aims are for emulation, where a boot is slow.
+        aims = (None, None) if pooled.uses_kvm() else (0.02, 0.1)
+    yield Row(f"{NAMES[backend]}: create and `true`, from the pool", with_pool, "Its cold boot", cold, aims[0])
+    yield Row(f"{NAMES[backend]}: create and `true`, no pool", without, "Its cold boot", cold, aims[1])
 
 
 def _hundred(work: Callable[[], object], gap: float | None) -> list[float]:

@@ -41,12 +41,16 @@ enum Command {
     },
     /// Give a benchmark its data from a folder, in place of fetching it (admin)
     Import {
+        /// As `ls` names it
         benchmark: String,
         /// Becomes /data, as it is
         folder: PathBuf,
     },
     /// Forget the data that was imported for a benchmark (admin)
-    Forget { benchmark: String },
+    Forget {
+        /// As `ls` names it
+        benchmark: String,
+    },
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {

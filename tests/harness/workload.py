@@ -1,0 +1,150 @@
+"""A seeded random client, and its model of what the server has promised it."""
+
+import copy
+import dataclasses
+import random
+from datetime import datetime
+
+import httpx
+
+from harness.counter import start_counter
+from harness.sandbox import Sandbox, ok
+
+MOST_SANDBOXES = 3
+MOST_SNAPSHOTS = 2
+FILES = ["a", "b", "c"]
+
+
+@dataclasses.dataclass
+class State:
+    """What a guest holds. A file may have several values while a write of it is unacknowledged."""
+
+    files: dict = dataclasses.field(default_factory=lambda: {name: {""} for name in FILES})
+    serves: bool = False
+
+
+@dataclasses.dataclass
+class Promise:
+    state: State
+    expires_at: datetime
+    may_be_gone: bool = False
+
+
+class Client:
+    """It uses one account, one call at a time, so that its model is exact."""
+
+    def __init__(self, server, user, seed):
+        self.server, self.user, self.random = server, user, random.Random(seed)
+        self.sandboxes, self.snapshots, self.destroyed, self.grants = {}, {}, set(), set()
+        self.acknowledged = 0
+        # The sandbox and the error of a call that failed. It makes no other before `verify`.
+        self.failure = None
+
+    def work(self, stop):
+        operations = [self.write] * 4 + [self.fork, self.pause, self.resume, self.extend, self.snapshot] * 2
+        operations += [self.create, self.serve, self.revive, self.roll_back, self.destroy, self.grant]
+        while not stop.is_set():
+            operation = self.random.choice(operations) if self.sandboxes else self.create
+            if operation in (self.create, self.fork, self.revive) and len(self.sandboxes) >= MOST_SANDBOXES:
+                operation = self.destroy
+            sandbox = self.handle(self.random.choice(list(self.sandboxes))) if self.sandboxes else None
+            try:
+                operation(sandbox)
+                self.acknowledged += 1
+            except (AssertionError, httpx.TransportError) as error:
+                self.failure = (sandbox and sandbox.id, error)
+                return
+
+    def handle(self, sandbox_id):
+        return Sandbox(self.user, {"id": sandbox_id})
+
+    def adopt(self, sandbox, state):
+        expires_at = datetime.fromisoformat(sandbox.created["expires_at"])
+        self.sandboxes[sandbox.id] = Promise(copy.deepcopy(state), expires_at)
+
+    def create(self, _):
+        self.adopt(self.user.create(timeout_minutes=120), State())
+
+    def fork(self, sandbox):
+        self.adopt(sandbox.fork(ttl_seconds=7200)[0], self.sandboxes[sandbox.id].state)
+
+    def write(self, sandbox):
+        name, value = self.random.choice(FILES), f"{self.random.getrandbits(64):x}"
+        files = self.sandboxes[sandbox.id].state.files
+        files[name].add(value)
+        sandbox.write(name, value)
+        files[name] = {value}
+
+    def serve(self, sandbox):
+        state = self.sandboxes[sandbox.id].state
+        if not state.serves:
+            start_counter(sandbox)
+            state.serves = True
+
+    def pause(self, sandbox):
+        sandbox.post("/pause")
+
+    def resume(self, sandbox):
+        sandbox.post("/resume")
+
+    def extend(self, sandbox):
+        expires_at = sandbox.post("/extend", additional_minutes=1)["expires_at"]
+        self.sandboxes[sandbox.id].expires_at = datetime.fromisoformat(expires_at)
+
+    def snapshot(self, sandbox):
+        if len(self.snapshots) >= MOST_SNAPSHOTS:
+            oldest = next(iter(self.snapshots))
+            del self.snapshots[oldest]
+            ok(self.user.api.delete(f"/snapshots/{oldest}"))
+        self.snapshots[sandbox.post("/snapshots")["id"]] = copy.deepcopy(self.sandboxes[sandbox.id].state)
+
+    def revive(self, _):
+        for snapshot, state in list(self.snapshots.items())[:1]:
+            self.adopt(self.user.create(snapshot_id=snapshot, timeout_minutes=120), state)
+
+    def roll_back(self, sandbox):
+        for snapshot, state in list(self.snapshots.items())[-1:]:
+            promise = self.sandboxes[sandbox.id]
+            either = {name: promise.state.files[name] | state.files[name] for name in FILES}
+            promise.state = State(either, promise.state.serves and state.serves)
+            sandbox.post("/restore", snapshot_id=snapshot)
+            promise.state = copy.deepcopy(state)
+
+    def destroy(self, sandbox):
+        self.sandboxes[sandbox.id].may_be_gone = True
+        sandbox.destroy()
+        del self.sandboxes[sandbox.id]
+        self.destroyed.add(sandbox.id)
+
+    def grant(self, _):
+        note = f"{self.random.getrandbits(64):x}"
+        ok(self.server.api.post(f"/admin/accounts/{self.user.id}/credit", json={"amount_usd": 0.01, "note": note}))
+        self.grants.add(note)
+
+    def verify(self, live, victim):
+        """Holds the server to every promise. Only `victim`, whose runtime was killed, may have died."""
+        assert not self.destroyed & set(live)
+        for sandbox_id, promise in list(self.sandboxes.items()):
+            sandbox = self.handle(sandbox_id)
+            if sandbox_id not in live:
+                excuses = ["crashed"] * (sandbox_id == victim) + ["destroyed"] * promise.may_be_gone
+                assert sandbox.get()["end_reason"] in excuses, sandbox.get()
+                del self.sandboxes[sandbox_id]
+                continue
+            promise.may_be_gone = False
+            assert datetime.fromisoformat(live[sandbox_id]["expires_at"]) >= promise.expires_at
+            values = sandbox.run(f'for name in {" ".join(FILES)}; do echo "=$(cat $name)"; done').split()
+            for name, value in zip(FILES, values, strict=True):
+                assert value[1:] in promise.state.files[name], (sandbox_id, name)
+                promise.state.files[name] = {value[1:]}
+            if promise.state.serves:
+                assert sandbox.fetch(sandbox.expose(8000)).status_code == 200
+        # What was made but never acknowledged must be whole too.
+        for unknown in map(self.handle, set(live) - set(self.sandboxes)):
+            assert unknown.run("echo alive") == "alive"
+            unknown.destroy()
+        stored = {each["id"] for each in self.user.get("/snapshots", limit=100)["data"]}
+        assert stored >= set(self.snapshots)
+        for unknown in stored - set(self.snapshots):
+            ok(self.user.api.delete(f"/snapshots/{unknown}"))
+        self.failure = None

@@ -1,0 +1,94 @@
+"""Each step of each operation fails in turn, or the daemon dies there. The steps are named in `steps.rs`."""
+
+import itertools
+import signal
+
+import httpx
+import pytest
+
+from harness import Sandbox, binary, ok
+from harness.accounts import Caller, clear_account, new_account, refused
+from harness.consistency import assert_consistent, settled
+from harness.counter import count, start_counter
+
+pytestmark = pytest.mark.timeout(3600)
+
+START = {"make folder", "make cgroup", "make network", "restore guest", "renew guest", "claim guest"}
+SAVE = {"draft snapshot", "save guest", "publish snapshot"}
+REMOVE = {"remove cgroup", "remove network", "remove folder"}
+DROP = {"withdraw snapshot", "discard snapshot"}
+RECORD = {"write database", "sync database"}
+STEPS = {
+    "create": START | RECORD,
+    "fork": SAVE | START | DROP | RECORD,
+    "pause": SAVE | REMOVE | RECORD,
+    "resume": START | DROP | RECORD,
+    "destroy": REMOVE | RECORD,
+}
+
+
+def attempt(operation, user, sandbox):
+    if operation == "create":
+        return user.api.post("/sandboxes")
+    return sandbox.request("DELETE") if operation == "destroy" else sandbox.request("POST", f"/{operation}")
+
+
+@pytest.mark.parametrize("fault", ["fail", "kill"])
+def test_whichever_step_goes_wrong_nothing_is_lost_or_left(new_server, backend, soak, tmp_path, fault):
+    if backend != "gvisor" and not soak:
+        pytest.skip("a VM makes this take minutes; scripts/soak runs it")
+    if b"SANDLOT_FAULT_FILE" not in binary().read_bytes():
+        pytest.skip("only a debug build can be made to fail")
+    order = tmp_path / "fault"
+    server = new_server(env={"SANDLOT_FAULT_FILE": str(order)})
+    user = new_account(server, credit_usd=100)
+    source = user.create(timeout_minutes=120)
+    start_counter(source)
+    counted = count(source)
+
+    for operation, expected in STEPS.items():
+        met = set()
+        for step in itertools.count(1):
+            target = source.fork()[0] if operation == "destroy" else source
+            source.write("file", f"{operation} {step}")
+            if operation == "resume":
+                source.post("/pause")
+
+            order.write_text(f"{step} {fault}")
+            try:
+                reply = attempt(operation, user, target)
+            except httpx.TransportError:
+                reply = None
+            hit = order.read_text()
+            order.write_text("")
+            print(operation, hit, reply)
+            if fault == "kill" and hit.startswith("hit"):
+                assert server.process.wait(60) == -signal.SIGKILL
+                server.start()
+                source.server = target.server = user = Caller(server, user.details)
+            elif not reply.is_success:
+                refused(reply, 500, "the server failed")
+
+            others = set(settled(user)) - {source.id}
+            if operation in ("create", "fork") and reply is not None:
+                made = reply.json().get("data", [reply.json()]) if reply.is_success else []
+                assert others == {each["id"] for each in made}
+            elif reply is not None and reply.is_success:
+                wanted = {"pause": "paused", "resume": "running", "destroy": "deleted"}[operation]
+                assert target.get()["status"] == wanted
+            for other in (Sandbox(user, {"id": each}) for each in others):
+                assert other.run("echo alive") == "alive"
+                other.destroy()
+            counted += 1
+            assert (source.read("file"), count(source)) == (f"{operation} {step}", counted)
+            assert_consistent(server)
+            if not hit.startswith("hit"):
+                assert reply.is_success
+                break
+            met.add(hit.removeprefix("hit "))
+        assert met == expected
+
+    clear_account(server, user.id)
+    server.assert_no_leak()
+    usage = ok(user.api.get("/usage"))
+    assert usage["credit_usd"] + usage["spent_usd"] == pytest.approx(100, abs=1e-6)

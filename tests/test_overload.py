@@ -1,0 +1,105 @@
+"""More is asked than the host has: room for sandboxes, memory or disk."""
+
+import contextlib
+import mmap
+import os
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+
+from harness import Server, disks, ok, until
+from harness.accounts import refused
+from harness.consistency import assert_consistent, settled
+
+pytestmark = pytest.mark.one_backend
+
+
+def health(server):
+    return server.api.get(f"{server.url}/healthz")
+
+
+def test_a_create_on_a_full_host_waits_for_room(new_server):
+    server = new_server(max_sandboxes=1, queue_time="2m")
+    first = server.create()
+    with ThreadPoolExecutor() as threads:
+        second = threads.submit(server.create)
+        assert wait([second], 1).not_done
+        refused(first.request("POST", "/fork", json={"count": 2}), 429, "max_sandboxes = 1")
+        first.destroy()
+
+        assert second.result().run("echo alive") == "alive"
+
+
+def test_a_crowd_past_the_room_gets_429_while_those_inside_are_served(new_server, soak, figure):
+    crowd, room = (200, 50) if soak else (40, 8)
+    server = new_server(max_sandboxes=room + 1)
+    inside = server.create()
+    with ThreadPoolExecutor(crowd) as threads:
+        creates = [threads.submit(server.api.post, "/sandboxes") for _ in range(crowd)]
+        waits = []
+        while not all(create.done() for create in creates):
+            assert inside.run("echo alive") == "alive"
+            ok(reply := health(server))
+            waits.append(reply.elapsed.total_seconds())
+    figure(f"{crowd} creates with room for {room}: the slowest of {len(waits)} /healthz took {max(waits):.2f} s")
+
+    replies = [create.result() for create in creates]
+    made = {reply.json()["id"] for reply in replies if reply.status_code == 201}
+    assert len(made) == room and set(settled(server)) == made | {inside.id}
+    for reply in replies:
+        if reply.status_code != 201:
+            refused(reply, 429, "max_sandboxes")
+            assert int(reply.headers["retry-after"]) > 0
+    assert_consistent(server)
+
+
+@pytest.mark.soak_only("other tests change how much memory the host has")
+def test_admission_follows_the_memory_that_the_host_really_has(new_server):
+    server = new_server()
+    server.stop()
+    with open("/proc/meminfo") as lines:
+        available = next(int(line.split()[1]) >> 10 for line in lines if line.startswith("MemAvailable"))
+    inside = server.start(reserve_memory_mib=available - 1024).create()
+
+    with mmap.mmap(-1, 2 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        refused(server.api.post("/sandboxes"), 429, "memory available")
+        assert inside.run("echo alive") == "alive"
+
+    until(lambda: server.api.post("/sandboxes").status_code == 201, "a create to be let in again")
+
+
+def fill(path):
+    with path.open("wb", buffering=0) as file:
+        for size in (1 << power for power in range(32, 11, -1)):
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
+
+
+def test_a_full_data_disk_gives_clear_errors_and_recovers(backend, tmp_path):
+    with disks.mounted(tmp_path, "ext4", 4) as disk:
+        server = Server(backend, parent=disk)
+        server.log_file = tmp_path / "log"
+        server.log_file.touch()
+        with contextlib.closing(server):
+            kept, doomed, paused = (server.start().create(), server.create(), server.create())
+            for sandbox in (kept, paused):
+                sandbox.write("file", "kept")
+            paused.post("/pause")
+            fill(disk / "filler")
+
+            refused(health(server), 503, "disk is full")
+            refused(server.api.post("/sandboxes"), 503, "disk is full")
+            for sandbox, route in [(kept, "/fork"), (kept, "/snapshots"), (kept, "/pause"), (paused, "/resume")]:
+                refused(sandbox.request("POST", route), 503, "disk is full")
+            command = kept.request("POST", "/exec", json={"command": "cat file"})
+            assert ok(command)["stdout"] == "kept" if command.is_success else refused(command, 503, "disk is full")
+            assert kept.read("file") == "kept"
+            doomed.request("DELETE")
+            until(lambda: len(list(server.data_dir.glob("slots/*"))) == 1, "a destroy to need no room")
+
+            (disk / "filler").unlink()
+            ok(health(server))
+            assert set(settled(server)) == {kept.id, paused.id}
+            for sandbox in (kept, paused, kept.fork()[0]):
+                assert sandbox.run("cat file") == "kept"
+            assert_consistent(server)
