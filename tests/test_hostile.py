@@ -60,7 +60,7 @@ def test_a_flood_of_questions_and_connections_leaves_the_neighbour_its_network(i
     hostile.exec("perl flood.pl", background=True)
 
     def flooded():
-        assert FIRST in neighbour.run(f"exec 3<>/dev/tcp/a.test/{GREETER_PORT}; head -1 <&3")
+        assert FIRST in neighbour.run(f"exec 3<>/dev/tcp/first.test/{GREETER_PORT}; head -1 <&3")
         return hostile.exec("cat flooded")["stdout"]
 
     assert int(until(flooded, "the flood to end", 400)) > 200

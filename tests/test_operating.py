@@ -101,7 +101,7 @@ def test_a_fault_of_the_host_never_looks_like_a_commands_own_failure(server, san
     own = sandbox.exec("kill -9 $$")
     background = sandbox.exec("sleep 600", background=True)
     os.kill(server.slot(sandbox.id)[1]["pid"], signal.SIGKILL)
-    until(lambda: sandbox.get()["ended_at"], "the sandbox to end")
+    until(lambda: sandbox.get()["deleted_at"], "the sandbox to end")
 
     lost = ok(server.api.get(f"/executions/{background['id']}"))
 

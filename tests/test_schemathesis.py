@@ -12,6 +12,10 @@ pytestmark = [pytest.mark.one_backend, pytest.mark.timeout(3600)]
 
 # These install packages, for which this server has no route.
 INSTALLING = r"^POST /(local-sandbox|v1/catalogue/.*)$"
+HOOKS = """
+import schemathesis
+schemathesis.serializer.alias(["application/x-tar", "application/gzip"], "application/octet-stream")
+"""
 
 
 def test_no_request_makes_the_server_fail(new_server, hosts, soak, tmp_path, figure):
@@ -32,13 +36,15 @@ def test_no_request_makes_the_server_fail(new_server, hosts, soak, tmp_path, fig
         include-name = "DELETE /v1/sandboxes/{{id}}"
         parameters = {{ "path.id" = "{server.create().id}" }}
     """)
+    (tmp_path / "hooks.py").write_text(HOOKS)
+    environment = {"NO_PROXY": "*", "SCHEMATHESIS_HOOKS": "hooks"}
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", f"--url={server.url}"]
     command += [f"--header=Authorization: Bearer {server.key}", f"--exclude-name-regex={INSTALLING}", "--seed=1"]
     command += ["--checks=not_a_server_error,response_schema_conformance", "--request-timeout=120"]
     command += ["--suppress-health-check=all", "--generation-database=none", "--no-shrink", "--no-color"]
     command += ["--phases=coverage,fuzzing", "--max-examples=50"] if soak else ["--phases=fuzzing", "--max-examples=6"]
 
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"NO_PROXY": "*"})
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=environment)
 
     assert run.returncode == 0, run.stdout[-20000:] + run.stderr
     figure("schemathesis: " + next(line.strip() for line in run.stdout.splitlines() if "generated" in line))

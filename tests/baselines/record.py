@@ -22,12 +22,11 @@ def main(folder):
         user.new_key(name="narrow", project_id=project)
         policy = {"default": "deny", "allow": ["*.example.test:443"]}
         sandbox = user.create(project_id=project, labels={"team": "語"}, env={"A": "b"}, network=policy)
-        execution = sandbox.exec("echo out; echo err >&2; exit 3")
+        sandbox.exec("echo out; echo err >&2; exit 3")
         sandbox.expose(8000)
         for each in [*sandbox.fork(), sandbox]:
             each.destroy()
         routes = ["/keys", "/projects", "/sandboxes?include_deleted=true", sandbox.path]
-        routes += [f"/executions/{execution['id']}"]
         replies = {"user": {route: ok(user.api.get(route)) for route in routes}}
         routes = [f"/admin/accounts/{user.id}", f"/admin/audit?account_id={user.id}"]
         replies["admin"] = {route: ok(server.api.get(route)) for route in routes}

@@ -118,7 +118,7 @@ class Client:
 
     def grant(self, _):
         note = f"{self.random.getrandbits(64):x}"
-        ok(self.server.api.post(f"/admin/accounts/{self.user.id}/credit", json={"amount_usd": 0.01, "note": note}))
+        ok(self.server.api.post(f"/admin/accounts/{self.user.id}/credit", json={"credit_usd": 0.01, "note": note}))
         self.grants.add(note)
 
     def verify(self, live, victim):

@@ -7,13 +7,13 @@ CREATE TABLE _sqlx_migrations (
     checksum BLOB NOT NULL,
     execution_time BIGINT NOT NULL
 );
-INSERT INTO "_sqlx_migrations" VALUES(1,'core','2026-12-25 22:11:21',1,X'BD90D96BB3458569D61F35AAB4B5ACC8D3D4D970BC10694458638A9CF82842DAC445ED043E164AADCB71835BEF2F575D',3442156);
-INSERT INTO "_sqlx_migrations" VALUES(2,'executions','2026-12-25 22:11:21',1,X'A963A6998C1CB39DB452320B28A6A4EACDAAA074DEF90A87F2EC22EFA5EAF558F0918B1F13E92F62248C3CD4258415B0',777045);
-INSERT INTO "_sqlx_migrations" VALUES(3,'previews','2026-12-25 22:11:21',1,X'53F0AC7CDD528FC2AA685FB8D5F4CE837BE36EB1A4209C40AE9CBEC309A59CF99322A757CDD2CD36D24178674952537D',441898);
-INSERT INTO "_sqlx_migrations" VALUES(4,'images','2026-12-25 22:11:21',1,X'19FADD71EEB005B8686D00FBB8F3E716DF74ED9A4AE6A01735D41A785D8E75E261E9B1CC20EF2014F96C4CB5F865F36A',1016704);
-INSERT INTO "_sqlx_migrations" VALUES(5,'network','2026-12-25 22:11:21',1,X'B7AF7E5A4226CE07228D7A653C45950BC9A413DBB4180025C3703651BF8018D7D7707939AD7ED0EA339B9AD29FC5711A',553436);
-INSERT INTO "_sqlx_migrations" VALUES(6,'local','2026-12-25 22:11:21',1,X'6DB3CCC2236247D77FBEBC470A034B6503524FCE24BE0D621F9EF8D4FC3C726F2BFED1B23FCDC7CD88A9E20FDF31B4EE',788706);
-INSERT INTO "_sqlx_migrations" VALUES(7,'audit','2026-12-25 22:11:21',1,X'050E38EA15479B25DCABED468C81DFFE69090C45A674273684D3C3B17022C0F52007743A1F326312FD76FD1C0A9A189F',527248);
+INSERT INTO "_sqlx_migrations" VALUES(1,'core','2026-12-25 22:18:01',1,X'BD90D96BB3458569D61F35AAB4B5ACC8D3D4D970BC10694458638A9CF82842DAC445ED043E164AADCB71835BEF2F575D',3912096);
+INSERT INTO "_sqlx_migrations" VALUES(2,'executions','2026-12-25 22:18:01',1,X'A963A6998C1CB39DB452320B28A6A4EACDAAA074DEF90A87F2EC22EFA5EAF558F0918B1F13E92F62248C3CD4258415B0',2594038);
+INSERT INTO "_sqlx_migrations" VALUES(3,'previews','2026-12-25 22:18:01',1,X'53F0AC7CDD528FC2AA685FB8D5F4CE837BE36EB1A4209C40AE9CBEC309A59CF99322A757CDD2CD36D24178674952537D',440606);
+INSERT INTO "_sqlx_migrations" VALUES(4,'images','2026-12-25 22:18:01',1,X'19FADD71EEB005B8686D00FBB8F3E716DF74ED9A4AE6A01735D41A785D8E75E261E9B1CC20EF2014F96C4CB5F865F36A',865701);
+INSERT INTO "_sqlx_migrations" VALUES(5,'network','2026-12-25 22:18:01',1,X'B7AF7E5A4226CE07228D7A653C45950BC9A413DBB4180025C3703651BF8018D7D7707939AD7ED0EA339B9AD29FC5711A',514193);
+INSERT INTO "_sqlx_migrations" VALUES(6,'local','2026-12-25 22:18:01',1,X'6DB3CCC2236247D77FBEBC470A034B6503524FCE24BE0D621F9EF8D4FC3C726F2BFED1B23FCDC7CD88A9E20FDF31B4EE',1330882);
+INSERT INTO "_sqlx_migrations" VALUES(7,'audit','2026-12-25 22:18:01',1,X'050E38EA15479B25DCABED468C81DFFE69090C45A674273684D3C3B17022C0F52007743A1F326312FD76FD1C0A9A189F',487703);
 CREATE TABLE accounts (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL,
@@ -22,8 +22,8 @@ CREATE TABLE accounts (
     default_project_id TEXT NOT NULL,
     created_at BIGINT NOT NULL
 );
-INSERT INTO "accounts" VALUES('acct_06637c9a9d3d8cc3ba2c8972','admin',0,'{"max_sandboxes":null,"max_lifetime_seconds":null,"max_stored_bytes":null,"max_requests_per_minute":null,"allow_root":true}','proj_06637c9a9d3de337c18b7931',1798236681354);
-INSERT INTO "accounts" VALUES('acct_06637c9aa0140abd92bf92c4','baseline',1,'{"max_sandboxes":200,"max_lifetime_seconds":null,"max_stored_bytes":53687091200,"max_requests_per_minute":30000,"allow_root":true}','proj_06637c9aa01424aadaafb868',1798236681540);
+INSERT INTO "accounts" VALUES('acct_06637cb2761b160a1bdb383c','admin',0,'{"max_sandboxes":null,"max_lifetime_seconds":null,"max_stored_bytes":null,"max_requests_per_minute":null,"allow_root":true}','proj_06637cb2761c6dd63ec5316e',1798237081443);
+INSERT INTO "accounts" VALUES('acct_06637cb2798d943edc6ef645','baseline',1,'{"max_sandboxes":200,"max_lifetime_seconds":null,"max_stored_bytes":53687091200,"max_requests_per_minute":30000,"allow_root":true}','proj_06637cb2798db15e8f2afbf0',1798237081669);
 CREATE TABLE api_keys (
     id TEXT PRIMARY KEY,
     digest TEXT NOT NULL UNIQUE,
@@ -39,9 +39,9 @@ CREATE TABLE api_keys (
     created_at BIGINT NOT NULL,
     expires_at BIGINT
 );
-INSERT INTO "api_keys" VALUES('key_06637c9a9d452848ce7d1bf1','2d54e1abd41fed523d49c70718174398b0ef96d533348f92199cf102c1c2dd32','','admin','acct_06637c9a9d3d8cc3ba2c8972',NULL,NULL,1,1,NULL,1798236681356,NULL);
-INSERT INTO "api_keys" VALUES('key_06637c9aa016e4aee817f731','65db8daf151d389f1567bb2b8c243b5ec80f30ddea956d658766e16780ef817c','7526','first','acct_06637c9aa0140abd92bf92c4',NULL,NULL,0,0,'key_06637c9a9d452848ce7d1bf1',1798236681541,NULL);
-INSERT INTO "api_keys" VALUES('key_06637c9aa05b4c8115a3660d','409e854f4a7082ab94f544fb54f0e14219b82076f95c1778ac79c0759fb685fe','1bad','narrow','acct_06637c9aa0140abd92bf92c4','proj_06637c9aa04555de022b8e4d',NULL,0,0,'key_06637c9aa016e4aee817f731',1798236681558,NULL);
+INSERT INTO "api_keys" VALUES('key_06637cb276249a5bf19301b2','cebdfafeb4d1f2039b2ad69633b6345ede54a82c9ac057e00013113da048c217','','admin','acct_06637cb2761b160a1bdb383c',NULL,NULL,1,1,NULL,1798237081445,NULL);
+INSERT INTO "api_keys" VALUES('key_06637cb27990c1d5e050ddda','b4ce15f80951d11bd92278d93b4c8c2ea8982d668c5498acb877e0dbbd36d788','fac3','first','acct_06637cb2798d943edc6ef645',NULL,NULL,0,0,'key_06637cb276249a5bf19301b2',1798237081669,NULL);
+INSERT INTO "api_keys" VALUES('key_06637cb279f4e8363c314f45','c1ec257433f1a344bad1f809af1327cd35ff16b57571e9f3342854078cbf8692','f019','narrow','acct_06637cb2798d943edc6ef645','proj_06637cb279dd14049f370efa',NULL,0,0,'key_06637cb27990c1d5e050ddda',1798237081695,NULL);
 CREATE TABLE audit (
     -- Sorts by time.
     id         TEXT PRIMARY KEY,
@@ -56,15 +56,15 @@ CREATE TABLE audit (
     created    TEXT NOT NULL,
     status     INTEGER
 ) WITHOUT ROWID;
-INSERT INTO "audit" VALUES('aud_06637c9aa0289cfa06244608',1798236681545,'acct_06637c9a9d3d8cc3ba2c8972','key_06637c9a9d452848ce7d1bf1','req_0ea9781217f0322d53fd','127.0.0.1','POST /v1/admin/accounts',NULL,'["acct_06637c9aa0140abd92bf92c4"]',201);
-INSERT INTO "audit" VALUES('aud_06637c9aa04b429513fae2e3',1798236681554,'acct_06637c9aa0140abd92bf92c4','key_06637c9aa016e4aee817f731','req_5ab95ee7aecced6b2daf','127.0.0.1','POST /v1/projects',NULL,'["proj_06637c9aa04555de022b8e4d"]',201);
-INSERT INTO "audit" VALUES('aud_06637c9aa066a411d42db27d',1798236681561,'acct_06637c9aa0140abd92bf92c4','key_06637c9aa016e4aee817f731','req_6e87f70662b6be9444fb','127.0.0.1','POST /v1/keys',NULL,'["key_06637c9aa05b4c8115a3660d"]',201);
-INSERT INTO "audit" VALUES('aud_06637c9aa3d4afbec63325f7',1798236681786,'acct_06637c9aa0140abd92bf92c4','key_06637c9aa016e4aee817f731','req_fd75e737eb0e16f4e5d1','127.0.0.1','POST /v1/sandboxes',NULL,'["sbx_8b80d386bf7290a0bea6"]',201);
-INSERT INTO "audit" VALUES('aud_06637c9aa4ee70eccafbcf1a',1798236681858,'acct_06637c9aa0140abd92bf92c4','key_06637c9aa016e4aee817f731','req_0350cfccc986a2154bac','127.0.0.1','POST /v1/sandboxes/{id}/exec','sbx_8b80d386bf7290a0bea6','[]',200);
-INSERT INTO "audit" VALUES('aud_06637c9aa5095f2b71077da4',1798236681865,'acct_06637c9aa0140abd92bf92c4','key_06637c9aa016e4aee817f731','req_90d24401eadf64deda30','127.0.0.1','POST /v1/sandboxes/{id}/ports','sbx_8b80d386bf7290a0bea6','[]',200);
-INSERT INTO "audit" VALUES('aud_06637c9aa97f1a9e461e8317',1798236682157,'acct_06637c9aa0140abd92bf92c4','key_06637c9aa016e4aee817f731','req_75492de282a32876ecaf','127.0.0.1','POST /v1/sandboxes/{id}/fork','sbx_8b80d386bf7290a0bea6','["sbx_cfe1b8bf9929b35a6b11"]',201);
-INSERT INTO "audit" VALUES('aud_06637c9aaa43bfe984c9ee1b',1798236682208,'acct_06637c9aa0140abd92bf92c4','key_06637c9aa016e4aee817f731','req_67f6f238963671db3138','127.0.0.1','DELETE /v1/sandboxes/{id}','sbx_cfe1b8bf9929b35a6b11','[]',200);
-INSERT INTO "audit" VALUES('aud_06637c9aab05cee769a405a2',1798236682257,'acct_06637c9aa0140abd92bf92c4','key_06637c9aa016e4aee817f731','req_139f15801453222c816d','127.0.0.1','DELETE /v1/sandboxes/{id}','sbx_8b80d386bf7290a0bea6','[]',200);
+INSERT INTO "audit" VALUES('aud_06637cb279b17c425b283137',1798237081678,'acct_06637cb2761b160a1bdb383c','key_06637cb276249a5bf19301b2','req_ae3174b24d8c8bb11e56','127.0.0.1','POST /v1/admin/accounts',NULL,'["acct_06637cb2798d943edc6ef645"]',201);
+INSERT INTO "audit" VALUES('aud_06637cb279e2f4ffdd394f46',1798237081690,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_c0d9f2644215006bd30a','127.0.0.1','POST /v1/projects',NULL,'["proj_06637cb279dd14049f370efa"]',201);
+INSERT INTO "audit" VALUES('aud_06637cb27a0bad39edd70686',1798237081701,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_43ed086e77e6628820e6','127.0.0.1','POST /v1/keys',NULL,'["key_06637cb279f4e8363c314f45"]',201);
+INSERT INTO "audit" VALUES('aud_06637cb2803790bd472fabef',1798237082105,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_e05fe3982f23179fc6f1','127.0.0.1','POST /v1/sandboxes',NULL,'["sbx_4ae5ae965bf9811e8676"]',201);
+INSERT INTO "audit" VALUES('aud_06637cb2823b4edca3b1579a',1798237082237,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_f45ca57026d70cc9c636','127.0.0.1','POST /v1/sandboxes/{id}/exec','sbx_4ae5ae965bf9811e8676','[]',200);
+INSERT INTO "audit" VALUES('aud_06637cb2825964ce8cb73f96',1798237082245,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_300ae2c875d2facd853d','127.0.0.1','POST /v1/sandboxes/{id}/ports','sbx_4ae5ae965bf9811e8676','[]',200);
+INSERT INTO "audit" VALUES('aud_06637cb28addf4032c21a912',1798237082803,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_438f4478044f5aac6391','127.0.0.1','POST /v1/sandboxes/{id}/fork','sbx_4ae5ae965bf9811e8676','["sbx_67b6c3a4b932331bd45b"]',201);
+INSERT INTO "audit" VALUES('aud_06637cb28c0d0d1419ccfbef',1798237082881,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_c6cce59d408016e19661','127.0.0.1','DELETE /v1/sandboxes/{id}','sbx_67b6c3a4b932331bd45b','[]',200);
+INSERT INTO "audit" VALUES('aud_06637cb28d7487214df37349',1798237082973,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_31091ce7cdfbaa7f7ce4','127.0.0.1','DELETE /v1/sandboxes/{id}','sbx_4ae5ae965bf9811e8676','[]',200);
 CREATE TABLE daily_usage (
     account_id TEXT NOT NULL REFERENCES accounts (id),
     day BIGINT NOT NULL,
@@ -73,7 +73,7 @@ CREATE TABLE daily_usage (
     cost BIGINT NOT NULL,
     PRIMARY KEY (account_id, day, project_id)
 );
-INSERT INTO "daily_usage" VALUES('acct_06637c9aa0140abd92bf92c4',20812,'proj_06637c9aa04555de022b8e4d',2,50);
+INSERT INTO "daily_usage" VALUES('acct_06637cb2798d943edc6ef645',20812,'proj_06637cb279dd14049f370efa',2,50);
 CREATE TABLE executions (
     -- Sorts in the order of starting.
     id            TEXT PRIMARY KEY,
@@ -93,7 +93,7 @@ CREATE TABLE executions (
     started_at    BIGINT NOT NULL,
     finished_at   BIGINT
 );
-INSERT INTO "executions" VALUES('exec_06637c9aa3e7f6bbc48d2e89','sbx_8b80d386bf7290a0bea6','echo out; echo err >&2; exit 3',0,'completed',3,NULL,0,NULL,4,4,8,63,1798236681791,1798236681857);
+INSERT INTO "executions" VALUES('exec_06637cb2805dd6e8103cb455','sbx_4ae5ae965bf9811e8676','echo out; echo err >&2; exit 3',0,'completed',3,NULL,0,NULL,4,4,8,116,1798237082115,1798237082237);
 CREATE TABLE idempotency_keys (
     digest TEXT PRIMARY KEY,
     request_digest TEXT NOT NULL,
@@ -128,11 +128,11 @@ CREATE TABLE ledger (
     created_at BIGINT NOT NULL,
     PRIMARY KEY (account_id, number)
 );
-INSERT INTO "ledger" VALUES('acct_06637c9aa0140abd92bf92c4',1,'grant',5000000,5000000,NULL,NULL,1798236681541);
-INSERT INTO "ledger" VALUES('acct_06637c9aa0140abd92bf92c4',2,'reserve',-22500,4977500,'sbx_8b80d386bf7290a0bea6',NULL,1798236681575);
-INSERT INTO "ledger" VALUES('acct_06637c9aa0140abd92bf92c4',3,'reserve',-22500,4955000,'sbx_cfe1b8bf9929b35a6b11',NULL,1798236681871);
-INSERT INTO "ledger" VALUES('acct_06637c9aa0140abd92bf92c4',4,'refund',22475,4977475,'sbx_cfe1b8bf9929b35a6b11',NULL,1798236682164);
-INSERT INTO "ledger" VALUES('acct_06637c9aa0140abd92bf92c4',5,'refund',22475,4999950,'sbx_8b80d386bf7290a0bea6',NULL,1798236682212);
+INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',1,'grant',5000000,5000000,NULL,NULL,1798237081669);
+INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',2,'reserve',-22500,4977500,'sbx_4ae5ae965bf9811e8676',NULL,1798237081713);
+INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',3,'reserve',-22500,4955000,'sbx_67b6c3a4b932331bd45b',NULL,1798237082251);
+INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',4,'refund',22475,4977475,'sbx_67b6c3a4b932331bd45b',NULL,1798237082809);
+INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',5,'refund',22475,4999950,'sbx_4ae5ae965bf9811e8676',NULL,1798237082890);
 CREATE TABLE local_sandboxes (
     id TEXT PRIMARY KEY,
     benchmark TEXT,
@@ -149,7 +149,7 @@ CREATE TABLE local_url_key (
     id BIGINT PRIMARY KEY CHECK (id = 1),
     secret TEXT NOT NULL
 );
-INSERT INTO "local_url_key" VALUES(1,'460f1e1542cd44d41ffc60e7f4701232794d537cb40259f4de27adaf508139be');
+INSERT INTO "local_url_key" VALUES(1,'3fff2b9f6791daef11a7bf93667773ef2f0f9d2239a0590753588410299ed8c4');
 CREATE TABLE network_ceilings (
     account_id TEXT PRIMARY KEY REFERENCES accounts (id),
     rules TEXT NOT NULL
@@ -176,9 +176,9 @@ CREATE TABLE projects (
     -- A deleted project stays for the ended sandboxes that name it.
     deleted_at BIGINT
 );
-INSERT INTO "projects" VALUES('proj_06637c9a9d3de337c18b7931','acct_06637c9a9d3d8cc3ba2c8972','default',1798236681354,NULL);
-INSERT INTO "projects" VALUES('proj_06637c9aa01424aadaafb868','acct_06637c9aa0140abd92bf92c4','default',1798236681540,NULL);
-INSERT INTO "projects" VALUES('proj_06637c9aa04555de022b8e4d','acct_06637c9aa0140abd92bf92c4','project',1798236681553,NULL);
+INSERT INTO "projects" VALUES('proj_06637cb2761c6dd63ec5316e','acct_06637cb2761b160a1bdb383c','default',1798237081443,NULL);
+INSERT INTO "projects" VALUES('proj_06637cb2798db15e8f2afbf0','acct_06637cb2798d943edc6ef645','default',1798237081669,NULL);
+INSERT INTO "projects" VALUES('proj_06637cb279dd14049f370efa','acct_06637cb2798d943edc6ef645','project',1798237081689,NULL);
 CREATE TABLE registry_logins (
     account_id TEXT NOT NULL REFERENCES accounts (id),
     registry TEXT NOT NULL,
@@ -194,8 +194,8 @@ CREATE TABLE sandbox_labels (
     value TEXT NOT NULL,
     PRIMARY KEY (sandbox_id, name)
 );
-INSERT INTO "sandbox_labels" VALUES('sbx_8b80d386bf7290a0bea6','acct_06637c9aa0140abd92bf92c4',1798236681569944,'team','語');
-INSERT INTO "sandbox_labels" VALUES('sbx_cfe1b8bf9929b35a6b11','acct_06637c9aa0140abd92bf92c4',1798236681870312,'team','語');
+INSERT INTO "sandbox_labels" VALUES('sbx_4ae5ae965bf9811e8676','acct_06637cb2798d943edc6ef645',1798237081712177,'team','語');
+INSERT INTO "sandbox_labels" VALUES('sbx_67b6c3a4b932331bd45b','acct_06637cb2798d943edc6ef645',1798237082249901,'team','語');
 CREATE TABLE sandboxes (
     id TEXT PRIMARY KEY,
     -- Orders sandboxes made in the same millisecond.
@@ -224,14 +224,14 @@ CREATE TABLE sandboxes (
     ran_ms BIGINT NOT NULL DEFAULT 0,
     running_since BIGINT
 );
-INSERT INTO "sandboxes" VALUES('sbx_8b80d386bf7290a0bea6',1798236681569944,'acct_06637c9aa0140abd92bf92c4','proj_06637c9aa04555de022b8e4d',NULL,NULL,'a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131','gvisor','{"name":null,"image":{"name":"default","id":"a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131","env":{},"user":"user","workdir":"/workspace"},"size":"small","resources":{"cpus":2,"memory_mib":4096,"disk_gib":10},"user":null,"env":{},"labels":{"team":"語"},"network":{"rules":{"deny_by_default":false,"allow":[],"deny":[]},"secrets":[]},"idle_pause_seconds":null}','deleted',900000,1798236681569,1798236681782,NULL,1798236682255,NULL,0,0,'destroyed',NULL,90000,1,25,429,NULL);
-INSERT INTO "sandboxes" VALUES('sbx_cfe1b8bf9929b35a6b11',1798236681870312,'acct_06637c9aa0140abd92bf92c4','proj_06637c9aa04555de022b8e4d','sbx_8b80d386bf7290a0bea6',NULL,'a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131','gvisor','{"name":null,"image":{"name":"default","id":"a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131","env":{},"user":"user","workdir":"/workspace"},"size":"small","resources":{"cpus":2,"memory_mib":4096,"disk_gib":10},"user":null,"env":{},"labels":{"team":"語"},"network":{"rules":{"deny_by_default":false,"allow":[],"deny":[]},"secrets":[]},"idle_pause_seconds":null}','deleted',900000,1798236681870,1798236682152,NULL,1798236682205,NULL,0,0,'destroyed',NULL,90000,1,25,10,NULL);
+INSERT INTO "sandboxes" VALUES('sbx_4ae5ae965bf9811e8676',1798237081712177,'acct_06637cb2798d943edc6ef645','proj_06637cb279dd14049f370efa',NULL,NULL,'a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131','gvisor','{"name":null,"image":{"name":"default","id":"a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131","env":{},"user":"user","workdir":"/workspace"},"size":"small","resources":{"cpus":2,"memory_mib":4096,"disk_gib":10},"user":null,"env":{},"labels":{"team":"語"},"network":{"rules":{"deny_by_default":false,"allow":[],"deny":[]},"secrets":[]},"idle_pause_seconds":null}','deleted',900000,1798237081712,1798237082100,NULL,1798237082968,NULL,0,0,'destroyed',NULL,90000,1,25,788,NULL);
+INSERT INTO "sandboxes" VALUES('sbx_67b6c3a4b932331bd45b',1798237082249901,'acct_06637cb2798d943edc6ef645','proj_06637cb279dd14049f370efa','sbx_4ae5ae965bf9811e8676',NULL,'a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131','gvisor','{"name":null,"image":{"name":"default","id":"a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131","env":{},"user":"user","workdir":"/workspace"},"size":"small","resources":{"cpus":2,"memory_mib":4096,"disk_gib":10},"user":null,"env":{},"labels":{"team":"語"},"network":{"rules":{"deny_by_default":false,"allow":[],"deny":[]},"secrets":[]},"idle_pause_seconds":null}','deleted',900000,1798237082249,1798237082796,NULL,1798237082877,NULL,0,0,'destroyed',NULL,90000,1,25,12,NULL);
 CREATE TABLE server (
     admin_account_id TEXT NOT NULL REFERENCES accounts (id),
     -- When running sandboxes were last seen alive. One lost with the host is not billed past it.
     alive_at BIGINT NOT NULL
 );
-INSERT INTO "server" VALUES('acct_06637c9a9d3d8cc3ba2c8972',1798236681355);
+INSERT INTO "server" VALUES('acct_06637cb2761b160a1bdb383c',1798237081443);
 CREATE TABLE snapshots (
     id TEXT PRIMARY KEY,
     account_id TEXT NOT NULL REFERENCES accounts (id),

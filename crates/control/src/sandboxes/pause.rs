@@ -5,6 +5,7 @@
 //! only once the record of a resume is on disk.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandlot_api::sandboxes::{EndReason, RestoreSandbox, Sandbox, Status};
 use sandlot_api::{SandboxId, SnapshotId};
@@ -17,6 +18,7 @@ use crate::snapshots::node_snapshot;
 use crate::{Caller, Control, Error, Result, clock, ids};
 
 const PAUSE_PREFIX: &str = "pause_";
+const FLUSH_RETRY: Duration = Duration::from_secs(2);
 
 impl Control {
     /// Pausing a paused sandbox changes nothing.
@@ -134,12 +136,24 @@ impl Control {
                 return Err(error);
             }
             if let Some(snapshot) = held {
-                control.store.flush().await?;
+                if let Err(error) = control.store.flush().await {
+                    control.operations.spawn(control.clone().discard_once_flushed(snapshot));
+                    return Err(error);
+                }
                 control.discard_snapshot(&snapshot).await;
             }
             Ok(turn)
         })
         .await
+    }
+
+    /// Until the record of the resume is on disk, a power cut would need the snapshot again.
+    async fn discard_once_flushed(self: Arc<Self>, snapshot: SnapshotId) {
+        while self.closing.run_until_cancelled(tokio::time::sleep(FLUSH_RETRY)).await.is_some() {
+            if self.store.flush().await.is_ok() {
+                return self.discard_snapshot(&snapshot).await;
+            }
+        }
     }
 
     async fn start_again(&self, live: &Arc<Live>, origin: Origin) -> Result<()> {

@@ -29,8 +29,11 @@ impl Control {
     /// The room is the caller's until it drops the guard, by when its sandboxes must count as running.
     /// Those ahead give up sooner, so the wait for the front is bounded too.
     pub(super) async fn wait_for_room(&self, count: usize) -> Result<MutexGuard<'_, ()>> {
-        let could_fit = count <= self.host.max_sandboxes;
-        let deadline = Instant::now() + if could_fit { self.settings.queue_time } else { Duration::ZERO };
+        if count > self.host.max_sandboxes {
+            // No wait would help.
+            self.check_room(count)?;
+        }
+        let deadline = Instant::now() + self.settings.queue_time;
         let front = self.queue.front.lock().await;
         loop {
             self.check_open()?;
