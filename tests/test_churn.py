@@ -14,6 +14,8 @@ from harness.consistency import query
 
 CONCURRENCY = 32
 RETENTION_SECONDS = 1
+# Its five connections open when first needed, each with the file and the journal.
+DATABASE_DESCRIPTORS = 13
 # The allocator keeps some of what a burst frees.
 MEMORY_SLACK_MIB = 16
 
@@ -43,11 +45,12 @@ def memory_mib(pid):
 
 
 def descriptors(pid):
-    """Less those of the database, whose pool of connections grows to a fixed size."""
     listed = subprocess.run(
         ["find", f"/proc/{pid}/fd", "-type", "l", "-printf", "%l\n"], capture_output=True, text=True
     )
-    return sorted(re.sub(r"\[\d+]", "", name) for name in listed.stdout.splitlines() if "sandlot.db" not in name)
+    names = sorted(listed.stdout.splitlines())
+    assert sum("sandlot.db" in name for name in names) <= DATABASE_DESCRIPTORS
+    return [name for name in names if "sandlot.db" not in name]
 
 
 def children(pid):
@@ -87,9 +90,10 @@ def test_cycles_of_create_work_and_destroy_leave_nothing(new_server, backend, so
     assert memory[-1] <= memory[0] + MEMORY_SLACK_MIB
 
     # Old records go once a minute, and at a start.
-    server.stop()
-    time.sleep(RETENTION_SECONDS)
-    server.start()
+    if not soak:
+        server.stop()
+        time.sleep(RETENTION_SECONDS)
+        server.start()
     tables = ["sandboxes", "executions", "previews", "audit"]
     until(lambda: not any(query(server, f"SELECT 1 FROM {table}") for table in tables), "the records to be purged")
     until(lambda: files(server) <= files_before, lambda: f"these to go: {sorted(files(server) - files_before)[:9]}")

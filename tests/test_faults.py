@@ -6,7 +6,7 @@ import signal
 import httpx
 import pytest
 
-from harness import Sandbox, binary, ok
+from harness import Sandbox, binary, ok, until
 from harness.accounts import Caller, clear_account, new_account, refused
 from harness.consistency import assert_consistent, settled
 from harness.counter import count, start_counter
@@ -27,6 +27,13 @@ STEPS = {
 }
 
 
+@pytest.fixture
+def order(tmp_path):
+    if b"SANDLOT_FAULT_FILE" not in binary().read_bytes():
+        pytest.skip("only a debug build can be made to fail")
+    return tmp_path / "fault"
+
+
 def attempt(operation, user, sandbox):
     if operation == "create":
         return user.api.post("/sandboxes")
@@ -34,12 +41,9 @@ def attempt(operation, user, sandbox):
 
 
 @pytest.mark.parametrize("fault", ["fail", "kill"])
-def test_whichever_step_goes_wrong_nothing_is_lost_or_left(new_server, backend, soak, tmp_path, fault):
+def test_whichever_step_goes_wrong_nothing_is_lost_or_left(new_server, backend, soak, order, fault):
     if backend != "gvisor" and not soak:
         pytest.skip("a VM makes this take minutes; scripts/soak runs it")
-    if b"SANDLOT_FAULT_FILE" not in binary().read_bytes():
-        pytest.skip("only a debug build can be made to fail")
-    order = tmp_path / "fault"
     server = new_server(env={"SANDLOT_FAULT_FILE": str(order)})
     user = new_account(server, credit_usd=100)
     source = user.create(timeout_minutes=120)
@@ -92,3 +96,17 @@ def test_whichever_step_goes_wrong_nothing_is_lost_or_left(new_server, backend, 
     server.assert_no_leak()
     usage = ok(user.api.get("/usage"))
     assert usage["credit_usd"] + usage["spent_usd"] == pytest.approx(100, abs=1e-6)
+
+
+@pytest.mark.one_backend
+@pytest.mark.soak_only("it waits for a minute")
+def test_a_guest_that_cannot_be_removed_goes_once_it_can(new_server, order):
+    server = new_server(env={"SANDLOT_FAULT_FILE": str(order)})
+    sandbox = server.create()
+    folder, _ = server.slot(sandbox.id)
+    order.write_text("always remove network")
+    assert sandbox.destroy()["status"] == "deleted" and folder.exists()
+
+    order.write_text("")
+
+    until(lambda: not folder.exists(), "the next tidying")

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import ok, until
+from harness import until
 from harness.hosts import FIRST, GREETER_PORT
 from harness.waiting import PATIENCE
 from harness.web import start_app, websocket
@@ -36,19 +36,19 @@ sleep 600;
 
 # Root takes copies of the agent's connections, and answers in its place.
 FORGE = r"""
-import ctypes, os, socket, time
+import ctypes, os, socket
 libc, agent = ctypes.CDLL(None), os.pidfd_open(1)
 for name in os.listdir("/proc/1/fd"):
     try:
         link = socket.socket(fileno=libc.syscall(438, agent, int(name), 0))
         if link.family == socket.AF_INET and link.getsockname()[1] == 77 and link.getpeername():
-            link.send(b"HTTP/1.1 200 OK\r\ncontent-length: 999999999999\r\n\r\n")
-            until = time.monotonic() + 5
-            while time.monotonic() < until:
-                try:
-                    link.send(bytes(1 << 16))
-                except BlockingIOError:
-                    time.sleep(0.01)
+            link.settimeout(60)
+            link.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 999999999999\r\n\r\n")
+            for _ in range(100):
+                link.sendall(bytes(1 << 20))
+            print("heard out")
+    except ConnectionError:
+        print("cut off")
     except (OSError, ValueError):
         pass
 """
@@ -68,14 +68,17 @@ def test_a_flood_of_questions_and_connections_leaves_the_neighbour_its_network(i
     assert hostile.destroy()["status"] == "deleted"
 
 
-def test_a_guest_that_forges_its_agents_replies_fails_only_its_own_call(server, backend):
+def test_a_guest_that_forges_its_agents_replies_is_cut_off(server, backend):
     if backend == "gvisor":
         pytest.skip("gVisor gives root no way to take another process's socket")
     hostile, neighbour = server.create(), server.create()
 
-    reply = hostile.request("POST", "/exec", json={"argv": ["python3", "-c", FORGE], "user": "root"})
+    hostile.write("forge.py", FORGE)
 
-    assert reply.status_code >= 500 or ok(reply)["status"] != "completed", reply.text
+    hostile.request("POST", "/exec", json={"command": "python3 forge.py >said; touch done", "user": "root"})
+
+    until(lambda: hostile.request("GET", "/files", params={"path": "done"}).is_success, "the forger to finish")
+    assert set(hostile.read("said").splitlines()) == {"cut off"}
     assert neighbour.run("echo alive") == "alive"
     assert hostile.destroy()["status"] == "deleted"
 
@@ -118,7 +121,7 @@ def test_slow_requests_are_cut_off_and_an_idle_websocket_is_not(server, sandbox)
         slow_body = connect(server, f"{head}Content-Length: 9\r\n\r\n{{".encode())
 
         assert b"60 s" in rest(slow_body)
-        assert not rest(slow_head).startswith(b"HTTP/1.1 2")
+        assert not rest(slow_head).startswith(b"HTTP/1.1 2") and time.monotonic() - began >= 75
         time.sleep(max(0, began + 150 - time.monotonic()))
 
         idle.send("still here")

@@ -70,8 +70,11 @@ def test_everything_acknowledged_outlives_every_kill(new_server, backend, soak, 
 
         for client in clients:
             if client.failure and not isinstance(client.failure[1], httpx.TransportError):
+                assert query(server, f"SELECT account_id FROM sandboxes WHERE id = '{victim}'") == [
+                    (client.user.id,)
+                ], client.failure
                 # The victim may be a sandbox that the call was making.
-                assert victim and (client.failure[0] == victim or victim not in client.sandboxes), client.failure
+                assert client.failure[0] == victim or victim not in client.sandboxes, client.failure
         if victim:
             runtimes += 1
             until(lambda slot=slot: not slot.exists(), "the dead guest to be cleared away")

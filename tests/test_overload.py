@@ -5,6 +5,7 @@ import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import httpx
 import pytest
 
 from harness import Server, disks, ok, until
@@ -28,6 +29,17 @@ def test_a_create_on_a_full_host_waits_for_room(new_server):
         first.destroy()
 
         assert second.result().run("echo alive") == "alive"
+
+
+def test_a_caller_who_leaves_the_queue_gets_no_sandbox(new_server):
+    server = new_server(max_sandboxes=1, queue_time="2m")
+    first = server.create()
+    with pytest.raises(httpx.ReadTimeout):
+        server.api.post("/sandboxes", timeout=httpx.Timeout(60, read=1))
+    until(lambda: ok(server.api.get("/admin/audit"))["data"][0]["status"] is None, "the server to notice")
+    first.destroy()
+
+    assert {server.create().id} == set(settled(server))
 
 
 def test_a_crowd_past_the_room_gets_429_while_those_inside_are_served(new_server, soak, figure):
@@ -94,7 +106,8 @@ def test_a_full_data_disk_gives_clear_errors_and_recovers(backend, tmp_path):
             command = kept.request("POST", "/exec", json={"command": "cat file"})
             assert ok(command)["stdout"] == "kept" if command.is_success else refused(command, 503, "disk is full")
             assert kept.read("file") == "kept"
-            doomed.request("DELETE")
+            destroyed = doomed.request("DELETE")
+            assert destroyed.is_success or refused(destroyed, 503, "disk is full")
             until(lambda: len(list(server.data_dir.glob("slots/*"))) == 1, "a destroy to need no room")
 
             (disk / "filler").unlink()

@@ -13,8 +13,10 @@ use crate::{Caller, Control, Result, clock, ids};
 
 /// A target comes from the caller.
 const MAX_TARGET_CHARS: usize = 200;
+/// So that one account's calls cannot fill the disk.
+const MAX_ENTRIES_PER_ACCOUNT: i64 = 1_000_000;
 /// Few enough that other writers do not notice.
-const PURGE_ROWS: u64 = 500;
+const PURGE_ROWS: i64 = 500;
 
 /// A call, as the door that took it saw it.
 #[derive(Clone, Default)]
@@ -74,12 +76,26 @@ impl Control {
         Ok(limit.page(entries, |entry| entry.id.clone()))
     }
 
-    /// Tells whether there may be more. It looks only at the oldest, so that it needs no index by time.
-    pub(crate) async fn purge_audit_trail(&self) -> Result<bool> {
-        let purge = "DELETE FROM audit WHERE at < $1 AND id IN (SELECT id FROM audit ORDER BY id LIMIT $2)";
+    pub(crate) async fn purge_audit_trail(&self) -> Result<()> {
+        // It looks only at the oldest, so that it needs no index by time.
+        let old = "DELETE FROM audit WHERE at < $1 AND id IN (SELECT id FROM audit ORDER BY id LIMIT $2)";
         let before = clock::now().saturating_sub(clock::millis(self.settings.retention));
-        let purged = sqlx::query(purge).bind(before).bind(PURGE_ROWS as i64).execute(self.store.writer()).await?;
-        Ok(purged.rows_affected() == PURGE_ROWS)
+        while sqlx::query(old).bind(before).bind(PURGE_ROWS).execute(self.store.writer()).await?.rows_affected() > 0 {}
+        self.trim_audit_trail(MAX_ENTRIES_PER_ACCOUNT).await
+    }
+
+    pub(crate) async fn trim_audit_trail(&self, kept: i64) -> Result<()> {
+        let newest_surplus = "SELECT id,
+            (SELECT id FROM audit WHERE account_id = accounts.id ORDER BY id DESC LIMIT 1 OFFSET $1) FROM accounts";
+        let surplus =
+            "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE account_id = $1 AND id <= $2 LIMIT $3)";
+        let found: Vec<(String, Option<String>)> =
+            sqlx::query_as(newest_surplus).bind(kept).fetch_all(self.store.reader()).await?;
+        for (account, last) in found.iter().filter(|(_, last)| last.is_some()) {
+            let purge = || sqlx::query(surplus).bind(account).bind(last).bind(PURGE_ROWS);
+            while purge().execute(self.store.writer()).await?.rows_affected() > 0 {}
+        }
+        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ pub struct Figures {
     pub host: Host,
     /// By end reason.
     pub ended: BTreeMap<String, u64>,
-    /// Creates and forks that found no room on the host in time.
+    /// Starts that found no room on the host in time.
     pub refused: u64,
 }
 

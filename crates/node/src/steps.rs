@@ -1,8 +1,8 @@
 //! The steps of a sandbox's life that can fail, named so that a test can fail each in turn.
 //!
 //! In a debug build, `SANDLOT_FAULT_FILE` names a file that holds `N fail` or `N kill`. The Nth step
-//! from then on fails, or kills the daemon, and leaves `hit NAME` in the file. A release build has
-//! none of this.
+//! from then on fails, or kills the daemon, and leaves `hit NAME` in the file. With `always NAME`,
+//! that step fails every time. A release build has none of this.
 
 use std::fs;
 use std::path::PathBuf;
@@ -23,6 +23,10 @@ pub fn reach(step: &'static str) -> Result<()> {
         return Ok(());
     };
     let order = fs::read_to_string(&*file).unwrap_or_default();
+    let failure = || Err(Error::host(step, "a test made this step fail"));
+    if order.strip_prefix("always ") == Some(step) {
+        return failure();
+    }
     let Some((Ok(left), fault)) = order.split_once(' ').map(|(left, fault)| (left.parse::<u32>(), fault)) else {
         return Ok(());
     };
@@ -34,5 +38,5 @@ pub fn reach(step: &'static str) -> Result<()> {
     if fault == "kill" {
         let _ = kill_process(getpid(), Signal::KILL);
     }
-    Err(Error::host(step, "a test made this step fail"))
+    failure()
 }

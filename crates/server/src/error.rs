@@ -50,6 +50,9 @@ impl From<sandlot_control::Error> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (status, retry_after) = (self.status(), self.retry_after);
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            tracing::warn!(cause = self.message, "unavailable");
+        }
         let mut response = (status, axum::Json(self.into_body(&request_id::current()))).into_response();
         let headers = response.headers_mut();
         if let Some(wait) = retry_after {

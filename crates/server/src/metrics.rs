@@ -88,7 +88,7 @@ fn of_control(Figures { host, ended, refused }: Figures) -> Registry {
         endings.get_or_create(&vec![("reason", reason)]).inc_by(count);
     }
     registry.register("sandboxes_ended", "Sandboxes that have ended", endings);
-    registry.register("creates_refused", "Creates and forks that found no room", ConstCounter::new(refused));
+    registry.register("creates_refused", "Creates, forks and resumes that found no room", ConstCounter::new(refused));
     registry.register("host_memory_available_bytes", "Before the reserve", gauge(host.memory_available_mib << 20));
     registry.register("host_disk_available_bytes", "After the reserve", gauge(host.disk_available_bytes));
     registry

@@ -69,9 +69,10 @@ impl Control {
         ticket: Ticket,
     ) -> Result<Vec<Arc<Live>>> {
         let (control, parent) = (self.clone(), parent.clone());
+        let room = self.wait_for_room(plans.len()).await?;
         self.detach(async move {
             let _activity = parent.activity();
-            let batch = control.admit(&plans, ticket).await?;
+            let batch = control.admit(&plans, ticket, room).await?;
             let started = control.start_children(&parent, &batch, memory).await;
             control.conclude(batch, started).await.map_err(|error| error.context("no child was made"))
         })

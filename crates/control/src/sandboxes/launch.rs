@@ -14,6 +14,7 @@ use sandlot_node::{Origin, Start, Started};
 
 use super::live::Turn;
 use super::plan::Plan;
+use super::queue::Room;
 use super::record::Ending;
 use super::{Live, rows};
 use crate::accounts::ledger;
@@ -64,10 +65,11 @@ impl Control {
     }
 
     async fn launch_once(self: &Arc<Self>, mut plan: Plan, ticket: Ticket) -> Result<Arc<Live>> {
-        let control = self.clone();
+        // Not detached, so that a caller who leaves the queue gets nothing.
+        let (control, room) = (self.clone(), self.wait_for_room(1).await?);
         self.detach(async move {
             let origin = plan.origin.take();
-            let batch = control.admit(std::slice::from_ref(&plan), ticket).await?;
+            let batch = control.admit(std::slice::from_ref(&plan), ticket, room).await?;
             let started = async {
                 let origin = match origin {
                     Some(origin) => origin,
@@ -81,14 +83,13 @@ impl Control {
         .await
     }
 
-    /// Stores the sandboxes if the host's room and the account's limits and credit allow all of them.
-    pub(super) async fn admit(&self, plans: &[Plan], ticket: Ticket) -> Result<Batch> {
+    /// Stores the sandboxes if the account's limits and credit allow all of them.
+    pub(super) async fn admit(&self, plans: &[Plan], ticket: Ticket, room: Room) -> Result<Batch> {
         self.check_open()?;
         let first = plans.first().ok_or_else(|| Error::invalid("count must be at least 1"))?;
         let account = self.accounts.get(&first.owner.account)?;
         plans.iter().try_for_each(|plan| account.check_lifetime(plan.lifetime.map(clock::millis)))?;
         let slots = account.take_slots(plans.len())?;
-        let room = self.wait_for_room(plans.len()).await?;
         let new = |(plan, slot)| Live::new(self.first_record(plan, &account), slot);
         let all: Vec<_> = plans.iter().zip(slots).map(new).collect();
         let (mut turns, mut writing) = (Vec::new(), Vec::new());
@@ -160,10 +161,17 @@ impl Control {
     pub(super) async fn start_guest(&self, live: &Live, origin: Origin) -> Result<Started> {
         // A start is use: the idle time counts from its end.
         let _activity = live.activity();
-        live.check_alive()?;
-        let network = network::policy_of(self, &live.record());
-        let started = self.node.start(Start { id: live.node_id.clone(), origin, network }).await;
-        started.map_err(|error| live.explain(error))
+        // The room that admission saw may be gone: guests that were still starting take memory, and so do resumes.
+        let deadline = self.queue_deadline();
+        loop {
+            live.check_alive()?;
+            let network = network::policy_of(self, &live.record());
+            match self.node.start(Start { id: live.node_id.clone(), origin: origin.clone(), network }).await {
+                Ok(started) => return Ok(started),
+                Err(error) => self.queue.bear(live.explain(error), deadline).await?,
+            }
+            self.check_open()?;
+        }
     }
 
     /// Removes a guest that no record accounts for. If this fails, the next start of the server does it.

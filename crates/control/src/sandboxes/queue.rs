@@ -1,11 +1,12 @@
 //! Past the host's capacity a create waits briefly for room, first come first served.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use sandlot_api::ErrorKind;
 use sandlot_api::sandboxes::Status;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::{Control, Error, Result};
@@ -13,9 +14,12 @@ use crate::{Control, Error, Result};
 /// The kernel does not say when memory comes free.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
+/// The right to the room that was found. Keep it until the new sandboxes count as running.
+pub(super) type Room = OwnedMutexGuard<()>;
+
 #[derive(Default)]
 pub(crate) struct Queue {
-    front: Mutex<()>,
+    front: Arc<Mutex<()>>,
     refused: AtomicU64,
 }
 
@@ -23,28 +27,44 @@ impl Queue {
     pub(crate) fn refused(&self) -> u64 {
         self.refused.load(Ordering::Relaxed)
     }
+
+    /// Pauses before another look, unless `error` is final or the time is up.
+    pub(super) async fn bear(&self, error: Error, deadline: Instant) -> Result<()> {
+        if error.kind() != ErrorKind::RateLimited {
+            return Err(error);
+        }
+        if Instant::now() >= deadline {
+            self.refused.fetch_add(1, Ordering::Relaxed);
+            return Err(error);
+        }
+        sleep(LOOK_EVERY).await;
+        Ok(())
+    }
 }
 
 impl Control {
-    /// The room is the caller's until it drops the guard, by when its sandboxes must count as running.
+    pub(super) fn queue_deadline(&self) -> Instant {
+        Instant::now() + self.settings.queue_time
+    }
+
     /// Those ahead give up sooner, so the wait for the front is bounded too.
-    pub(super) async fn wait_for_room(&self, count: usize) -> Result<MutexGuard<'_, ()>> {
+    pub(super) async fn wait_for_room(&self, count: usize) -> Result<Room> {
         if count > self.host.max_sandboxes {
             // No wait would help.
             self.check_room(count)?;
         }
-        let deadline = Instant::now() + self.settings.queue_time;
-        let front = self.queue.front.lock().await;
+        let deadline = self.queue_deadline();
+        let mut kept = None;
         loop {
+            let front = match kept.take() {
+                Some(front) => front,
+                None => self.queue.front.clone().lock_owned().await,
+            };
             self.check_open()?;
-            match self.check_room(count) {
-                Err(full) if full.kind() == ErrorKind::RateLimited && Instant::now() >= deadline => {
-                    self.queue.refused.fetch_add(1, Ordering::Relaxed);
-                    return Err(full);
-                }
-                Err(full) if full.kind() == ErrorKind::RateLimited => sleep(LOOK_EVERY).await,
-                verdict => return verdict.map(|()| front),
-            }
+            let Err(full) = self.check_room(count) else { return Ok(front) };
+            // A large fork must not hold up those that fit.
+            kept = (count == 1).then_some(front);
+            self.queue.bear(full, deadline).await?;
         }
     }
 

@@ -135,7 +135,7 @@ impl Control {
         self.forget_old_claims().await?;
         self.forget_spent_keys().await?;
         while rows::purge(&self.store, clock::now().saturating_sub(clock::millis(self.settings.retention))).await? {}
-        while self.purge_audit_trail().await? {}
+        self.purge_audit_trail().await?;
         for hooks in self.hooks() {
             hooks.tidy(self).await?;
         }

@@ -113,14 +113,14 @@ impl Runner for Direct {
     async fn run(&self, tool: &'static Tool, arguments: JsonObject, progress: Progress) -> Outcome {
         let Self { state, caller, project, request, span } = self.clone();
         let target = ["sandbox_id", "id"].into_iter().find_map(|name| arguments.get(name)?.as_str()).map(str::to_owned);
-        let arguments = Arguments::check(tool.parameters, arguments).map_err(|error| {
-            // Without a key, mending the arguments would get the client no further.
-            caller.as_ref().err().cloned().unwrap_or(error)
-        })?;
         let audited = caller.clone().ok().filter(|_| tool.effect != Effect::Reads);
         let deed = Deed { action: format!("MCP {}", tool.name), target, ..Deed::clone(&request) };
         let pending = Pending::new(state.control.clone(), audited, deed);
-        let outcome = (tool.run)(Call { state, caller, project, progress }, arguments).instrument(span).await;
+        let outcome = match Arguments::check(tool.parameters, arguments) {
+            Ok(arguments) => (tool.run)(Call { state, caller, project, progress }, arguments).instrument(span).await,
+            // Without a key, mending the arguments would get the client no further.
+            Err(error) => Err(caller.err().unwrap_or(error)),
+        };
         let reply = outcome.as_ref().ok().and_then(|result| result.structured_content.as_ref());
         let status = outcome.as_ref().map_or_else(ApiError::status, |_| StatusCode::OK);
         pending.finish(status, reply.filter(|_| tool.effect == Effect::Adds)).await;

@@ -140,3 +140,17 @@ async fn records_go_after_the_retention_period_and_their_usage_stays() {
     assert!(spent > 0.0);
     assert_eq!(daemon.control.usage(&daemon.user, Default::default()).await.unwrap().spent_usd, spent);
 }
+
+#[tokio::test]
+async fn a_flood_of_calls_pushes_out_only_its_own_accounts_audit_entries() {
+    let machine = Machine::new();
+    let Daemon { control, admin, user, .. } = machine.start(1.0).await;
+    for (caller, action) in [(&admin, "quiet"), (&user, "1"), (&user, "2"), (&user, "3")] {
+        control.audit(caller, crate::Deed { action: action.into(), ..Default::default() }).await;
+    }
+
+    control.trim_audit_trail(2).await.unwrap();
+
+    let kept = control.list_audit(&admin, Default::default()).await.unwrap().data;
+    assert_eq!(kept.iter().map(|entry| &entry.action).collect::<Vec<_>>(), ["3", "2", "quiet"]);
+}
