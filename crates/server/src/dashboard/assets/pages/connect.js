@@ -22,7 +22,7 @@ export function instructions() {
     const { key } = await post("/v1/keys", { name: "MCP client" });
     fill(view, h("div", { class: "notice" }, "These now hold a new key, shown only this once."), settings(key));
   }, "small");
-  return fill(view, h("div", { class: "notice" }, "Each needs an API key in place of YOUR_KEY.", makeKey), settings("YOUR_KEY"));
+  return fill(view, h("div", { class: "notice" }, "The settings below need an API key in place of YOUR_KEY.", makeKey), settings("YOUR_KEY"));
 }
 
 export const connect = () => [heading("Connect", "Give an agent its own sandboxes over MCP, or use them from a shell."), instructions()];

@@ -64,7 +64,7 @@ export function commands(sandbox, signal) {
   const list = h("div", { class: "list" });
   /** @type {Map<string, ReturnType<typeof entry>>} */
   const entries = new Map();
-  const none = empty("No commands yet", "What an agent runs here appears as it happens.");
+  const none = hasEnded(sandbox) ? empty("It ran no commands") : empty("No commands yet", "What an agent runs here appears as it happens.");
 
   /** @param {Execution[]} executions newest first */
   function draw(executions) {
