@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import until
+from harness import ok, until
 from harness.hosts import FIRST, GREETER_PORT
 from harness.waiting import PATIENCE
 from harness.web import start_app, websocket
@@ -25,7 +25,7 @@ for my $n (1 .. 3000) {{
 my @held;
 for my $peer (("{FIRST}:{GREETER_PORT}", "{FIRST}:443", "192.168.127.1:53", "192.168.127.2:77") x 200) {{
     my $socket = IO::Socket::INET->new(PeerAddr => $peer, Timeout => 1) or next;
-    $socket->send("\x16\x03");
+    syswrite $socket, "\x16\x03";
     push @held, $socket;
 }}
 open my $done, ">", "flooded";
@@ -57,9 +57,11 @@ for name in os.listdir("/proc/1/fd"):
 def test_a_flood_of_questions_and_connections_leaves_the_neighbour_its_network(isolated):
     hostile, neighbour = isolated.create(), isolated.create()
     hostile.write("flood.pl", FLOOD)
-    hostile.exec("perl flood.pl", background=True)
+    flood = hostile.exec("perl flood.pl", background=True)
 
     def flooded():
+        execution = ok(isolated.api.get(f"/executions/{flood['id']}"))
+        assert execution["status"] == "running", execution
         assert FIRST in neighbour.run(f"exec 3<>/dev/tcp/first.test/{GREETER_PORT}; head -1 <&3")
         return hostile.exec("cat flooded")["stdout"]
 

@@ -29,6 +29,33 @@ def test_loopback_servers_of_both_families_work_and_a_silent_port_lists_them(san
         assert "Nothing is listening on port 3000" in page.text and "listener: 8004, 8006." in page.text
 
 
+# Node waits with epoll, and dies of a reset on an upgraded connection that has no error handler.
+EVERYWHERE = """
+require("http").createServer((request, reply) => reply.end(request.socket.remoteAddress))
+  .on("upgrade", (request, socket) => {
+    const key = request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+    const accept = require("crypto").createHash("sha1").update(key).digest("base64");
+    const head = ["HTTP/1.1 101 OK", "Connection: Upgrade", "Upgrade: websocket", `Sec-WebSocket-Accept: ${accept}`];
+    socket.resume().write(head.join("\\r\\n") + "\\r\\n\\r\\n");
+  }).listen(8000, "0.0.0.0");
+"""
+
+
+@pytest.mark.one_backend
+def test_a_server_on_every_address_is_dialled_directly_and_outlives_busy_forks(sandbox, backend):
+    sandbox.write("app.js", EVERYWHERE)
+    url = sandbox.serve("exec node app.js", 8000)
+    assert fetch(url).text == ("192.168.127.1" if backend == "gvisor" else "127.0.0.1")
+    assert fetch(sandbox.expose(77)).headers["x-sandlot-error"] == "not_listening", "the agent's port"
+
+    for _ in range(3):
+        with websocket(url, close_timeout=0), ThreadPoolExecutor(4) as visitors:
+            statuses = visitors.map(lambda _: fetch(url).status_code, range(60))
+            [child] = sandbox.fork()
+            assert set(statuses) == {200}
+        assert fetch(child.expose(8000)).status_code == fetch(url).status_code == 200
+
+
 def test_headers_pass_unchanged_and_none_of_our_credentials_do(server, sandbox):
     url = start_app(sandbox)
     own = [("x-many", "1"), ("x-many", "2"), ("cookie", "a=1;b=2"), ("authorization", "Bearer the-apps-own")]

@@ -45,8 +45,10 @@ class Server:
     def create(self, **body: Any) -> str:
         return str(self.call("POST", "/v1/sandboxes", **body)["id"])
 
-    def run(self, sandbox: str, command: str) -> str:
-        execution = self.call("POST", f"/v1/sandboxes/{sandbox}/exec", command=command, timeout_ms=600_000)
+    def run(self, sandbox: str, command: str | list[str]) -> str:
+        """A string goes through the shell, and a list does not."""
+        form = "command" if isinstance(command, str) else "argv"
+        execution = self.call("POST", f"/v1/sandboxes/{sandbox}/exec", **{form: command}, timeout_ms=600_000)
         if execution["exit_code"] != 0:
             raise RuntimeError(f"{command}: {execution}")
         return str(execution["stdout"])

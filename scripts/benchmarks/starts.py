@@ -14,13 +14,21 @@ from benchmarks.vms import NAMES, bare_vm, require_kvm
 RUNS = 30
 VM_RUNS = 7
 DEFAULT_POOL = 3
+# What gVisor itself takes to run a program, which no API can beat.
+SPAWN = """
+import os, time
+began = time.perf_counter()
+os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+print(time.perf_counter() - began)
+"""
 
 
-def create_and_run(server: Server) -> float:
+def create_and_run(server: Server, *, shell: bool = False) -> float:
+    """The baselines start no shell, so by default neither does this."""
     server.settle()
     began = time.perf_counter()
     sandbox = server.create()
-    server.run(sandbox, "true")
+    server.run(sandbox, "true" if shell else ["true"])
     taken = time.perf_counter() - began
     server.destroy(sandbox)
     server.settle()
@@ -35,25 +43,31 @@ def on_gvisor(scratch: Path) -> Iterator[Row]:
     ):
         runsc = Runsc(pooled.default_root(), scratch)
         bundle = runsc.bundle(["true"])
-        with_pool, without, container, bare = in_turns(
+        with_pool, with_shell, without, container, bare = in_turns(
             RUNS,
             lambda: create_and_run(pooled),
+            lambda: create_and_run(pooled, shell=True),
             lambda: create_and_run(unpooled),
             lambda: seconds(runc_run),
             lambda: seconds(lambda: runsc.run(bundle)),
         )
         yield Row("gVisor: create and `true`, from the pool", with_pool, "`runc run true`", container, 0.6)
         yield Row("gVisor: create and `true`, from the pool", with_pool, "`runsc run true`", bare, 0.25)
+        yield Row("gVisor: the same through `bash -c`", with_shell, "`runc run true`", container)
         yield Row("gVisor: create and `true`, no pool", without, "`runsc run true`", bare, 1.3)
 
         sandbox = unpooled.create()
         with runsc.running(["sleep", "infinity"]) as (name, _):
-            ours, theirs = in_turns(
+            ours, through_shell, inside, theirs = in_turns(
                 RUNS,
+                lambda: seconds(lambda: unpooled.run(sandbox, ["true"])),
                 lambda: seconds(lambda: unpooled.run(sandbox, "true")),
-                lambda: seconds(lambda: runsc.exec(name, "/bin/true")),
+                lambda: float(unpooled.run(sandbox, ["python3", "-S", "-c", SPAWN])),
+                lambda: seconds(lambda: runsc.exec(name, "true")),
             )
         yield Row("gVisor: a command's round trip", ours, "`runsc exec true`", theirs, 0.3)
+        yield Row("gVisor: the same through `bash -c`", through_shell, "`runsc exec true`", theirs)
+        yield Row("gVisor: `true` alone, timed inside the guest", inside, "`runsc exec true`", theirs)
 
 
 def on_vm(backend: str, scratch: Path) -> Iterator[Row]:
@@ -69,20 +83,26 @@ def on_vm(backend: str, scratch: Path) -> Iterator[Row]:
     yield Row(f"{NAMES[backend]}: create and `true`, no pool", without, "Its cold boot", cold, aims[1])
 
 
-def _hundred(work: Callable[[], object], gap: float | None) -> list[float]:
+def _hundred(work: Callable[[], float], gap: float | None) -> list[float]:
     """Each one's own time. With no gap they run in turn; otherwise one starts every `gap` seconds."""
     if gap is None:
-        return [seconds(work) for _ in range(100)]
+        return [work() for _ in range(100)]
     with ThreadPoolExecutor(100) as threads:
         started = []
         for _ in range(100):
-            started.append(threads.submit(seconds, work))
+            started.append(threads.submit(work))
             time.sleep(gap)
         return [each.result() for each in started]
 
 
-def _create_and_node(server: Server) -> None:
-    server.run(server.create(), "node -v")
+def _create_and_node(server: Server) -> float:
+    """As in ComputeSDK's benchmark, the sandbox is destroyed at once, off the clock."""
+    began = time.perf_counter()
+    sandbox = server.create()
+    server.run(sandbox, ["node", "-v"])
+    taken = time.perf_counter() - began
+    server.destroy(sandbox)
+    return taken
 
 
 def a_hundred(scratch: Path) -> Iterator[Row]:
@@ -90,6 +110,7 @@ def a_hundred(scratch: Path) -> Iterator[Row]:
         with serving(scratch, "gvisor", pool=DEFAULT_POOL) as server:
             server.settle()
             runsc = Runsc(server.default_root(), scratch)
-            bare = _hundred(functools.partial(runsc.run, runsc.bundle(["node", "-v"])), gap)
+            bare_run = functools.partial(runsc.run, runsc.bundle(["node", "-v"]))
+            bare = _hundred(functools.partial(seconds, bare_run), gap)
             ours = _hundred(functools.partial(_create_and_node, server), gap)
         yield Row(f"gVisor: create and `node -v`, 100 {mode}", ours, "`runsc run node -v`, likewise", bare, aim)

@@ -18,9 +18,20 @@ pub fn prepare() -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "sandboxes need namespaces and control groups: run this with sudo");
     // Runtimes run under ids of their own, and must read the files that are made for them.
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    keep_transfer_buffers();
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("raising the limit on open files")
+}
+
+/// By default glibc hands each chunk of a transfer back to the kernel, and then faults the next one in.
+fn keep_transfer_buffers() {
+    // SAFETY: `mallopt` takes two integers, and locks what it changes.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
 }
 
 pub fn start_logging(filter: &str, json: bool) -> Result<()> {

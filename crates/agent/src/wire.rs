@@ -1,15 +1,16 @@
 //! Frames in and out of HTTP bodies.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
-use futures_util::TryFutureExt;
+use futures_util::{TryFutureExt, stream};
 use sandlot_protocol::{Call, Failure, FailureKind, frame};
 use serde::Serialize;
 
@@ -53,17 +54,19 @@ pub async fn read<C: Call>(body: Body) -> Result<(C, Bytes)> {
 
 pub fn respond(outcome: Result<(impl Serialize, Bytes)>) -> Response {
     match outcome {
-        Ok((reply, payload)) => framed(StatusCode::OK, &reply, &payload),
+        Ok((reply, payload)) => framed(StatusCode::OK, &reply, payload),
         Err(failure) => refuse(&failure),
     }
 }
 
 pub fn refuse(failure: &Failure) -> Response {
-    framed(StatusCode::BAD_REQUEST, failure, &[])
+    framed(StatusCode::BAD_REQUEST, failure, Bytes::new())
 }
 
-fn framed(status: StatusCode, message: &impl Serialize, payload: &[u8]) -> Response {
-    let Ok(mut frame) = frame::head(message) else { return StatusCode::INTERNAL_SERVER_ERROR.into_response() };
-    frame.extend_from_slice(payload);
-    (status, Body::from(frame)).into_response()
+fn framed(status: StatusCode, message: &impl Serialize, payload: Bytes) -> Response {
+    let Ok(head) = frame::head(message) else { return StatusCode::INTERNAL_SERVER_ERROR.into_response() };
+    let length = [(header::CONTENT_LENGTH, head.len() + payload.len())];
+    // Two pieces, so that a large payload is not copied.
+    let pieces = stream::iter([head.into(), payload].map(Ok::<Bytes, Infallible>));
+    (status, length, Body::from_stream(pieces)).into_response()
 }

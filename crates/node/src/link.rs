@@ -1,6 +1,7 @@
 //! The way to one guest's agent, as its owner task hands it out.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -20,6 +21,17 @@ pub trait Link: Send + Sync {
 pub trait Dial: Send + Sync {
     /// A new connection to the agent's port.
     async fn dial(&self) -> io::Result<TcpStream>;
+
+    /// A connection straight to a server in the guest, where that is possible and quicker than through the agent.
+    async fn shortcut(&self, _port: u16) -> Option<Shortcut> {
+        None
+    }
+}
+
+pub struct Shortcut {
+    pub stream: TcpStream,
+    /// A second descriptor, with which the network resets the connection for as long as it is held.
+    pub handle: Arc<OwnedFd>,
 }
 
 /// Keeps the guest thawed. Hold one for a request or a tunnel, not for an idle connection.

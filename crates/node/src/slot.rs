@@ -96,7 +96,10 @@ impl Slots {
             steps::reach("make network")?;
             Network::create(&self.gateway, &dir, wire, uid).await
         };
-        let cgroup = blocking(move || steps::reach("make cgroup").and_then(|()| cgroups.create(&group, limits)));
+        let cgroup = async {
+            steps::reach("make cgroup")?;
+            blocking(move || cgroups.create(&group, limits)).await
+        };
         let made = tokio::join!(cgroup, network);
         match made {
             (Ok(cgroup), Ok(network)) => Ok(Slot { dir, resources, cgroup, network, uid }),

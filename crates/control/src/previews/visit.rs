@@ -38,10 +38,13 @@ impl Visit {
         &self.port
     }
 
-    /// A new connection to the app, dialled from inside the guest.
-    pub async fn connect(&self) -> Result<Connected> {
+    /// A new connection to the app. HTTP servers expect resets, but an app's own code for an upgraded
+    /// connection may die of one, so that always goes through the agent.
+    pub async fn connect(&self, is_upgrade: bool) -> Result<Connected> {
+        let port = self.port.number;
         let connect = |guest: Guest| async move {
-            match guest.connect(self.port.number).await {
+            let dialled = if is_upgrade { guest.connect(port).await } else { guest.connect_directly(port).await };
+            match dialled {
                 Err(guest::Error::Refused(failure)) if failure.kind == FailureKind::NotListening => {
                     Ok(Connected::NotListening { listening: guest.listening_ports().await? })
                 }

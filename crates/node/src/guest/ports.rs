@@ -1,7 +1,9 @@
 //! Reaching the servers that run in a guest.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,15 +13,29 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use sandlot_protocol::ports::{Listening, TUNNEL_PROTOCOL, TUNNEL_ROUTE};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_util::either::Either;
 use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use super::client::request;
 use super::{Error, Guest, Result};
-use crate::link::Lease;
+use crate::link::{Lease, Shortcut};
 
 const MAX_PORTS: usize = 1024;
 
+type Stream = Either<TokioIo<Upgraded>, TcpStream>;
+
 impl Guest {
+    /// Like [`Self::connect`], but straight from the gateway if the server takes that. A snapshot then
+    /// reaches the server as a reset, where the agent would close in good order.
+    pub async fn connect_directly(&self, port: u16) -> Result<Tunnel> {
+        let lease = self.link.open().await?;
+        match lease.dialer.shortcut(port).await {
+            Some(Shortcut { stream, handle }) => Ok(Tunnel::new(Either::Right(stream), Some(handle), lease)),
+            None => self.connect(port).await,
+        }
+    }
+
     /// A connection to a port, dialled from inside the guest: to `127.0.0.1`, `::1` or the guest's
     /// own address, whichever accepts. Refused with `NotListening` if none does.
     pub async fn connect(&self, port: u16) -> Result<Tunnel> {
@@ -33,7 +49,7 @@ impl Guest {
                 self.finish(response, &lease, connection).await?;
                 return Err(Error::Garbled("a reply in place of a tunnel").into());
             }
-            Ok(Tunnel::new(hyper::upgrade::on(response).await?, lease))
+            Ok(Tunnel::new(Either::Left(TokioIo::new(hyper::upgrade::on(response).await?)), None, lease))
         })
         .await
     }
@@ -50,7 +66,8 @@ impl Guest {
 ///
 /// It cannot be replayed, so a snapshot resets it.
 pub struct Tunnel {
-    stream: TokioIo<Upgraded>,
+    stream: Stream,
+    _handle: Option<Arc<OwnedFd>>,
     // One for each direction, because the two may be polled by different tasks.
     read_severed: Pin<Box<WaitForCancellationFutureOwned>>,
     write_severed: Pin<Box<WaitForCancellationFutureOwned>>,
@@ -58,9 +75,9 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    fn new(stream: Upgraded, lease: Lease) -> Self {
+    fn new(stream: Stream, handle: Option<Arc<OwnedFd>>, lease: Lease) -> Self {
         let severed = || Box::pin(lease.severed.clone().cancelled_owned());
-        Self { stream: TokioIo::new(stream), read_severed: severed(), write_severed: severed(), lease }
+        Self { stream, _handle: handle, read_severed: severed(), write_severed: severed(), lease }
     }
 
     fn check(lease: &Lease, severed: Pin<&mut WaitForCancellationFutureOwned>, cx: &mut Context<'_>) -> io::Result<()> {

@@ -14,6 +14,7 @@ use futures_util::{Stream, StreamExt};
 use sandlot_protocol::Ticket;
 use sandlot_protocol::transfers::{Abort, CHUNK_BYTES, MAX_WAIT_MS, Pull, Push, Sink, Source};
 use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::client::new_ticket;
 use super::{Error, Guest, Result};
@@ -64,6 +65,14 @@ impl Transfer {
         Err(Error::Unresponsive)
     }
 
+    /// Fetches the next chunk, if there is one, while the caller deals with the last.
+    fn pull_ahead<S: Source>(mut self, source: S) -> Option<AbortOnDropHandle<Result<(Bytes, Self)>>> {
+        if self.complete {
+            return None;
+        }
+        Some(AbortOnDropHandle::new(tokio::spawn(async move { Ok((self.pull(source).await?, self)) })))
+    }
+
     async fn push<S: Sink>(&mut self, sink: S, chunk: Bytes, last: bool) -> Result<()> {
         let push = Push { ticket: self.ticket, offset: self.offset, last, sink };
         let deadline = Instant::now() + CHUNK_DEADLINE;
@@ -93,12 +102,13 @@ impl Guest {
     pub(super) async fn download<S: Source>(&self, source: S) -> Result<Download> {
         let mut transfer = Transfer::new(self);
         let first = transfer.pull(source.clone()).await?;
-        let rest = stream::try_unfold((transfer, source), |(mut transfer, source)| async move {
-            if transfer.complete {
-                return Ok(None);
+        let rest = stream::try_unfold(transfer.pull_ahead(source.clone()), move |ahead| {
+            let source = source.clone();
+            async move {
+                let Some(ahead) = ahead else { return Ok(None) };
+                let (chunk, transfer) = ahead.await.map_err(|cause| crate::Error::host("downloading", cause))??;
+                Ok(Some((chunk, transfer.pull_ahead(source))))
             }
-            let chunk = transfer.pull(source.clone()).await?;
-            Ok(Some((chunk, (transfer, source))))
         });
         Ok(Download(stream::iter([Ok(first)]).chain(rest).boxed()))
     }
@@ -125,7 +135,7 @@ struct Chunks<'a, B> {
 impl<B: Stream<Item = io::Result<Bytes>>> Chunks<'_, B> {
     /// The next chunk, and whether it is the last.
     async fn next(&mut self) -> Result<(Bytes, bool)> {
-        let mut chunk = BytesMut::new();
+        let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
         let deadline = Instant::now() + GATHER_DEADLINE;
         loop {
             chunk.extend_from_slice(&self.spare.split_to(self.spare.len().min(CHUNK_BYTES - chunk.len())));

@@ -25,6 +25,7 @@ mod requests;
 mod resolver;
 mod rule;
 mod secret;
+mod shortcuts;
 mod upstream;
 
 use std::io;
@@ -48,13 +49,16 @@ use self::outlet::Outlet;
 pub use self::policy::{Policy, Rules};
 pub use self::rule::{Rule, RuleError};
 pub use self::secret::Secret;
+use self::shortcuts::Shortcuts;
 use crate::host::blocking;
-use crate::link::Dial;
+use crate::link::{Dial, Shortcut};
 use crate::{Context, Result};
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(10);
 /// A guest that is still starting drops packets, and the kernel would wait a second to try again.
 const DIAL_ATTEMPTS_AT_MS: [u64; 6] = [0, 25, 75, 175, 375, 700];
+/// Past this the agent dials, and says what is wrong.
+const SHORTCUT_DEADLINE: Duration = Duration::from_millis(200);
 
 /// How a runtime attaches to its network.
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +74,8 @@ pub struct Network {
     namespace: Namespace,
     runtime_namespace: PathBuf,
     outlet: Arc<Outlet>,
+    /// `None` for a VM: there the hop is cheap, and only the agent can close what a restored copy inherits.
+    shortcuts: Option<Shortcuts>,
     closed: CancellationToken,
 }
 
@@ -95,7 +101,9 @@ impl Network {
             let closed = CancellationToken::new();
             tokio::spawn(closed.clone().run_until_cancelled_owned(connection::accept(outlet.clone(), tcp)));
             tokio::spawn(closed.clone().run_until_cancelled_owned(dns::serve_udp(outlet.clone(), udp)));
-            Ok(Arc::new(Self { namespace, runtime_namespace: kernel::runtime_namespace(&dir, wire), outlet, closed }))
+            let runtime_namespace = kernel::runtime_namespace(&dir, wire);
+            let shortcuts = matches!(wire, Wire::Veth).then(Shortcuts::default);
+            Ok(Arc::new(Self { namespace, runtime_namespace, outlet, shortcuts, closed }))
         })
         .await
     }
@@ -115,8 +123,9 @@ impl Network {
         self.outlet.set_policy(policy);
     }
 
-    /// Ends every outbound connection, as the guest's side of them has died in a snapshot.
+    /// Ends every outbound connection and shortcut, as the guest's side of them dies in a snapshot.
     pub fn cut_connections(&self) {
+        self.shortcuts.iter().for_each(Shortcuts::reset);
         self.outlet.cut_connections();
     }
 
@@ -141,13 +150,13 @@ impl Network {
         self.outlet.close();
     }
 
-    async fn dial_after(&self, delay: Duration) -> io::Result<io::Result<TcpStream>> {
+    async fn dial_after(&self, port: u16, delay: Duration) -> io::Result<io::Result<TcpStream>> {
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
         let socket = self.namespace.within(TcpSocket::new_v4)?;
         socket.set_nodelay(true)?;
-        Ok(socket.connect(SocketAddr::from((GUEST_ADDRESS, AGENT_PORT))).await)
+        Ok(socket.connect(SocketAddr::from((GUEST_ADDRESS, port))).await)
     }
 }
 
@@ -161,9 +170,16 @@ impl Drop for Network {
 impl Dial for Network {
     async fn dial(&self) -> io::Result<TcpStream> {
         // Attempts overlap, so a slow guest's late answer to the first one still counts.
-        let attempts = DIAL_ATTEMPTS_AT_MS.map(|at| Box::pin(self.dial_after(Duration::from_millis(at))));
+        let attempts = DIAL_ATTEMPTS_AT_MS.map(|at| Box::pin(self.dial_after(AGENT_PORT, Duration::from_millis(at))));
         let (first_answer, _) = tokio::time::timeout(DIAL_DEADLINE, select_ok(attempts)).await??;
         first_answer
+    }
+
+    async fn shortcut(&self, port: u16) -> Option<Shortcut> {
+        // The agent trusts the gateway's address, which a visitor must not borrow.
+        let shortcuts = self.shortcuts.as_ref().filter(|_| port != AGENT_PORT)?;
+        let dialled = tokio::time::timeout(SHORTCUT_DEADLINE, self.dial_after(port, Duration::ZERO)).await;
+        shortcuts.add(dialled.ok()?.ok()?.ok()?).ok()
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use http::request::Parts;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response, StatusCode, header};
 use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -51,16 +51,18 @@ impl Pool {
     pub async fn send(self: &Arc<Self>, visit: &Visit, head: Parts, body: Body) -> Result<Response<Incoming>, Refusal> {
         let name = visit.port().name();
         let repeat = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
-        let mut sender = match self.take(name, if repeat.is_some() { IDLE_TIMEOUT } else { SURELY_OPEN }) {
+        let is_upgrade = head.headers.contains_key(header::UPGRADE);
+        let max_age = if repeat.is_some() { IDLE_TIMEOUT } else { SURELY_OPEN };
+        let mut sender = match (!is_upgrade).then(|| self.take(name, max_age)).flatten() {
             Some(sender) => sender,
-            None => connect(visit).await?,
+            None => connect(visit, is_upgrade).await?,
         };
         let response = match sender.try_send_request(Request::from_parts(head, body)).await {
             Ok(response) => response,
             Err(mut failed) => {
                 let again = failed.take_message().or(repeat.map(|head| Request::from_parts(head, Body::empty())));
                 let again = again.filter(|_| !failed.error().is_parse()).ok_or(Refusal::BadReply)?;
-                sender = connect(visit).await?;
+                sender = connect(visit, is_upgrade).await?;
                 sender.send_request(again).await.map_err(|_| Refusal::BadReply)?
             }
         };
@@ -93,8 +95,8 @@ impl Pool {
     }
 }
 
-async fn connect(visit: &Visit) -> Result<SendRequest<Body>, Refusal> {
-    let tunnel = match visit.connect().await? {
+async fn connect(visit: &Visit, is_upgrade: bool) -> Result<SendRequest<Body>, Refusal> {
+    let tunnel = match visit.connect(is_upgrade).await? {
         Connected::Tunnel(tunnel) => tunnel,
         Connected::NotListening { listening } => {
             return Err(Refusal::NotListening { port: visit.port().number(), listening });
