@@ -31,13 +31,15 @@ def test_loopback_servers_of_both_families_work_and_a_silent_port_lists_them(san
 
 # Node waits with epoll, and dies of a reset on an upgraded connection that has no error handler.
 EVERYWHERE = """
-require("http").createServer((request, reply) => reply.end(request.socket.remoteAddress))
-  .on("upgrade", (request, socket) => {
-    const key = request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
-    const accept = require("crypto").createHash("sha1").update(key).digest("base64");
-    const head = ["HTTP/1.1 101 OK", "Connection: Upgrade", "Upgrade: websocket", `Sec-WebSocket-Accept: ${accept}`];
-    socket.resume().write(head.join("\\r\\n") + "\\r\\n\\r\\n");
-  }).listen(8000, "0.0.0.0");
+require("http").createServer((request, reply) => {
+  if (request.url === "/close") reply.setHeader("Connection", "close");
+  reply.end(request.socket.remoteAddress);
+}).on("upgrade", (request, socket) => {
+  const key = request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+  const accept = require("crypto").createHash("sha1").update(key).digest("base64");
+  const head = ["HTTP/1.1 101 OK", "Connection: Upgrade", "Upgrade: websocket", `Sec-WebSocket-Accept: ${accept}`];
+  socket.resume().write(head.join("\\r\\n") + "\\r\\n\\r\\n");
+}).listen(8000, "0.0.0.0");
 """
 
 
@@ -45,7 +47,9 @@ require("http").createServer((request, reply) => reply.end(request.socket.remote
 def test_a_server_on_every_address_is_dialled_directly_and_outlives_busy_forks(sandbox, backend):
     sandbox.write("app.js", EVERYWHERE)
     url = sandbox.serve("exec node app.js", 8000)
-    assert fetch(url).text == ("192.168.127.1" if backend == "gvisor" else "127.0.0.1")
+    peer = "192.168.127.1" if backend == "gvisor" else "127.0.0.1"
+    # A connection that the agent made while the server was starting may still be kept.
+    until(lambda: fetch(url + "/close").text == peer, f"a connection from {peer}")
     assert fetch(sandbox.expose(77)).headers["x-sandlot-error"] == "not_listening", "the agent's port"
 
     for _ in range(3):

@@ -90,7 +90,8 @@ class BareQemu:
             (folder / "memory").touch()
             os.truncate(folder / "memory", self.parts.memory_mib << 20)
             line = f"{KERNEL_ARGUMENTS} reboot=t" + ("" if self.kvm else _emulation_arguments())
-            line += f" initrdmem={INITRD_ADDRESS},{self.parts.initrd.stat().st_size} -- {command}"
+            size = self.parts.initrd.stat().st_size
+            line += f" initrdmem={INITRD_ADDRESS},{size} memmap={(size >> 20) + 1}M${INITRD_ADDRESS} -- {command}"
             loader = f"loader,file={self.parts.initrd},addr={INITRD_ADDRESS},force-raw=on"
             boot = ["-kernel", str(self.parts.kernel), "-append", line, "-device", loader]
             with self._start(folder, boot, shared=True) as guest:

@@ -46,7 +46,7 @@ class Parts:
     def __init__(self, server: Server, scratch: Path) -> None:
         sandbox = server.call("POST", "/v1/sandboxes")
         server.destroy(sandbox["id"])
-        self.cpus, self.memory_mib = int(sandbox["cpus"]), int(sandbox["memory_mib"])
+        self.cpus, self.memory_mib = (int(sandbox["resources"][name]) for name in ("cpus", "memory_mib"))
         self.root, self.scratch, self.kernel = server.default_root(), scratch, CACHE_DIR / "kernel-1/vmlinux"
         self.initrd, self.blank_disk, init = scratch / "initrd", scratch / "blank-disk", scratch / "init"
         subprocess.run(["gcc", "-static", "-O", "-o", init, Path(__file__).with_name("bare_init.c")], check=True)

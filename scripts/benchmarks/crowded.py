@@ -49,13 +49,18 @@ def on_gvisor(scratch: Path) -> Iterator[Row]:
         live = [crowded.create(timeout_minutes=60) for _ in range(LIVE)]
         name = f"with {LIVE} live and {ENDED:,} ended"
         ours, theirs = in_turns(RUNS, lambda: _create(crowded), lambda: _create(empty))
-        yield Row(f"Create {name}", ours, "An empty server", theirs, 1.3)
+        yield Row(f"Create from the pool, {name}", ours, "An empty server", theirs, 1.3)
         # A page of one, so that both servers send as much.
-        only = empty.create()
+        only = empty.create(labels={"run": "old"})
         empty.settle()
-        for verb, routes in [("Get", [f"/{live[0]}", f"/{only}"]), ("List", ["?limit=1"] * 2)]:
+        by_label = "?limit=1&include_deleted=true&label=run%3Dold"
+        for verb, routes in [
+            ("Get", [f"/{live[0]}", f"/{only}"]),
+            ("List", ["?limit=1"] * 2),
+            ("List by an ended sandbox's label", [by_label] * 2),
+        ]:
             readers = [
                 _read(server, f"/v1/sandboxes{route}") for server, route in zip((crowded, empty), routes, strict=True)
             ]
             ours, theirs = in_turns(READS, *readers)
-            yield Row(f"{verb} {name}", ours, "A server with one sandbox", theirs, 1.3)
+            yield Row(f"{verb}, {name}", ours, "A server with one sandbox", theirs, 1.3)

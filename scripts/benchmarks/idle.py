@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,13 +50,23 @@ def _cost(roots: list[int]) -> tuple[float, float]:
 def on_gvisor(scratch: Path) -> Iterator[Row]:
     with serving(scratch, "gvisor") as server:
         runsc = Runsc(server.default_root(), scratch)
-        with contextlib.ExitStack() as running:
-            bare = _cost([running.enter_context(runsc.running(["sleep", "infinity"]))[1] for _ in range(COUNT)])
+        # All are killed before any is deleted, since each deletion waits for its process to go.
+        with contextlib.ExitStack() as deleting, contextlib.ExitStack() as killing:
+            pids = []
+            for _ in range(COUNT):
+                pids.append(deleting.enter_context(runsc.running(["sleep", "infinity"]))[1])
+                killing.callback(os.kill, pids[-1], signal.SIGKILL)
+                # Idle, a hundred of these fill two cores. Sandlot freezes its own too.
+                time.sleep(0.1)
+                for pid in _with_descendants(pids[-1:]):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGSTOP)
+            bare = _cost(pids)
         for _ in range(COUNT):
             server.create()
         guests = [json.loads(claim.read_text())["pid"] for claim in server.data_dir.glob("slots/*/claim.json")]
         ours = _cost([server.pid, *guests])
     yield Row(
-        "gVisor: memory of an idle sandbox, daemon included", [ours[0]], "An idle `runsc`", [bare[0]], 1.15, "MiB"
+        "gVisor: memory of an idle sandbox, daemon included", [ours[0]], "A stopped `runsc`", [bare[0]], 1.15, "MiB"
     )
     yield Row("gVisor: CPU of 100 idle sandboxes, daemon included", [ours[1]], "One core", [1.0], 0.05, "%")

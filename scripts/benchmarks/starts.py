@@ -113,4 +113,4 @@ def a_hundred(scratch: Path) -> Iterator[Row]:
             bare_run = functools.partial(runsc.run, runsc.bundle(["node", "-v"]))
             bare = _hundred(functools.partial(seconds, bare_run), gap)
             ours = _hundred(functools.partial(_create_and_node, server), gap)
-        yield Row(f"gVisor: create and `node -v`, 100 {mode}", ours, "`runsc run node -v`, likewise", bare, aim)
+        yield Row(f"gVisor: create and `node -v`, 100 {mode}, pool of 3", ours, "`runsc run node -v`, likewise", bare, aim)

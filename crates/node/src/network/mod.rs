@@ -123,9 +123,13 @@ impl Network {
         self.outlet.set_policy(policy);
     }
 
-    /// Ends every outbound connection and shortcut, as the guest's side of them dies in a snapshot.
+    /// For the length of a snapshot, which no shortcut may be open in.
+    pub fn set_shortcuts_barred(&self, barred: bool) {
+        self.shortcuts.iter().for_each(|shortcuts| shortcuts.set_barred(barred));
+    }
+
+    /// Ends every outbound connection, as the guest's side of them has died in a snapshot.
     pub fn cut_connections(&self) {
-        self.shortcuts.iter().for_each(Shortcuts::reset);
         self.outlet.cut_connections();
     }
 
@@ -179,7 +183,7 @@ impl Dial for Network {
         // The agent trusts the gateway's address, which a visitor must not borrow.
         let shortcuts = self.shortcuts.as_ref().filter(|_| port != AGENT_PORT)?;
         let dialled = tokio::time::timeout(SHORTCUT_DEADLINE, self.dial_after(port, Duration::ZERO)).await;
-        shortcuts.add(dialled.ok()?.ok()?.ok()?).ok()
+        shortcuts.add(dialled.ok()?.ok()?.ok()?)
     }
 }
 

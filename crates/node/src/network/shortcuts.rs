@@ -2,7 +2,6 @@
 //!
 //! On gVisor the hop through the agent costs more than the server's own work.
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -12,22 +11,38 @@ use super::lock;
 use crate::link::Shortcut;
 
 #[derive(Default)]
-pub struct Shortcuts(Mutex<Vec<Weak<OwnedFd>>>);
+pub struct Shortcuts(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    open: Vec<Weak<OwnedFd>>,
+    barred: bool,
+}
 
 impl Shortcuts {
-    pub fn add(&self, stream: TcpStream) -> io::Result<Shortcut> {
-        let handle = Arc::new(stream.as_fd().try_clone_to_owned()?);
-        let mut open = lock(&self.0);
-        open.retain(|handle| handle.strong_count() > 0);
-        open.push(Arc::downgrade(&handle));
-        Ok(Shortcut { stream, handle })
+    pub fn add(&self, stream: TcpStream) -> Option<Shortcut> {
+        let mut state = lock(&self.0);
+        if state.barred {
+            reset(&stream);
+            return None;
+        }
+        let handle = Arc::new(stream.as_fd().try_clone_to_owned().ok()?);
+        state.open.retain(|handle| handle.strong_count() > 0);
+        state.open.push(Arc::downgrade(&handle));
+        Some(Shortcut { stream, handle })
     }
 
-    /// The resets are on their way when this returns, whatever the connections' users are doing.
-    pub fn reset(&self) {
-        for handle in lock(&self.0).drain(..).filter_map(|handle| handle.upgrade()) {
-            // It fails only for a connection that has ended.
-            let _ = rustix::net::connect_unspec(&*handle);
+    /// Barring resets the open ones before it returns, whatever their users are doing.
+    pub fn set_barred(&self, barred: bool) {
+        let mut state = lock(&self.0);
+        state.barred = barred;
+        if barred {
+            state.open.drain(..).filter_map(|handle| handle.upgrade()).for_each(reset);
         }
     }
+}
+
+fn reset(connection: impl AsFd) {
+    // It fails only for a connection that has ended.
+    let _ = rustix::net::connect_unspec(connection);
 }

@@ -151,6 +151,7 @@ impl Owner {
     async fn save(&mut self, Save { id, purpose, reply }: Save) -> Option<Exit> {
         let (machine, destroy) = (self.machine.clone(), self.destroy.clone());
         self.apply(Event::Save);
+        machine.slot.network.set_shortcuts_barred(true);
         if purpose != Purpose::Fork && machine.is_vm {
             destroy.run_until_cancelled(timeout(AGENT_DEADLINE, self.agent.flush())).await;
         }
@@ -177,6 +178,7 @@ impl Owner {
             machine.set_frozen(false);
             destroy.run_until_cancelled(machine.set_clock(AGENT_DEADLINE)).await;
         }
+        machine.slot.network.set_shortcuts_barred(false);
         self.apply(Event::Saved);
         None
     }
