@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import secrets
+import shutil
 import socket
 import subprocess
 import time
@@ -111,9 +112,10 @@ class Runsc:
             image = self.scratch / _name()
             with self._networked() as (_, start):
                 save = [*self.command, "checkpoint", "--leave-running", "--compression=none", "--image-path", image]
-                return seconds(lambda: _run(*save, source)) + start(
-                    "restore", "--image-path", image, "--bundle", bundle
-                )
+                taken = seconds(lambda: _run(*save, source))
+                taken += start("restore", "--image-path", image, "--bundle", bundle)
+            shutil.rmtree(image)
+            return taken
 
         with self._networked() as (source, boot):
             boot("run", "--bundle", bundle)

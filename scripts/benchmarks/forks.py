@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.bare_oci import NODE_SERVER, Runsc
 from benchmarks.results import Row, in_turns
 from benchmarks.server import Server, serving
-from benchmarks.vms import NAMES, bare_vm, require_kvm
+from benchmarks.vms import bare_vm, name_of, require_kvm
 
 RUNS = 10
 VM_RUNS = 5
@@ -55,12 +55,14 @@ def on_vm(backend: str, scratch: Path) -> Iterator[Row]:
         bare = bare_vm(backend, server, scratch).snapshot_and_restore(VM_RUNS)
         source = _with_node_server(server)
         one = [_fork(server, source, 1) for _ in range(VM_RUNS)]
-        yield from _rows(NAMES[backend], one, [_fork(server, source, 16) for _ in range(2)], bare, (1.3, 8))
+        sixteen = [_fork(server, source, 16) for _ in range(2)]
+        yield from _rows(name_of(backend, server), one, sixteen, bare, (1.3, 8))
 
 
 def by_size(scratch: Path) -> Iterator[Row]:
-    for backend, name in [("gvisor", "gVisor"), ("qemu", "QEMU")]:
+    for backend in ["gvisor", "qemu"]:
         with serving(scratch, backend) as server:
+            name = name_of(backend, server)
             sources = [server.create(memory_mib=size) for size in (4096, 1024)]
             large, small = ([_fork(server, source, 1, ask=False) for _ in range(VM_RUNS)] for source in sources)
             yield Row(f"{name}: fork an idle sandbox of 4 GiB", large, "One of 1 GiB", small)

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.bare_oci import Runsc, runc
 from benchmarks.results import Row, in_turns, seconds
 from benchmarks.server import Server, serving
-from benchmarks.vms import NAMES, bare_vm, require_kvm
+from benchmarks.vms import bare_vm, name_of, require_kvm
 
 RUNS = 30
 VM_RUNS = 7
@@ -79,8 +79,9 @@ def on_vm(backend: str, scratch: Path) -> Iterator[Row]:
         )
         # The aims are for emulation, where a boot is slow.
         aims = (None, None) if pooled.uses_kvm() else (0.02, 0.1)
-    yield Row(f"{NAMES[backend]}: create and `true`, from the pool", with_pool, "Its cold boot", cold, aims[0])
-    yield Row(f"{NAMES[backend]}: create and `true`, no pool", without, "Its cold boot", cold, aims[1])
+        name = name_of(backend, pooled)
+    yield Row(f"{name}: create and `true`, from the pool", with_pool, "Its cold boot", cold, aims[0])
+    yield Row(f"{name}: create and `true`, no pool", without, "Its cold boot", cold, aims[1])
 
 
 def _hundred(work: Callable[[], float], gap: float | None) -> list[float]:
@@ -107,10 +108,13 @@ def _create_and_node(server: Server) -> float:
 
 def a_hundred(scratch: Path) -> Iterator[Row]:
     for mode, gap, aim in [("in turn", None, 1.4), ("200 ms apart", 0.2, 1.0), ("at once", 0.0, 1.4)]:
-        with serving(scratch, "gvisor", pool=DEFAULT_POOL) as server:
-            server.settle()
-            runsc = Runsc(server.default_root(), scratch)
+        with serving(scratch, "gvisor", pool=DEFAULT_POOL) as pooled, serving(scratch, "gvisor") as unpooled:
+            pooled.settle()
+            runsc = Runsc(pooled.default_root(), scratch)
             bare_run = functools.partial(runsc.run, runsc.bundle(["node", "-v"]))
             bare = _hundred(functools.partial(seconds, bare_run), gap)
-            ours = _hundred(functools.partial(_create_and_node, server), gap)
-        yield Row(f"gVisor: create and `node -v`, 100 {mode}, pool of 3", ours, "`runsc run node -v`, likewise", bare, aim)
+            without = _hundred(functools.partial(_create_and_node, unpooled), gap)
+            with_pool = _hundred(functools.partial(_create_and_node, pooled), gap)
+        name, baseline = f"gVisor: create and `node -v`, 100 {mode}", "`runsc run node -v`, likewise"
+        yield Row(f"{name}, pool of {DEFAULT_POOL}", with_pool, baseline, bare, aim)
+        yield Row(f"{name}, no pool", without, baseline, bare)

@@ -8,7 +8,11 @@ from benchmarks.bare_vm import Parts
 from benchmarks.results import NotHere
 from benchmarks.server import Server, serving
 
-NAMES = {"qemu": "QEMU", "firecracker": "Firecracker"}
+NAMES = {"gvisor": "gVisor", "qemu": "QEMU", "firecracker": "Firecracker"}
+
+
+def name_of(backend: str, server: Server) -> str:
+    return NAMES[backend] + (", emulated" if backend == "qemu" and not server.uses_kvm() else "")
 
 
 def require_kvm(backend: str, scratch: Path) -> None:
