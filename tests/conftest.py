@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Server  # noqa: E402
+from harness.postgres import Postgres  # noqa: E402
 
 # The fastest first.
 BACKENDS = ["gvisor", "qemu"]
@@ -16,6 +17,7 @@ BACKENDS = ["gvisor", "qemu"]
 def pytest_addoption(parser):
     parser.addoption("--backend", action="append", help=f"run on this backend; by default on {' and '.join(BACKENDS)}")
     parser.addoption("--soak", action="store_true", help="run the long form of the tests that have one")
+    parser.addoption("--postgres", action="store_true", help="give every server a PostgreSQL database")
 
 
 def pytest_generate_tests(metafunc):
@@ -46,6 +48,18 @@ def pytest_terminal_summary(terminalreporter, config):
         for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
             for _, line in report.user_properties:
                 terminalreporter.line(line)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with contextlib.closing(Postgres()) as postgres:
+        yield postgres
+
+
+@pytest.fixture(scope="session", autouse=True)
+def chosen_database(request):
+    if request.config.getoption("postgres"):
+        Server.postgres = request.getfixturevalue("postgres")
 
 
 @pytest.fixture(scope="session")

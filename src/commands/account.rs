@@ -78,6 +78,9 @@ enum Action {
         /// The server's data folder
         #[arg(long, value_name = "PATH", env = "SANDLOT_DATA_DIR", default_value = DEFAULT_DATA_DIR)]
         data_dir: PathBuf,
+        /// The server's PostgreSQL database, if it has one
+        #[arg(long, value_name = "URL", env = "SANDLOT_DATABASE_URL", hide_env_values = true)]
+        database_url: Option<String>,
     },
 }
 
@@ -159,9 +162,10 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
         Action::Key { id } => {
             token::print_new(format, &connect()?.post(&of(&id, &["keys"]), &CreateKey::default()).await?)
         }
-        Action::Recover { data_dir } => {
+        Action::Recover { data_dir, database_url } => {
             ensure!(rustix::process::geteuid().is_root(), "only root can do this; use `sudo sandlot account recover`");
-            let key = sandlot_control::recover_admin_key(&data_dir).await;
+            let settings = sandlot_control::Settings { data_dir: data_dir.clone(), database_url, ..Default::default() };
+            let key = sandlot_control::recover_admin_key(&settings).await;
             let key = key.with_context(|| format!("cannot make a key in {}; see --data-dir", data_dir.display()))?;
             output::remark("Made an admin key. Older keys stay valid: `sandlot token revoke` ends a lost one.");
             format.print(&serde_json::json!({ "key": key }), |_| output::line(&key))

@@ -29,6 +29,9 @@ pub struct Args {
     /// The database, sandboxes and snapshots; one server each
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub data_dir: PathBuf,
+    /// Keep records in PostgreSQL, not in SQLite: postgres://USER@HOST/DATABASE
+    #[arg(long, value_name = "URL", hide_env_values = true)]
+    database_url: Option<String>,
     /// Downloads and built-in images; servers can share it
     #[arg(long, value_name = "DIR", default_value = "/var/cache/sandlot")]
     pub cache_dir: PathBuf,
@@ -223,6 +226,7 @@ impl Args {
         let standard = sandlot_control::Settings::default();
         sandlot_control::Settings {
             data_dir: self.data_dir.clone(),
+            database_url: self.database_url.clone(),
             // No flag: any user of the host can read a command line.
             admin_key: std::env::var("SANDLOT_ADMIN_KEY").ok(),
             sizes: if self.sizes.is_empty() { standard.sizes } else { self.sizes.clone() },

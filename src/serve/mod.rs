@@ -31,7 +31,7 @@ pub async fn run(args: Args) -> Result<()> {
     args.data_dir = process::folder(&args.data_dir, 0o700)?;
     args.cache_dir = process::folder(&args.cache_dir, 0o755)?;
     let _lock = process::lock(&args.data_dir)?;
-    sandlot_control::check_data_dir(&args.data_dir).await?;
+    sandlot_control::check_database(&args.control()).await?;
     // Before the slow work, so that a port in use is known at once. Early clients wait in its queue.
     let server = Server::bind(args.server()?).await?;
 

@@ -1,17 +1,15 @@
 """Checks that a server's records, its ledger and the host agree."""
 
-import contextlib
 import itertools
-import sqlite3
 
 from harness import leaks
+from harness.database import POSTGRES, records
 from harness.sandbox import ok
 from harness.waiting import until
 
 
 def query(server, sql):
-    with contextlib.closing(sqlite3.connect(f"file:{server.data_dir}/sandlot.db?mode=ro", uri=True)) as database:
-        return database.execute(sql).fetchall()
+    return records(server.data_dir, sql)
 
 
 def settled(caller):
@@ -39,7 +37,8 @@ def assert_consistent(server):
         return stray + found.get("snapshots", []) + ([slots, running] if len(slots) != len(running) else [])
 
     until(lambda: not strays(), lambda: f"the host to match the records: {strays()}", 60)
-    assert query(server, "PRAGMA integrity_check") == [("ok",)]
+    if server.data_dir not in POSTGRES:
+        assert query(server, "PRAGMA integrity_check") == [("ok",)]
     ledger = query(server, "SELECT account_id, amount, balance FROM ledger ORDER BY account_id, number")
     for _, entries in itertools.groupby(ledger, lambda entry: entry[0]):
         _, amounts, balances = zip(*entries, strict=True)

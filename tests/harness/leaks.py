@@ -3,8 +3,9 @@
 import contextlib
 import hashlib
 import os
-import sqlite3
 from pathlib import Path
+
+from harness.database import records
 
 CGROUPS = Path("/sys/fs/cgroup")
 RECORDED = """SELECT id FROM snapshots UNION SELECT id FROM templates
@@ -60,8 +61,7 @@ def unrecorded_snapshots(data_dir):
     folders = {path.name for path in (data_dir / "snapshots").glob("*")}
     if not folders:
         return []
-    with contextlib.closing(sqlite3.connect(f"file:{data_dir}/sandlot.db?mode=ro", uri=True)) as database:
-        return sorted(folders - {row[0] for row in database.execute(RECORDED)})
+    return sorted(folders - {row[0] for row in records(data_dir, RECORDED)})
 
 
 def find(data_dir, daemon=None):

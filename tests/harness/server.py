@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 
 from harness import leaks
+from harness.database import POSTGRES
 from harness.relay import Relay
 from harness.sandbox import Sandbox, ok
 from harness.waiting import until
@@ -36,6 +37,9 @@ class Server:
     folder, `env` more variables, and `verify` what httpx should trust under TLS.
     """
 
+    # With `--postgres`, where every server gets its database.
+    postgres = None
+
     def __init__(self, backend, *, netns=None, parent=None, env=None, verify=False, **flags):
         self.backend = backend
         self.folder = Path(tempfile.mkdtemp(prefix="sandlot-", dir=parent)).resolve()
@@ -52,6 +56,10 @@ class Server:
         self.flags |= {"downloads": False, "listed_registries_only": True, **flags}
         if netns:
             self.flags.setdefault("mirrors", False)
+        if self.postgres and "database_url" not in flags:
+            self.flags["database_url"] = self.postgres.socket_url(self.postgres.new_database())
+        if self.flags.get("database_url"):
+            POSTGRES[self.data_dir] = self.flags["database_url"]
         self.process = None
         self.api = None
         self.log_file = self.folder / "log"

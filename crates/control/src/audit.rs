@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use sandlot_api::Page;
 use sandlot_api::audit::{AuditEntry, ListAudit};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{QueryBuilder, Row};
 
 use crate::paging::Limit;
-use crate::store::{id_column, json_column, to_json};
+use crate::store::{self, Row, id_column, json_column, to_json};
 use crate::{Caller, Control, Result, clock, ids};
 
 /// A target comes from the caller.
@@ -38,7 +36,7 @@ impl Control {
             let Deed { request_id, address, action, target, created, status } = deed;
             let target = target.map(|target| target.chars().take(MAX_TARGET_CHARS).collect::<String>());
             let (account, key) = caller.identity();
-            let insert = sqlx::query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
+            let insert = store::query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
                 .bind(ids::ordered::<String>("aud_"))
                 .bind(clock::now())
                 .bind(account.as_str())
@@ -60,7 +58,7 @@ impl Control {
     pub async fn list_audit(&self, caller: &Caller, query: ListAudit) -> Result<Page<AuditEntry>> {
         caller.require_admin()?;
         let limit = Limit::new(query.limit)?;
-        let mut select = QueryBuilder::new("SELECT * FROM audit WHERE TRUE");
+        let mut select = store::query("SELECT * FROM audit WHERE TRUE");
         if let Some(cursor) = &query.starting_after {
             select.push(" AND id < ").push_bind(cursor);
         }
@@ -69,10 +67,11 @@ impl Control {
         }
         if let Some(target) = &query.target {
             select.push(" AND (target = ").push_bind(target);
-            select.push(" OR instr(created, ").push_bind(to_json(target)?).push(") > 0)");
+            // Whether it is in the list, in words that both databases know.
+            select.push(" OR replace(created, ").push_bind(to_json(target)?).push(", '') <> created)");
         }
         select.push(" ORDER BY id DESC LIMIT ").push_bind(limit.rows());
-        let entries = select.build().try_map(entry).fetch_all(self.store.reader()).await?;
+        let entries = select.try_map(entry).fetch_all(self.store.reader()).await?;
         Ok(limit.page(entries, |entry| entry.id.clone()))
     }
 
@@ -80,7 +79,7 @@ impl Control {
         // It looks only at the oldest, so that it needs no index by time.
         let old = "DELETE FROM audit WHERE at < $1 AND id IN (SELECT id FROM audit ORDER BY id LIMIT $2)";
         let before = clock::now().saturating_sub(clock::millis(self.settings.retention));
-        while sqlx::query(old).bind(before).bind(PURGE_ROWS).execute(self.store.writer()).await?.rows_affected() > 0 {}
+        while store::query(old).bind(before).bind(PURGE_ROWS).execute(self.store.writer()).await?.rows_affected() > 0 {}
         self.trim_audit_trail(MAX_ENTRIES_PER_ACCOUNT).await
     }
 
@@ -90,16 +89,16 @@ impl Control {
         let surplus =
             "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE account_id = $1 AND id <= $2 LIMIT $3)";
         let found: Vec<(String, Option<String>)> =
-            sqlx::query_as(newest_surplus).bind(kept).fetch_all(self.store.reader()).await?;
+            store::query_as(newest_surplus).bind(kept).fetch_all(self.store.reader()).await?;
         for (account, last) in found.iter().filter(|(_, last)| last.is_some()) {
-            let purge = || sqlx::query(surplus).bind(account).bind(last).bind(PURGE_ROWS);
+            let purge = || store::query(surplus).bind(account).bind(last).bind(PURGE_ROWS);
             while purge().execute(self.store.writer()).await?.rows_affected() > 0 {}
         }
         Ok(())
     }
 }
 
-fn entry(row: SqliteRow) -> sqlx::Result<AuditEntry> {
+fn entry(row: Row) -> sqlx::Result<AuditEntry> {
     Ok(AuditEntry {
         id: row.try_get("id")?,
         object: "audit_entry".to_owned(),
@@ -111,6 +110,6 @@ fn entry(row: SqliteRow) -> sqlx::Result<AuditEntry> {
         action: row.try_get("action")?,
         target: row.try_get("target")?,
         created: json_column(&row, "created")?,
-        status: row.try_get("status")?,
+        status: row.try_get::<Option<i32>, _>("status")?.and_then(|status| status.try_into().ok()),
     })
 }

@@ -106,6 +106,10 @@ impl From<sqlx::Error> for Error {
         if error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == DATABASE_FULL) {
             return node::Error::DiskFull.into();
         }
+        if crate::store::is_outage(&error) {
+            tracing::error!("using its database: {error}");
+            return Self::unavailable("the server's database is not available; its log has the cause");
+        }
         Self::internal("using its database", error)
     }
 }

@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use sandlot_api::SandboxId;
 use serde::Serialize;
-use sqlx::{SqliteConnection, SqliteExecutor};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::clock::{self, DAY, Millis};
+use crate::store::{self, Executor, Transaction};
 use crate::{Caller, Control, Error, Result, ids};
 
 const MAX_KEY_BYTES: usize = 255;
@@ -66,7 +66,7 @@ impl Control {
         let request_digest = json_digest(request)?;
         let held = self.claims.queue(&digest).lock_owned().await;
         let earlier: Option<(String, String)> =
-            sqlx::query_as("SELECT request_digest, result_ids FROM idempotency_keys WHERE digest = $1")
+            store::query_as("SELECT request_digest, result_ids FROM idempotency_keys WHERE digest = $1")
                 .bind(&digest)
                 .fetch_optional(self.store.reader())
                 .await?;
@@ -80,7 +80,7 @@ impl Control {
     }
 
     pub(crate) async fn forget_old_claims(&self) -> Result<()> {
-        sqlx::query("DELETE FROM idempotency_keys WHERE created_at < $1")
+        store::query("DELETE FROM idempotency_keys WHERE created_at < $1")
             .bind(clock::now() - REMEMBERED_FOR)
             .execute(self.store.writer())
             .await?;
@@ -90,14 +90,9 @@ impl Control {
 
 impl Ticket {
     /// Stores the result, best in the transaction that stores what was made. It lasts no longer than `sandbox`'s record.
-    pub(crate) async fn record(
-        &self,
-        executor: impl SqliteExecutor<'_>,
-        sandbox: &SandboxId,
-        ids: &[&str],
-    ) -> Result<()> {
+    pub(crate) async fn record(&self, executor: impl Executor<'_>, sandbox: &SandboxId, ids: &[&str]) -> Result<()> {
         let Some(turn) = &self.0 else { return Ok(()) };
-        sqlx::query(
+        store::query(
             "INSERT INTO idempotency_keys (digest, request_digest, sandbox_id, result_ids, created_at)
              VALUES ($1, $2, $3, $4, $5)",
         )
@@ -112,18 +107,18 @@ impl Ticket {
     }
 
     /// Frees the key again, if what was recorded came to nothing.
-    pub(crate) async fn forget(&self, executor: impl SqliteExecutor<'_>) -> Result<()> {
+    pub(crate) async fn forget(&self, executor: impl Executor<'_>) -> Result<()> {
         let Some(turn) = &self.0 else { return Ok(()) };
-        sqlx::query("DELETE FROM idempotency_keys WHERE digest = $1").bind(&turn.digest).execute(executor).await?;
+        store::query("DELETE FROM idempotency_keys WHERE digest = $1").bind(&turn.digest).execute(executor).await?;
         Ok(())
     }
 }
 
 /// Frees the key of a create or fork whose sandbox never ran.
-pub(crate) async fn release(connection: &mut SqliteConnection, sandbox: &SandboxId) -> Result<()> {
-    sqlx::query("DELETE FROM idempotency_keys WHERE sandbox_id = $1")
+pub(crate) async fn release(transaction: &mut Transaction, sandbox: &SandboxId) -> Result<()> {
+    store::query("DELETE FROM idempotency_keys WHERE sandbox_id = $1")
         .bind(sandbox.as_str())
-        .execute(connection)
+        .execute(transaction)
         .await?;
     Ok(())
 }

@@ -44,7 +44,7 @@ pub use idempotency::Created;
 pub use sandboxes::{Access, Activity, Awake, Live, OnShutdown, Owner, Record, SandboxImage, Spec};
 pub use sandlot_image::Progress;
 pub use settings::Settings;
-pub use store::check_data_dir;
+pub use store::check_database;
 
 pub struct Control {
     settings: Settings,
@@ -73,7 +73,7 @@ impl Control {
     /// Opens the database, squares its records with what the node holds, and starts keeping deadlines.
     pub async fn open(settings: Settings, node: Arc<dyn Node>) -> Result<Arc<Self>> {
         settings.check()?;
-        let store = store::Store::open(&settings.data_dir).await?;
+        let store = store::Store::open(&settings).await?;
         let control = Arc::new(Self {
             host: node.info(),
             accounts: accounts::Accounts::open(&settings, &store).await?,
@@ -109,7 +109,7 @@ impl Control {
     /// Whether a create could succeed now, and if not, why.
     pub async fn health(&self) -> Result<()> {
         self.check_open()?;
-        sqlx::query("SELECT 1 FROM server").execute(self.store.reader()).await?;
+        store::query("SELECT 1 FROM server").execute(self.store.reader()).await?;
         if self.node.info().disk_available_bytes == 0 { Err(sandlot_node::Error::DiskFull.into()) } else { Ok(()) }
     }
 

@@ -9,10 +9,12 @@ use crate::{Error, Result, sizes};
 
 const MAX_QUEUE_TIME: Duration = Duration::from_mins(5);
 
-/// Not `Debug`: it holds a key.
+/// Not `Debug`: it holds a key and a password.
 #[derive(Clone)]
 pub struct Settings {
     pub data_dir: PathBuf,
+    /// PostgreSQL, in place of SQLite in the data folder.
+    pub database_url: Option<String>,
     /// The admin's key. Without it, the first start generates one.
     pub admin_key: Option<String>,
     /// The first is the default.
@@ -29,6 +31,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             data_dir: PathBuf::from("/var/lib/sandlot"),
+            database_url: None,
             admin_key: None,
             sizes: sizes::standard(),
             retention: Duration::from_hours(30 * 24),
@@ -53,6 +56,10 @@ impl Settings {
     /// The size of a sandbox created with no arguments, on a host with this many CPUs: what the pool should hold.
     pub fn default_resources(&self, host_cpus: u32) -> Result<sandlot_node::Resources> {
         Ok(sizes::choose(&self.sizes, host_cpus, &Default::default())?.resources)
+    }
+
+    pub(crate) fn database_url(&self) -> Option<&str> {
+        self.database_url.as_deref().map(str::trim).filter(|url| !url.is_empty())
     }
 
     pub(crate) fn admin_key(&self) -> Option<&str> {

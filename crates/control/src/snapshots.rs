@@ -9,12 +9,11 @@ use std::sync::Arc;
 use sandlot_api::snapshots::{CreateSnapshot, ListSnapshots, Snapshot};
 use sandlot_api::{AccountId, Deleted, Page, ProjectId, SandboxId, SnapshotId};
 use sandlot_node::{self as node, Purpose};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{FromRow, Row};
 
 use crate::clock::{self, Millis};
 use crate::paging::Limit;
-use crate::{Access, Caller, Control, Error, Owner, Result, Spec, ids, input, sizes, store};
+use crate::store::{self, FromRow, Row};
+use crate::{Access, Caller, Control, Error, Owner, Result, Spec, ids, input, sizes};
 
 pub(crate) struct SnapshotRecord {
     pub id: SnapshotId,
@@ -50,8 +49,8 @@ impl SnapshotRecord {
     }
 }
 
-impl FromRow<'_, SqliteRow> for SnapshotRecord {
-    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+impl FromRow for SnapshotRecord {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
         Ok(Self {
             id: store::id_column(row, "id")?,
             owner: Owner::from_row(row)?,
@@ -59,7 +58,7 @@ impl FromRow<'_, SqliteRow> for SnapshotRecord {
             name: row.try_get("name")?,
             backend: row.try_get("backend")?,
             spec: store::json_column(row, "spec")?,
-            bytes: row.try_get("bytes")?,
+            bytes: row.try_get("bytes").map(i64::cast_unsigned)?,
             created_at: row.try_get("created_at")?,
         })
     }
@@ -108,7 +107,7 @@ impl Control {
         let account = self.accounts.get(&snapshot.owner.account)?;
         let _writing = account.writing.lock().await;
         self.check_storage(&account.id, snapshot.bytes).await?;
-        sqlx::query(
+        store::query(
             "INSERT INTO snapshots (id, account_id, project_id, sandbox_id, name, image_id, backend, spec, bytes, created_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
         )
@@ -130,7 +129,7 @@ impl Control {
     pub async fn list_snapshots(&self, caller: &Caller, query: ListSnapshots) -> Result<Page<Snapshot>> {
         let account = caller.account()?;
         let limit = Limit::new(query.limit)?;
-        let snapshots: Vec<SnapshotRecord> = sqlx::query_as(
+        let snapshots: Vec<SnapshotRecord> = store::query_as(
             "SELECT * FROM snapshots WHERE account_id = $1
              AND ($2 IS NULL OR project_id = $2) AND ($3 IS NULL OR sandbox_id = $3) AND ($4 IS NULL OR id < $4)
              ORDER BY id DESC LIMIT $5",
@@ -169,14 +168,14 @@ impl Control {
 
     pub(crate) async fn named_snapshot(&self, caller: &Caller, id: &SnapshotId) -> Result<SnapshotRecord> {
         caller.account()?;
-        let stored = sqlx::query_as("SELECT * FROM snapshots WHERE id = $1").bind(id.as_str());
+        let stored = store::query_as("SELECT * FROM snapshots WHERE id = $1").bind(id.as_str());
         let stored: Option<SnapshotRecord> = stored.fetch_optional(self.store.reader()).await?;
         let visible = stored.filter(|snapshot| caller.sees(&snapshot.owner));
         visible.ok_or_else(|| Error::not_found(format!("there is no snapshot {}", input::quoted(id.as_str()))))
     }
 
     async fn forget_snapshot(&self, id: &SnapshotId) -> Result<()> {
-        sqlx::query("DELETE FROM snapshots WHERE id = $1").bind(id.as_str()).execute(self.store.writer()).await?;
+        store::query("DELETE FROM snapshots WHERE id = $1").bind(id.as_str()).execute(self.store.writer()).await?;
         Ok(())
     }
 
@@ -188,15 +187,16 @@ impl Control {
     }
 
     pub(crate) async fn snapshot_bytes(&self, account: &AccountId) -> Result<u64> {
-        let bytes = sqlx::query_scalar("SELECT COALESCE(SUM(bytes), 0) FROM snapshots WHERE account_id = $1");
-        Ok(bytes.bind(account.as_str()).fetch_one(self.store.reader()).await?)
+        let bytes =
+            store::query_scalar("SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM snapshots WHERE account_id = $1");
+        Ok(bytes.bind(account.as_str()).fetch_one(self.store.reader()).await.map(i64::cast_unsigned)?)
     }
 
     /// Drops the records of snapshots that the node has lost, and returns the rest.
     pub(crate) async fn reconcile_snapshots(&self, held: &[node::SnapshotId]) -> Result<HashSet<SnapshotId>> {
         let held: HashSet<_> = held.iter().map(node::SnapshotId::as_str).collect();
         let recorded: Vec<String> =
-            sqlx::query_scalar("SELECT id FROM snapshots").fetch_all(self.store.reader()).await?;
+            store::query_scalar("SELECT id FROM snapshots").fetch_all(self.store.reader()).await?;
         let mut kept = HashSet::new();
         for id in recorded.into_iter().map(SnapshotId::from) {
             if held.contains(id.as_str()) {

@@ -19,7 +19,7 @@ use crate::clock::{self, Millis, SECOND};
 use crate::hooks::Hooks;
 use crate::images::Workshop;
 use crate::sandboxes::TEMPLATE_PREFIX;
-use crate::store::{Store, to_json};
+use crate::store::{self, Store, to_json};
 use crate::{Control, Error, Result, Settings, ids};
 
 const MOST: usize = 64;
@@ -81,12 +81,12 @@ where
 
 /// False if there is no such template.
 async fn note_use(control: &Control, id: &SnapshotId) -> Result<bool> {
-    let query = sqlx::query_scalar("SELECT used_at FROM templates WHERE id = $1").bind(id.as_str());
+    let query = store::query_scalar("SELECT used_at FROM templates WHERE id = $1").bind(id.as_str());
     let used_at: Option<Millis> = query.fetch_optional(control.store.reader()).await?;
     if used_at.is_none_or(|used_at| clock::now() - used_at < USE_RESOLUTION) {
         return Ok(used_at.is_some());
     }
-    let update = sqlx::query("UPDATE templates SET used_at = $1 WHERE id = $2").bind(clock::now()).bind(id.as_str());
+    let update = store::query("UPDATE templates SET used_at = $1 WHERE id = $2").bind(clock::now()).bind(id.as_str());
     Ok(update.execute(control.store.writer()).await?.rows_affected() > 0)
 }
 
@@ -115,7 +115,7 @@ where
     };
     let saved = saved.await;
     workshop.end().await;
-    let recorded = sqlx::query(
+    let recorded = store::query(
         "INSERT INTO templates (id, account_id, image_id, fingerprint, bytes, used_at) VALUES ($1, $2, $3, $4, $5, $6)",
     )
     .bind(id.as_str())
@@ -134,7 +134,7 @@ where
 
 /// Removes the templates of an image, except `kept`.
 pub(crate) async fn forget_image(control: &Control, image: &ImageId, kept: Option<&SnapshotId>) -> Result<()> {
-    let query = sqlx::query_scalar("SELECT id FROM templates WHERE image_id = $1 AND id IS NOT $2");
+    let query = store::query_scalar("SELECT id FROM templates WHERE image_id = $1 AND id IS DISTINCT FROM $2");
     for id in query.bind(image.as_str()).bind(kept.map(SnapshotId::as_str)).fetch_all(control.store.reader()).await? {
         remove(control, id).await?;
     }
@@ -142,7 +142,7 @@ pub(crate) async fn forget_image(control: &Control, image: &ImageId, kept: Optio
 }
 
 async fn remove(control: &Control, id: String) -> Result<()> {
-    sqlx::query("DELETE FROM templates WHERE id = $1").bind(&id).execute(control.store.writer()).await?;
+    store::query("DELETE FROM templates WHERE id = $1").bind(&id).execute(control.store.writer()).await?;
     Ok(control.node.delete_snapshot(&SnapshotId::new(id)).await?)
 }
 
@@ -151,7 +151,7 @@ impl Hooks for State {
     async fn opened(&self, control: &Arc<Control>) -> Result<()> {
         let snapshots = control.node.inventory().snapshots.into_iter().map(|id| id.to_string());
         let held: HashSet<String> = snapshots.filter(|id| id.starts_with(TEMPLATE_PREFIX)).collect();
-        let recorded = sqlx::query_scalar("SELECT id FROM templates").fetch_all(control.store.reader()).await?;
+        let recorded = store::query_scalar("SELECT id FROM templates").fetch_all(control.store.reader()).await?;
         for id in held.symmetric_difference(&HashSet::from_iter(recorded)) {
             remove(control, id.clone()).await?;
         }
@@ -159,7 +159,7 @@ impl Hooks for State {
     }
 
     async fn tidy(&self, control: &Arc<Control>) -> Result<()> {
-        let query = sqlx::query_as("SELECT id, fingerprint, used_at FROM templates ORDER BY used_at DESC");
+        let query = store::query_as("SELECT id, fingerprint, used_at FROM templates ORDER BY used_at DESC");
         let all: Vec<(String, String, Millis)> = query.fetch_all(control.store.reader()).await?;
         for (rank, (id, fingerprint, used_at)) in all.into_iter().enumerate() {
             let allowed_idle = if rank < MOST { UNUSED_FOR } else { IN_USE_FOR };
@@ -172,7 +172,7 @@ impl Hooks for State {
 
     async fn stored_bytes(&self, control: &Control, account: &AccountId) -> Result<u64> {
         let query =
-            sqlx::query_scalar("SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM templates WHERE account_id = $1");
+            store::query_scalar("SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM templates WHERE account_id = $1");
         let bytes: i64 = query.bind(account.as_str()).fetch_one(control.store.reader()).await?;
         Ok(bytes.unsigned_abs())
     }

@@ -12,7 +12,8 @@ use super::ledger::{self, MAX_BALANCE, Reason};
 use super::money::{from_usd, to_usd};
 use super::{Account, Profile, keys, limits};
 use crate::paging::Limit;
-use crate::{Caller, Control, Error, Result, clock, input, store};
+use crate::store;
+use crate::{Caller, Control, Error, Result, clock, input};
 
 impl Control {
     pub async fn create_account(self: &Arc<Self>, caller: &Caller, request: CreateAccount) -> Result<CreatedAccount> {
@@ -42,7 +43,7 @@ impl Control {
     pub async fn list_accounts(&self, caller: &Caller, query: PageQuery) -> Result<Page<api::Account>> {
         caller.require_admin()?;
         let limit = Limit::new(query.limit)?;
-        let ids = sqlx::query_scalar("SELECT id FROM accounts WHERE $1 IS NULL OR id < $1 ORDER BY id DESC LIMIT $2");
+        let ids = store::query_scalar("SELECT id FROM accounts WHERE $1 IS NULL OR id < $1 ORDER BY id DESC LIMIT $2");
         let ids: Vec<String> = ids.bind(query.starting_after).bind(limit.rows()).fetch_all(self.store.reader()).await?;
         let mut views = Vec::new();
         for id in ids {
@@ -73,7 +74,7 @@ impl Control {
                 name: request.name.map_or(Ok(current.name), |name| input::name("name", &name))?,
                 limits: limits::changed(current.limits, request.limits.unwrap_or_default())?,
             };
-            sqlx::query("UPDATE accounts SET name = $2, limits = $3 WHERE id = $1")
+            store::query("UPDATE accounts SET name = $2, limits = $3 WHERE id = $1")
                 .bind(account.id.as_str())
                 .bind(&profile.name)
                 .bind(store::to_json(&profile.limits)?)
@@ -93,7 +94,7 @@ impl Control {
             return Err(Error::conflict("the account is unmetered, so it has no credit"));
         }
         let mut transaction = self.store.begin().await?;
-        let balance = ledger::balance(&mut *transaction, id).await?;
+        let balance = ledger::balance(&mut transaction, id).await?;
         input::within("credit_usd", Some(request.credit_usd), to_usd(-balance)..=to_usd(MAX_BALANCE - balance))?;
         ledger::post(&mut transaction, id, from_usd(request.credit_usd), Reason::Grant { note: note.as_deref() })
             .await?;

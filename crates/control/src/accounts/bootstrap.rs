@@ -1,14 +1,11 @@
 //! The admin's account and keys: made by the first start, set by the operator, recovered by the host's root.
 
-use std::path::Path;
-
 use sandlot_api::AccountId;
-use sqlx::SqliteConnection;
 
 use super::keyring::Key;
 use super::{Account, Profile, limits};
-use crate::store::Store;
-use crate::{Error, Result, clock, ids};
+use crate::store::{self, Store, Transaction};
+use crate::{Error, Result, Settings, clock, ids};
 
 const ADMIN: &str = "admin";
 const ADVISED_KEY_BYTES: usize = 16;
@@ -29,14 +26,15 @@ pub(super) async fn ensure_admin(store: &Store, configured: Option<&str>) -> Res
 
 /// Adds an admin key to the server with this data folder, running or not, and returns its secret.
 /// Being able to write the folder is the proof of authority. Earlier keys stay until revoked.
-pub async fn recover_admin_key(data_dir: &Path) -> Result<String> {
+pub async fn recover_admin_key(settings: &Settings) -> Result<String> {
+    let data_dir = &settings.data_dir;
     if !Store::exists(data_dir) {
         return Err(Error::not_found(format!(
             "found no Sandlot database in {}: run this as root, with the server's --data-dir",
             data_dir.display()
         )));
     }
-    let store = Store::open(data_dir).await?;
+    let store = Store::open(settings).await?;
     let mut transaction = store.begin().await?;
     let (account, _) = admin_account(&mut transaction).await?;
     let secret = generate_key(&mut transaction, &account, "recovered").await?;
@@ -46,43 +44,43 @@ pub async fn recover_admin_key(data_dir: &Path) -> Result<String> {
 }
 
 /// Also tells whether the account was made just now.
-async fn admin_account(connection: &mut SqliteConnection) -> Result<(AccountId, bool)> {
-    let stored = sqlx::query_scalar::<_, String>("SELECT admin_account_id FROM server");
-    if let Some(id) = stored.fetch_optional(&mut *connection).await? {
+async fn admin_account(transaction: &mut Transaction) -> Result<(AccountId, bool)> {
+    let stored = store::query_scalar::<String>("SELECT admin_account_id FROM server");
+    if let Some(id) = stored.fetch_optional(&mut *transaction).await? {
         return Ok((id.into(), false));
     }
-    let account = Account::create(connection, Profile { name: ADMIN.to_owned(), limits: limits::NONE }, false).await?;
-    sqlx::query("INSERT INTO server (admin_account_id, alive_at) VALUES ($1, $2)")
+    let account = Account::create(transaction, Profile { name: ADMIN.to_owned(), limits: limits::NONE }, false).await?;
+    store::query("INSERT INTO server (admin_account_id, alive_at) VALUES ($1, $2)")
         .bind(account.id.as_str())
         .bind(clock::now())
-        .execute(connection)
+        .execute(transaction)
         .await?;
     Ok((account.id, true))
 }
 
-async fn generate_key(connection: &mut SqliteConnection, account: &AccountId, name: &str) -> Result<String> {
+async fn generate_key(transaction: &mut Transaction, account: &AccountId, name: &str) -> Result<String> {
     let (key, secret) = Key::generate(account, Some(name.to_owned()));
-    Key { admin: true, ..key }.insert(connection).await?;
+    Key { admin: true, ..key }.insert(transaction).await?;
     Ok(secret)
 }
 
 /// Makes `secret` an admin key, in place of the one that an earlier start was given.
-async fn configure_key(connection: &mut SqliteConnection, account: &AccountId, secret: &str) -> Result<()> {
+async fn configure_key(transaction: &mut Transaction, account: &AccountId, secret: &str) -> Result<()> {
     if secret.len() < ADVISED_KEY_BYTES {
         tracing::warn!("the admin key is short enough to guess: use at least {ADVISED_KEY_BYTES} random characters");
     }
     let digest = ids::digest(secret);
-    sqlx::query("DELETE FROM api_keys WHERE configured AND digest <> $1")
+    store::query("DELETE FROM api_keys WHERE configured AND digest <> $1")
         .bind(&digest)
-        .execute(&mut *connection)
+        .execute(&mut *transaction)
         .await?;
-    let existing = sqlx::query_scalar("SELECT admin FROM api_keys WHERE digest = $1").bind(&digest);
-    match existing.fetch_optional(&mut *connection).await? {
+    let existing = store::query_scalar("SELECT admin FROM api_keys WHERE digest = $1").bind(&digest);
+    match existing.fetch_optional(&mut *transaction).await? {
         Some(true) => Ok(()),
         Some(false) => Err(Error::invalid("the admin key in the settings is already in use as an ordinary key")),
         None => {
             let (key, _) = Key::generate(account, Some(ADMIN.to_owned()));
-            Key { digest, hint: String::new(), admin: true, configured: true, ..key }.insert(connection).await
+            Key { digest, hint: String::new(), admin: true, configured: true, ..key }.insert(transaction).await
         }
     }
 }

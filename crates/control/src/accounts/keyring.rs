@@ -7,12 +7,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sandlot_api::{AccountId, KeyId, ProjectId, SandboxId, accounts as api};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{FromRow, Row, SqliteConnection};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::{self, Millis};
-use crate::store::{self, Store};
+use crate::store::{self, FromRow, Row, Store, Transaction};
 use crate::{Result, ids};
 
 /// Lets secret scanners and people recognise a key.
@@ -61,8 +59,8 @@ impl Key {
         self.expires_at.is_some_and(|end| end <= now)
     }
 
-    pub(super) async fn insert(&self, connection: &mut SqliteConnection) -> Result<()> {
-        sqlx::query(
+    pub(super) async fn insert(&self, transaction: &mut Transaction) -> Result<()> {
+        store::query(
             "INSERT INTO api_keys (id, digest, hint, name, account_id, project_id, sandbox_id, admin, configured,
                                    created_by, created_at, expires_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
@@ -79,7 +77,7 @@ impl Key {
         .bind(self.created_by.as_ref().map(KeyId::as_str))
         .bind(self.created_at)
         .bind(self.expires_at)
-        .execute(connection)
+        .execute(transaction)
         .await?;
         Ok(())
     }
@@ -100,8 +98,8 @@ impl Key {
     }
 }
 
-impl FromRow<'_, SqliteRow> for Key {
-    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+impl FromRow for Key {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
         Ok(Self {
             id: store::id_column(row, "id")?,
             digest: row.try_get("digest")?,
@@ -140,7 +138,7 @@ impl Keyring {
             return Ok(Some(key.clone()));
         }
         let _loading = self.loading.read().await;
-        let stored = sqlx::query_as("SELECT * FROM api_keys WHERE digest = $1").bind(digest);
+        let stored = store::query_as("SELECT * FROM api_keys WHERE digest = $1").bind(digest);
         let stored: Option<Key> = stored.fetch_optional(store.reader()).await?;
         Ok(stored.map(|key| self.known().entry(key.digest.clone()).or_insert(Arc::new(key)).clone()))
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use sandlot_api::accounts::{self as api, CreateKey, CreatedKey};
 use sandlot_api::{AccountId, Deleted, KeyId, ProjectId};
-use sqlx::{SqliteConnection, SqliteExecutor};
 
 use super::keyring::Key;
 use crate::clock::{self, SECOND};
 use crate::guest_calls::key_lapsed;
+use crate::store::{self, Executor, Transaction};
 use crate::{Access, Caller, Control, Error, Result, input};
 
 const MAX_KEYS: usize = 1000;
@@ -29,8 +29,8 @@ fn shortfall(holder: &Key, other: &Key) -> Option<&'static str> {
 }
 
 /// Leaves out keys that have expired, or whose only sandbox has ended.
-async fn usable_keys(executor: impl SqliteExecutor<'_>, account: &AccountId) -> Result<Vec<Key>> {
-    let keys = sqlx::query_as(
+async fn usable_keys(executor: impl Executor<'_>, account: &AccountId) -> Result<Vec<Key>> {
+    let keys = store::query_as(
         "SELECT k.* FROM api_keys k LEFT JOIN sandboxes s ON s.id = k.sandbox_id
          WHERE k.account_id = $1 AND (k.expires_at IS NULL OR k.expires_at > $2) AND s.ended_at IS NULL
          ORDER BY k.id DESC",
@@ -39,10 +39,10 @@ async fn usable_keys(executor: impl SqliteExecutor<'_>, account: &AccountId) -> 
 }
 
 /// Stores `key` as made by the caller, whose expiry it takes if it has none.
-pub(super) async fn issue(connection: &mut SqliteConnection, caller: &Caller, mut key: Key) -> Result<api::Key> {
+pub(super) async fn issue(transaction: &mut Transaction, caller: &Caller, mut key: Key) -> Result<api::Key> {
     // The caller was let in before its request had arrived in full, which may be long ago.
-    let stored = sqlx::query("SELECT 1 FROM api_keys WHERE id = $1").bind(caller.key.id.as_str());
-    if stored.fetch_optional(&mut *connection).await?.is_none() || caller.key.has_expired(clock::now()) {
+    let stored = store::query("SELECT 1 FROM api_keys WHERE id = $1").bind(caller.key.id.as_str());
+    if stored.fetch_optional(&mut *transaction).await?.is_none() || caller.key.has_expired(clock::now()) {
         return Err(key_lapsed());
     }
     key.created_by = Some(caller.key.id.clone());
@@ -50,10 +50,10 @@ pub(super) async fn issue(connection: &mut SqliteConnection, caller: &Caller, mu
     if let Some(shortfall) = shortfall(&caller.key, &key) {
         return Err(Error::forbidden(format!("a key cannot make one that {shortfall}")));
     }
-    if usable_keys(&mut *connection, &key.account).await?.len() >= MAX_KEYS {
+    if usable_keys(&mut *transaction, &key.account).await?.len() >= MAX_KEYS {
         return Err(Error::limit(format!("an account may have {MAX_KEYS} keys: revoke some")));
     }
-    key.insert(connection).await?;
+    key.insert(transaction).await?;
     Ok(key.view())
 }
 
@@ -89,7 +89,7 @@ impl Control {
 
     /// The next call with the key is refused. Keys that it made stay.
     pub async fn revoke_key(self: &Arc<Self>, caller: &Caller, id: &KeyId) -> Result<Deleted> {
-        let key: Option<Key> = sqlx::query_as(
+        let key: Option<Key> = store::query_as(
             "SELECT * FROM api_keys WHERE id = $1 AND account_id = $2 AND ($3 IS NULL OR project_id = $3)",
         )
         .bind(id.as_str())
@@ -108,7 +108,7 @@ impl Control {
         }
         let control = self.clone();
         self.detach(async move {
-            sqlx::query("DELETE FROM api_keys WHERE id = $1")
+            store::query("DELETE FROM api_keys WHERE id = $1")
                 .bind(key.id.as_str())
                 .execute(control.store.writer())
                 .await?;
@@ -121,7 +121,7 @@ impl Control {
 
     pub(crate) async fn forget_spent_keys(&self) -> Result<()> {
         let now = clock::now();
-        sqlx::query("DELETE FROM api_keys WHERE expires_at <= $1").bind(now).execute(self.store.writer()).await?;
+        store::query("DELETE FROM api_keys WHERE expires_at <= $1").bind(now).execute(self.store.writer()).await?;
         // The key of an ended sandbox can still read it, and is loaded again if it does.
         let outlived = |key: &Key| key.sandbox.as_ref().is_some_and(|id| self.find_live(id).is_none());
         self.accounts.keyring.forget(|key| key.has_expired(now) || outlived(key)).await;

@@ -5,12 +5,11 @@
 
 use sandlot_api::usage::LedgerEntry;
 use sandlot_api::{AccountId, ErrorKind, Page, PageQuery, SandboxId};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Row, SqliteConnection, SqliteExecutor};
 
 use super::money::{Micros, to_usd};
 use crate::paging::Limit;
-use crate::{Caller, Control, Error, Result, clock, store};
+use crate::store::{self, Executor, Row, Transaction};
+use crate::{Caller, Control, Error, Result, clock};
 
 /// A billion dollars, which a JSON number still holds to the millionth.
 pub(super) const MAX_BALANCE: Micros = 1_000_000_000_000_000;
@@ -24,12 +23,12 @@ pub(crate) enum Reason<'a> {
     Sandbox(&'a SandboxId),
 }
 
-async fn last_entry(executor: impl SqliteExecutor<'_>, account: &AccountId) -> Result<(i64, Micros)> {
-    let last = sqlx::query_as("SELECT number, balance FROM ledger WHERE account_id = $1 ORDER BY number DESC LIMIT 1");
+async fn last_entry(executor: impl Executor<'_>, account: &AccountId) -> Result<(i64, Micros)> {
+    let last = store::query_as("SELECT number, balance FROM ledger WHERE account_id = $1 ORDER BY number DESC LIMIT 1");
     Ok(last.bind(account.as_str()).fetch_optional(executor).await?.unwrap_or_default())
 }
 
-pub(crate) async fn balance(executor: impl SqliteExecutor<'_>, account: &AccountId) -> Result<Micros> {
+pub(crate) async fn balance(executor: impl Executor<'_>, account: &AccountId) -> Result<Micros> {
     Ok(last_entry(executor, account).await?.1)
 }
 
@@ -50,7 +49,7 @@ pub(crate) fn check_covers(balance: Micros, needed: Micros) -> Result<()> {
 
 /// Adds `amount` to the account's credit, unless that would leave less than none.
 pub(crate) async fn post(
-    connection: &mut SqliteConnection,
+    transaction: &mut Transaction,
     account: &AccountId,
     amount: Micros,
     reason: Reason<'_>,
@@ -58,13 +57,13 @@ pub(crate) async fn post(
     if amount == 0 {
         return Ok(());
     }
-    let (number, balance) = last_entry(&mut *connection, account).await?;
+    let (number, balance) = last_entry(&mut *transaction, account).await?;
     check_covers(balance, -amount)?;
     let (kind, sandbox, note) = match reason {
         Reason::Grant { note } => ("grant", None, note),
         Reason::Sandbox(id) => (if amount < 0 { "reserve" } else { "refund" }, Some(id.as_str()), None),
     };
-    sqlx::query(
+    store::query(
         "INSERT INTO ledger (account_id, number, kind, amount, balance, sandbox_id, note, created_at)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
     )
@@ -76,7 +75,7 @@ pub(crate) async fn post(
     .bind(sandbox)
     .bind(note)
     .bind(clock::now())
-    .execute(connection)
+    .execute(transaction)
     .await?;
     Ok(())
 }
@@ -88,13 +87,13 @@ impl Control {
         let before = query.starting_after.map_or(Ok(i64::MAX), |cursor| cursor.parse());
         let before = before.map_err(|_| Error::invalid("starting_after must be the number of an entry"))?;
         let entries =
-            sqlx::query("SELECT * FROM ledger WHERE account_id = $1 AND number < $2 ORDER BY number DESC LIMIT $3")
+            store::query("SELECT * FROM ledger WHERE account_id = $1 AND number < $2 ORDER BY number DESC LIMIT $3")
                 .bind(account.as_str())
                 .bind(before)
                 .bind(limit.rows())
-                .try_map(|row: SqliteRow| {
+                .try_map(|row: Row| {
                     Ok(LedgerEntry {
-                        number: row.try_get("number")?,
+                        number: row.try_get("number").map(i64::cast_unsigned)?,
                         kind: row.try_get("kind")?,
                         amount_micro_usd: row.try_get("amount")?,
                         balance_micro_usd: row.try_get("balance")?,

@@ -20,15 +20,13 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use sandlot_api::accounts::Limits;
 use sandlot_api::{AccountId, ProjectId};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{FromRow, Row, SqliteConnection};
 
 pub use bootstrap::recover_admin_key;
 pub use caller::Caller;
 pub(crate) use limits::Slot;
 
 use crate::clock::{self, Millis};
-use crate::store::{self, Store};
+use crate::store::{self, FromRow, Row, Store, Transaction};
 use crate::{Control, Error, Result, Settings, ids, input};
 
 const DEFAULT_PROJECT: &str = "default";
@@ -69,10 +67,10 @@ impl Account {
     }
 
     /// Stores a new account with its default project.
-    async fn create(connection: &mut SqliteConnection, profile: Profile, metered: bool) -> Result<Self> {
+    async fn create(transaction: &mut Transaction, profile: Profile, metered: bool) -> Result<Self> {
         let (id, project): (AccountId, ProjectId) = (ids::ordered(AccountId::PREFIX), ids::ordered(ProjectId::PREFIX));
         let now = clock::now();
-        sqlx::query(
+        store::query(
             "INSERT INTO accounts (id, name, metered, limits, default_project_id, created_at)
              VALUES ($1, $2, $3, $4, $5, $6)",
         )
@@ -82,9 +80,9 @@ impl Account {
         .bind(store::to_json(&profile.limits)?)
         .bind(project.as_str())
         .bind(now)
-        .execute(&mut *connection)
+        .execute(&mut *transaction)
         .await?;
-        projects::insert(connection, &id, &project, DEFAULT_PROJECT, now).await?;
+        projects::insert(transaction, &id, &project, DEFAULT_PROJECT, now).await?;
         Ok(Self::new(id, project, metered, now, profile))
     }
 
@@ -97,8 +95,8 @@ impl Account {
     }
 }
 
-impl FromRow<'_, SqliteRow> for Account {
-    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+impl FromRow for Account {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
         Ok(Self::new(
             store::id_column(row, "id")?,
             store::id_column(row, "default_project_id")?,
@@ -121,7 +119,7 @@ pub(crate) struct Accounts {
 impl Accounts {
     pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
         let new_admin_key = bootstrap::ensure_admin(store, settings.admin_key()).await?;
-        let accounts: Vec<Account> = sqlx::query_as("SELECT * FROM accounts").fetch_all(store.reader()).await?;
+        let accounts: Vec<Account> = store::query_as("SELECT * FROM accounts").fetch_all(store.reader()).await?;
         Ok(Self {
             by_id: RwLock::new(accounts.into_iter().map(|account| (account.id.clone(), Arc::new(account))).collect()),
             keyring: keyring::Keyring::default(),

@@ -4,33 +4,33 @@ use std::sync::Arc;
 
 use sandlot_api::accounts::{CreateProject, Project};
 use sandlot_api::{AccountId, Deleted, ProjectId};
-use sqlx::{SqliteConnection, SqliteExecutor};
 
 use super::Account;
 use crate::clock::{self, Millis};
+use crate::store::{self, Executor, Transaction};
 use crate::{Caller, Control, Error, Owner, Result, ids, input};
 
 const MAX_PROJECTS: usize = 200;
 
 pub(super) async fn insert(
-    connection: &mut SqliteConnection,
+    transaction: &mut Transaction,
     account: &AccountId,
     id: &ProjectId,
     name: &str,
     now: Millis,
 ) -> Result<()> {
-    sqlx::query("INSERT INTO projects (id, account_id, name, created_at) VALUES ($1, $2, $3, $4)")
+    store::query("INSERT INTO projects (id, account_id, name, created_at) VALUES ($1, $2, $3, $4)")
         .bind(id.as_str())
         .bind(account.as_str())
         .bind(name)
         .bind(now)
-        .execute(connection)
+        .execute(transaction)
         .await?;
     Ok(())
 }
 
-async fn all(executor: impl SqliteExecutor<'_>, account: &Account) -> Result<Vec<Project>> {
-    let rows = sqlx::query_as(
+async fn all(executor: impl Executor<'_>, account: &Account) -> Result<Vec<Project>> {
+    let rows = store::query_as(
         "SELECT id, name, created_at FROM projects WHERE account_id = $1 AND deleted_at IS NULL ORDER BY id DESC",
     );
     let rows: Vec<(String, String, Millis)> = rows.bind(account.id.as_str()).fetch_all(executor).await?;
@@ -50,7 +50,7 @@ impl Control {
             return Err(Error::invalid(format!("name must not start with {}, as ids do", ProjectId::PREFIX)));
         }
         let mut transaction = self.store.begin().await?;
-        let others = all(&mut *transaction, &caller.holder).await?;
+        let others = all(&mut transaction, &caller.holder).await?;
         if others.iter().any(|other| other.name == name) {
             return Err(Error::conflict(format!("there is already a project named {}", input::quoted(&name))));
         } else if others.len() >= MAX_PROJECTS {
@@ -86,18 +86,18 @@ impl Control {
         let control = self.clone();
         self.detach(async move {
             let mut transaction = control.store.begin().await?;
-            let deleted = sqlx::query(
+            let deleted = store::query(
                 "UPDATE projects SET deleted_at = $3 WHERE id = $2
                  AND NOT EXISTS (SELECT 1 FROM sandboxes INDEXED BY sandboxes_live
                                  WHERE account_id = $1 AND project_id = $2 AND ended_at IS NULL)
                  AND NOT EXISTS (SELECT 1 FROM snapshots WHERE account_id = $1 AND project_id = $2 )",
             );
             let deleted = deleted.bind(account.as_str()).bind(id.as_str()).bind(clock::now());
-            if deleted.execute(&mut *transaction).await?.rows_affected() == 0 {
+            if deleted.execute(&mut transaction).await?.rows_affected() == 0 {
                 return Err(Error::conflict("the project still has sandboxes or snapshots: remove them first"));
             }
-            let revoke = sqlx::query("DELETE FROM api_keys WHERE account_id = $1 AND project_id = $2");
-            revoke.bind(account.as_str()).bind(id.as_str()).execute(&mut *transaction).await?;
+            let revoke = store::query("DELETE FROM api_keys WHERE account_id = $1 AND project_id = $2");
+            revoke.bind(account.as_str()).bind(id.as_str()).execute(&mut transaction).await?;
             transaction.commit().await?;
             control.accounts.keyring.forget(|key| key.project.as_ref() == Some(&id)).await;
             control.store.flush().await?;

@@ -4,12 +4,12 @@ use sandlot_api::ProjectId;
 use sandlot_api::accounts::OwnAccount;
 use sandlot_api::sandboxes::ListSandboxes;
 use sandlot_api::usage::{DailyUsage, Usage, UsageQuery};
-use sqlx::SqliteConnection;
 
 use super::money::{Micros, to_usd};
 use super::{Account, ledger};
 use crate::clock::{self, DAY};
 use crate::sandboxes::DayShare;
+use crate::store::{self, Transaction};
 use crate::{Caller, Control, Owner, Result, input};
 
 const DEFAULT_DAYS: u32 = 30;
@@ -17,8 +17,8 @@ const MAX_DAYS: u32 = 366;
 const RECENT_SANDBOXES: u32 = 10;
 
 /// Adds part of a run that has stopped.
-pub(crate) async fn add(connection: &mut SqliteConnection, owner: &Owner, share: DayShare) -> Result<()> {
-    sqlx::query(
+pub(crate) async fn add(transaction: &mut Transaction, owner: &Owner, share: DayShare) -> Result<()> {
+    store::query(
         "INSERT INTO daily_usage (account_id, day, project_id, seconds, cost) VALUES ($1, $2, $3, $4, $5)
          ON CONFLICT (account_id, day, project_id)
          DO UPDATE SET seconds = daily_usage.seconds + $4, cost = daily_usage.cost + $5",
@@ -28,7 +28,7 @@ pub(crate) async fn add(connection: &mut SqliteConnection, owner: &Owner, share:
     .bind(owner.project.as_str())
     .bind(share.seconds)
     .bind(share.cost)
-    .execute(connection)
+    .execute(transaction)
     .await?;
     Ok(())
 }
@@ -41,17 +41,17 @@ impl Control {
         let first_day = now / DAY + 1 - i64::from(days);
 
         // One transaction, so that a run that stops meanwhile is counted once.
-        let mut reading = self.store.reader().begin().await?;
-        let stored: Vec<(i64, i64, Micros)> = sqlx::query_as(
+        let mut reading = self.store.begin_reading().await?;
+        let stored: Vec<(i64, i64, Micros)> = store::query_as(
             "SELECT day, seconds, cost FROM daily_usage
              WHERE account_id = $1 AND day >= $2 AND ($3 IS NULL OR project_id = $3)",
         )
         .bind(account.as_str())
         .bind(first_day)
         .bind(caller.only_project().map(ProjectId::as_str))
-        .fetch_all(&mut *reading)
+        .fetch_all(&mut reading)
         .await?;
-        let unended = crate::sandboxes::rows::unended_of(&mut *reading, account).await?;
+        let unended = crate::sandboxes::rows::unended_of(&mut reading, account).await?;
         reading.commit().await?;
 
         let going =

@@ -10,14 +10,12 @@ use std::time::Duration;
 
 use sandlot_api::executions::ExecutionStatus;
 use sandlot_api::{ExecutionId, SandboxId};
-use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
 use tokio::fs;
 
 use super::log::Log;
 use super::run::{End, Facts, Progress, Run};
 use crate::clock::{self, DAY, Millis};
-use crate::store::{Store, id_column};
+use crate::store::{self, Row, Store, id_column};
 use crate::{Error, Result, Settings};
 
 /// Starts an output file; the digit is the format's version. The two logs follow, stdout first.
@@ -73,7 +71,7 @@ impl Records {
     }
 
     async fn write_row(&self, facts: &Facts, end: Option<&End>, lengths: [u64; 2], kept: usize) -> Result<()> {
-        sqlx::query(
+        store::query(
             "INSERT INTO executions (id, sandbox_id, command, background, started_at, status, exit_code, signal,
                  out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
@@ -102,7 +100,7 @@ impl Records {
 
     /// Without its output, which [`Self::read_output`] adds.
     pub async fn find(&self, id: &ExecutionId) -> Result<Option<Arc<Run>>> {
-        let row = sqlx::query("SELECT * FROM executions WHERE id = $1").bind(id.as_str());
+        let row = store::query("SELECT * FROM executions WHERE id = $1").bind(id.as_str());
         Ok(row.try_map(run_of).fetch_optional(self.store.reader()).await?)
     }
 
@@ -121,7 +119,7 @@ impl Records {
 
     /// The commands that ran when the last daemon stopped, with the output that it had stored.
     pub async fn unfinished(&self) -> Result<Vec<Arc<Run>>> {
-        let rows = sqlx::query("SELECT * FROM executions WHERE finished_at IS NULL");
+        let rows = store::query("SELECT * FROM executions WHERE finished_at IS NULL");
         let runs = rows.try_map(run_of).fetch_all(self.store.reader()).await?;
         for run in &runs {
             if !self.read_output(run).await? {
@@ -140,7 +138,7 @@ impl Records {
         status: Option<ExecutionStatus>,
         limit: i64,
     ) -> Result<Vec<Arc<Run>>> {
-        let rows = sqlx::query(
+        let rows = store::query(
             "SELECT * FROM executions WHERE sandbox_id = $1 AND ($2 IS NULL OR id < $2) AND ($3 IS NULL OR status = $3)
              ORDER BY id DESC LIMIT $4",
         );
@@ -154,7 +152,7 @@ impl Records {
 
     /// Removes what finished longest ago, until the sandbox is within its limits.
     pub async fn prune(&self, sandbox: &SandboxId) -> Result<()> {
-        let excess = sqlx::query_scalar(
+        let excess = store::query_scalar(
             "SELECT id FROM (
                  SELECT id, COUNT(*) OVER newer AS place, SUM(kept_bytes) OVER newer AS bytes
                  FROM executions WHERE sandbox_id = $1 AND finished_at IS NOT NULL
@@ -167,12 +165,12 @@ impl Records {
 
     /// The same for the server as a whole, so that many sandboxes cannot fill its disk.
     pub async fn prune_all(&self) -> Result<()> {
-        let total = sqlx::query_scalar("SELECT COALESCE(SUM(kept_bytes), 0) FROM executions");
+        let total = store::query_scalar("SELECT CAST(COALESCE(SUM(kept_bytes), 0) AS BIGINT) FROM executions");
         let total: i64 = total.fetch_one(self.store.reader()).await?;
         if total <= MAX_KEPT_BYTES {
             return Ok(());
         }
-        let excess = sqlx::query_scalar(
+        let excess = store::query_scalar(
             "SELECT id FROM (
                  SELECT id, SUM(kept_bytes) OVER (ORDER BY finished_at DESC, id DESC) AS bytes
                  FROM executions WHERE finished_at IS NOT NULL
@@ -182,7 +180,7 @@ impl Records {
     }
 
     pub async fn expire(&self) -> Result<()> {
-        let old = sqlx::query_scalar("SELECT id FROM executions WHERE finished_at < $1");
+        let old = store::query_scalar("SELECT id FROM executions WHERE finished_at < $1");
         let old = old.bind(clock::now() - MAX_AGE.min(clock::millis(self.retention)));
         self.remove(&old.fetch_all(self.store.reader()).await?).await
     }
@@ -197,7 +195,7 @@ impl Records {
             }
             let mut transaction = self.store.begin().await?;
             for id in batch {
-                sqlx::query("DELETE FROM executions WHERE id = $1").bind(id).execute(&mut *transaction).await?;
+                store::query("DELETE FROM executions WHERE id = $1").bind(id).execute(&mut transaction).await?;
             }
             transaction.commit().await?;
         }
@@ -218,7 +216,7 @@ fn status_name(status: ExecutionStatus) -> &'static str {
     STATUSES.iter().find(|(known, _)| *known == status).map_or("", |(_, name)| name)
 }
 
-fn run_of(row: SqliteRow) -> sqlx::Result<Arc<Run>> {
+fn run_of(row: Row) -> sqlx::Result<Arc<Run>> {
     let count = |column| row.try_get(column).map(i64::cast_unsigned);
     let name: &str = row.try_get("status")?;
     let status = STATUSES.iter().find(|(_, known)| *known == name).map(|(status, _)| *status);
@@ -253,8 +251,8 @@ mod tests {
     use crate::ids;
 
     async fn open(folder: &tempfile::TempDir) -> Records {
-        let settings = Settings { data_dir: folder.path().into(), ..Settings::default() };
-        Records::open(&settings, &Store::open(folder.path()).await.unwrap()).await.unwrap()
+        let settings = store::testing::settings(folder.path()).await;
+        Records::open(&settings, &Store::open(&settings).await.unwrap()).await.unwrap()
     }
 
     /// Saves a run that wrote "hi", then changes its row to claim this end and size.
@@ -265,7 +263,7 @@ mod tests {
         run.progress.send_modify(|progress| progress.stdout.absorb(&output));
         run.abandon(String::new());
         records.save(&run).await.unwrap();
-        let change = sqlx::query("UPDATE executions SET finished_at = $1, kept_bytes = $2 WHERE id = $3");
+        let change = store::query("UPDATE executions SET finished_at = $1, kept_bytes = $2 WHERE id = $3");
         let change = change.bind(finished_at).bind(kept_bytes).bind(run.facts.id.as_str());
         change.execute(records.store.writer()).await.unwrap();
         run.facts.id.clone()

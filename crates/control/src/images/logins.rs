@@ -4,7 +4,7 @@ use sandlot_api::images::{Registry, RegistryLogin};
 use sandlot_api::{AccountId, Deleted, List};
 use sandlot_image::{Credentials, registry_name};
 
-use crate::store::to_json;
+use crate::store::{self, to_json};
 use crate::{Caller, Control, Error, Result, input};
 
 const MAX_LOGINS: i64 = 50;
@@ -21,7 +21,7 @@ fn purpose(account: &AccountId, registry: &str) -> String {
 
 pub(super) async fn find(control: &Control, account: &AccountId, registry: &str) -> Result<Option<Credentials>> {
     let query =
-        sqlx::query_as("SELECT username, password FROM registry_logins WHERE account_id = $1 AND registry = $2");
+        store::query_as("SELECT username, password FROM registry_logins WHERE account_id = $1 AND registry = $2");
     let found = query.bind(account.as_str()).bind(registry).fetch_optional(control.store.reader()).await?;
     let Some((username, sealed)): Option<(String, String)> = found else { return Ok(None) };
     let sealed = serde_json::from_str(&sealed).ok();
@@ -42,7 +42,7 @@ impl Control {
             return Err(Error::invalid(format!("password must be 1 to {MAX_PASSWORD_BYTES} bytes of text")));
         }
         let mut transaction = self.store.begin().await?;
-        sqlx::query(
+        store::query(
             "INSERT INTO registry_logins (account_id, registry, username, password) VALUES ($1, $2, $3, $4)
              ON CONFLICT (account_id, registry) DO UPDATE SET username = $3, password = $4",
         )
@@ -50,10 +50,10 @@ impl Control {
         .bind(&registry)
         .bind(&username)
         .bind(to_json(&self.network.vault.seal(password, &purpose(account, &registry))?)?)
-        .execute(&mut *transaction)
+        .execute(&mut transaction)
         .await?;
-        let count = sqlx::query_scalar("SELECT COUNT(*) FROM registry_logins WHERE account_id = $1");
-        let count: i64 = count.bind(account.as_str()).fetch_one(&mut *transaction).await?;
+        let count = store::query_scalar("SELECT COUNT(*) FROM registry_logins WHERE account_id = $1");
+        let count: i64 = count.bind(account.as_str()).fetch_one(&mut transaction).await?;
         if count > MAX_LOGINS {
             return Err(Error::limit(format!("the account has {MAX_LOGINS} registries, which is the limit")));
         }
@@ -63,7 +63,7 @@ impl Control {
 
     pub async fn list_registry_logins(&self, caller: &Caller) -> Result<List<Registry>> {
         let query =
-            sqlx::query_as("SELECT registry, username FROM registry_logins WHERE account_id = $1 ORDER BY registry");
+            store::query_as("SELECT registry, username FROM registry_logins WHERE account_id = $1 ORDER BY registry");
         let all = query.bind(caller.whole_account()?.as_str()).fetch_all(self.store.reader()).await?;
         Ok(List { data: all.into_iter().map(view).collect() })
     }
@@ -71,7 +71,7 @@ impl Control {
     /// Images that were pulled with them stay.
     pub async fn delete_registry_login(&self, caller: &Caller, registry: &str) -> Result<Deleted> {
         let (account, registry) = (caller.whole_account()?, registry_name(registry)?);
-        let query = sqlx::query("DELETE FROM registry_logins WHERE account_id = $1 AND registry = $2");
+        let query = store::query("DELETE FROM registry_logins WHERE account_id = $1 AND registry = $2");
         if query.bind(account.as_str()).bind(&registry).execute(self.store.writer()).await?.rows_affected() == 0 {
             return Err(Error::not_found(format!("the account has no credentials for {registry}")));
         }

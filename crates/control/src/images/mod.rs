@@ -28,7 +28,7 @@ use self::names::Named;
 pub(crate) use self::start::origin;
 pub(crate) use self::workshop::Workshop;
 use crate::hooks::Hooks;
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::{Caller, Control, Error, Result, SandboxImage, Settings};
 
 const DEFAULT: &str = "default";
@@ -67,7 +67,7 @@ impl Hooks for State {
 
     async fn stored_bytes(&self, control: &Control, account: &AccountId) -> Result<u64> {
         let query =
-            sqlx::query_scalar("SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM images WHERE account_id = $1");
+            store::query_scalar("SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM images WHERE account_id = $1");
         let bytes: i64 = query.bind(account.as_str()).fetch_one(control.store.reader()).await?;
         Ok(bytes.unsigned_abs() + control.node.images().build_cache_bytes(&owner(account)))
     }

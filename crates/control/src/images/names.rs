@@ -5,11 +5,9 @@ use std::sync::Arc;
 use sandlot_api::AccountId;
 use sandlot_api::images::{Image, ImageSource, StartCommand};
 use sandlot_image::{self as image, Reference};
-use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
 
 use crate::clock::{self, Millis};
-use crate::store::{json_column, to_json};
+use crate::store::{self, Row, json_column, to_json};
 use crate::{Control, Error, Result};
 
 const MAX_NAMES: i64 = 500;
@@ -42,7 +40,7 @@ impl Named {
     }
 
     /// `None` if the image's file is gone.
-    fn read(control: &Control, row: &SqliteRow) -> Result<Option<Self>> {
+    fn read(control: &Control, row: &Row) -> Result<Option<Self>> {
         let image = match control.node.images().get(&row.try_get::<&str, _>("image_id")?.parse()?) {
             Err(image::Error::NotFound(_)) => return Ok(None),
             found => found?,
@@ -58,7 +56,7 @@ impl Named {
 }
 
 pub(super) async fn find(control: &Control, account: &AccountId, name: &impl ToString) -> Result<Option<Named>> {
-    let query = sqlx::query("SELECT * FROM image_names WHERE account_id = $1 AND name = $2");
+    let query = store::query("SELECT * FROM image_names WHERE account_id = $1 AND name = $2");
     let row = query.bind(account.as_str()).bind(name.to_string()).fetch_optional(control.store.reader()).await?;
     row.map_or(Ok(None), |row| Named::read(control, &row))
 }
@@ -68,7 +66,7 @@ pub(super) async fn get(control: &Control, account: &AccountId, name: &Reference
 }
 
 pub(super) async fn list(control: &Control, account: &AccountId) -> Result<Vec<Named>> {
-    let query = sqlx::query("SELECT * FROM image_names WHERE account_id = $1 ORDER BY name").bind(account.as_str());
+    let query = store::query("SELECT * FROM image_names WHERE account_id = $1 ORDER BY name").bind(account.as_str());
     let rows = query.fetch_all(control.store.reader()).await?;
     rows.iter().filter_map(|row| Named::read(control, row).transpose()).collect()
 }
@@ -110,7 +108,7 @@ pub(super) async fn abandon(control: &Control, images: impl Iterator<Item = &ima
 }
 
 pub(super) async fn is_recorded(control: &Control, id: &image::ImageId) -> Result<bool> {
-    let query = sqlx::query("SELECT 1 FROM images WHERE id = $1").bind(id.as_str());
+    let query = store::query("SELECT 1 FROM images WHERE id = $1").bind(id.as_str());
     Ok(query.fetch_optional(control.store.reader()).await?.is_some())
 }
 
@@ -132,25 +130,25 @@ async fn record(
 
     let (mut transaction, now) = (control.store.begin().await?, clock::now());
     for (name, image) in made {
-        sqlx::query(
+        store::query(
             "INSERT INTO images (id, account_id, bytes, renamed_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         )
         .bind(image.id.as_str())
         .bind(account.as_str())
         .bind(image.bytes as i64)
         .bind(now)
-        .execute(&mut *transaction)
+        .execute(&mut transaction)
         .await?;
-        sqlx::query(
+        store::query(
             "UPDATE images SET renamed_at = $3
              WHERE id IN (SELECT image_id FROM image_names WHERE account_id = $1 AND name = $2)",
         )
         .bind(account.as_str())
         .bind(name.to_string())
         .bind(now)
-        .execute(&mut *transaction)
+        .execute(&mut transaction)
         .await?;
-        sqlx::query(
+        store::query(
             "INSERT INTO image_names (account_id, name, image_id, source, start_command, created_at)
              VALUES ($1, $2, $3, $4, 'null', $5)
              ON CONFLICT (account_id, name) DO UPDATE SET image_id = $3, source = $4, created_at = $5",
@@ -160,11 +158,11 @@ async fn record(
         .bind(image.id.as_str())
         .bind(to_json(&source)?)
         .bind(now)
-        .execute(&mut *transaction)
+        .execute(&mut transaction)
         .await?;
     }
-    let count = sqlx::query_scalar("SELECT COUNT(*) FROM image_names WHERE account_id = $1").bind(account.as_str());
-    let count: i64 = count.fetch_one(&mut *transaction).await?;
+    let count = store::query_scalar("SELECT COUNT(*) FROM image_names WHERE account_id = $1").bind(account.as_str());
+    let count: i64 = count.fetch_one(&mut transaction).await?;
     if count > MAX_NAMES {
         return Err(Error::limit(format!("the account has {MAX_NAMES} images, which is the limit: remove some")));
     }

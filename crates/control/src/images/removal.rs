@@ -10,6 +10,7 @@ use sandlot_image::ImageId;
 
 use super::{lock, names, own_name, owner, start};
 use crate::clock::{self, Millis, SECOND};
+use crate::store;
 use crate::{Caller, Control, Error, Result, templates};
 
 /// An image whose name has moved on stays this long, for the creates that had just looked it up.
@@ -22,7 +23,7 @@ impl Control {
         self.detach(async move {
             let _changing = control.images.changing.lock().await;
             let id = names::get(&control, &account, &name).await?.image.id;
-            let count = sqlx::query_scalar("SELECT COUNT(*) FROM image_names WHERE image_id = $1").bind(id.as_str());
+            let count = store::query_scalar("SELECT COUNT(*) FROM image_names WHERE image_id = $1").bind(id.as_str());
             let count: i64 = count.fetch_one(control.store.reader()).await?;
             if count == 1
                 && let Some(user) = user_of(&control, &id).await?
@@ -66,7 +67,7 @@ async fn user_of(control: &Control, id: &ImageId) -> Result<Option<String>> {
     if lock(&control.images.in_builds).iter().any(|base| base.upgrade().is_some_and(|base| *base == *id)) {
         return Ok(Some("a build in progress".to_owned()));
     }
-    let query = sqlx::query_scalar(
+    let query = store::query_scalar(
         "SELECT 'sandbox ' || id FROM sandboxes WHERE ended_at IS NULL AND image_id = $1
          UNION ALL SELECT 'snapshot ' || id FROM snapshots WHERE image_id = $1 LIMIT 1",
     );
@@ -74,21 +75,21 @@ async fn user_of(control: &Control, id: &ImageId) -> Result<Option<String>> {
 }
 
 async fn unname(control: &Control, account: &AccountId, name: &str) -> Result<()> {
-    let query = sqlx::query("DELETE FROM image_names WHERE account_id = $1 AND name = $2");
+    let query = store::query("DELETE FROM image_names WHERE account_id = $1 AND name = $2");
     query.bind(account.as_str()).bind(name).execute(control.store.writer()).await?;
     control.store.flush().await
 }
 
 async fn remove(control: &Control, id: &ImageId) -> Result<()> {
     templates::forget_image(control, id, None).await?;
-    sqlx::query("DELETE FROM images WHERE id = $1").bind(id.as_str()).execute(control.store.writer()).await?;
+    store::query("DELETE FROM images WHERE id = $1").bind(id.as_str()).execute(control.store.writer()).await?;
     control.node.images().remove(id).await?;
     control.node.tidy().await;
     Ok(())
 }
 
 async fn remove_nameless(control: &Control, account: Option<&AccountId>, since_before: Millis) -> Result<()> {
-    let query = sqlx::query_scalar(
+    let query = store::query_scalar(
         "SELECT id FROM images WHERE account_id = COALESCE($1, account_id) AND renamed_at < $2
          AND NOT EXISTS (SELECT 1 FROM image_names WHERE image_id = images.id)",
     );

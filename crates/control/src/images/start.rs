@@ -13,7 +13,7 @@ use sandlot_node::{Origin, Resources, SnapshotId};
 use super::names::{self, Named};
 use super::workshop::{failure, from_guest, kept_bytes, new_execution, run_to_end};
 use super::{DEFAULT, own_name};
-use crate::store::to_json;
+use crate::store::{self, to_json};
 use crate::templates::{self, Template};
 use crate::{Caller, Control, Error, Owner, Result, SandboxImage, input};
 
@@ -61,7 +61,7 @@ impl Control {
                 let resources = control.settings.default_resources(control.host.cpus)?;
                 made = Some(control.image_job(&account, template(&control, &account, &named, start, resources)).await?);
             }
-            sqlx::query("UPDATE image_names SET start_command = $3 WHERE account_id = $1 AND name = $2")
+            store::query("UPDATE image_names SET start_command = $3 WHERE account_id = $1 AND name = $2")
                 .bind(account.as_str())
                 .bind(&named.name)
                 .bind(to_json(&start)?)
@@ -85,7 +85,7 @@ pub(super) async fn forget_superseded(
     image: &ImageId,
     successor: Option<&SnapshotId>,
 ) -> Result<()> {
-    let query = sqlx::query_scalar("SELECT COUNT(*) FROM image_names WHERE image_id = $1 AND start_command <> 'null'");
+    let query = store::query_scalar("SELECT COUNT(*) FROM image_names WHERE image_id = $1 AND start_command <> 'null'");
     let commands: i64 = query.bind(image.as_str()).fetch_one(control.store.reader()).await?;
     if commands == i64::from(successor.is_some()) {
         templates::forget_image(control, image, successor).await?;

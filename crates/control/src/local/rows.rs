@@ -4,7 +4,7 @@ use sandlot_api::SandboxId;
 use uuid::Uuid;
 
 use super::catalogue::Server;
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::{Error, Result};
 
 /// What a local sandbox was acquired with. Forks inherit it.
@@ -35,27 +35,27 @@ pub(super) fn may_be_local(id: &SandboxId) -> bool {
 }
 
 pub(super) async fn url_key(store: &Store) -> Result<String> {
-    let insert = sqlx::query("INSERT INTO local_url_key (id, secret) VALUES (1, $1) ON CONFLICT DO NOTHING");
+    let insert = store::query("INSERT INTO local_url_key (id, secret) VALUES (1, $1) ON CONFLICT DO NOTHING");
     insert.bind(hex::encode(rand::random::<[u8; 32]>())).execute(store.writer()).await?;
-    Ok(sqlx::query_scalar("SELECT secret FROM local_url_key").fetch_one(store.writer()).await?)
+    Ok(store::query_scalar("SELECT secret FROM local_url_key").fetch_one(store.writer()).await?)
 }
 
 pub(super) async fn insert(store: &Store, rows: &[Row]) -> Result<()> {
     let mut transaction = store.begin().await?;
     for Row { id, setup, server_ids } in rows {
-        sqlx::query("INSERT INTO local_sandboxes (id, benchmark, test_account_email) VALUES ($1, $2, $3)")
+        store::query("INSERT INTO local_sandboxes (id, benchmark, test_account_email) VALUES ($1, $2, $3)")
             .bind(id.as_str())
             .bind(&setup.benchmark)
             .bind(&setup.email)
-            .execute(&mut *transaction)
+            .execute(&mut transaction)
             .await?;
         for ((server, server_id), position) in setup.servers.iter().zip(server_ids).zip(0_i64..) {
-            sqlx::query("INSERT INTO local_servers (id, sandbox_id, position, definition) VALUES ($1, $2, $3, $4)")
+            store::query("INSERT INTO local_servers (id, sandbox_id, position, definition) VALUES ($1, $2, $3, $4)")
                 .bind(server_id)
                 .bind(id.as_str())
                 .bind(position)
                 .bind(serde_json::json!(server).to_string())
-                .execute(&mut *transaction)
+                .execute(&mut transaction)
                 .await?;
         }
     }
@@ -66,7 +66,7 @@ pub(super) async fn find(store: &Store, id: &SandboxId) -> Result<Option<Row>> {
     let query = "SELECT l.benchmark, l.test_account_email, s.id, s.definition \
                  FROM local_sandboxes l JOIN local_servers s ON s.sandbox_id = l.id WHERE l.id = $1 ORDER BY s.position";
     let found: Vec<(Option<String>, Option<String>, String, String)> =
-        sqlx::query_as(query).bind(id.as_str()).fetch_all(store.reader()).await?;
+        store::query_as(query).bind(id.as_str()).fetch_all(store.reader()).await?;
     let Some((benchmark, email, ..)) = found.first().cloned() else { return Ok(None) };
     let servers = found.iter().map(|(.., definition)| serde_json::from_str(definition)).collect::<Result<_, _>>();
     let servers = servers.map_err(|cause| Error::internal("reading a local sandbox's record", cause))?;
@@ -75,16 +75,16 @@ pub(super) async fn find(store: &Store, id: &SandboxId) -> Result<Option<Row>> {
 }
 
 pub(super) async fn sandbox_of_server(store: &Store, server_id: &str) -> Result<Option<SandboxId>> {
-    let query = sqlx::query_scalar::<_, String>("SELECT sandbox_id FROM local_servers WHERE id = $1");
+    let query = store::query_scalar::<String>("SELECT sandbox_id FROM local_servers WHERE id = $1");
     Ok(query.bind(server_id).fetch_optional(store.reader()).await?.map(SandboxId::from))
 }
 
 pub(super) async fn ids(store: &Store) -> Result<Vec<SandboxId>> {
-    let ids = sqlx::query_scalar::<_, String>("SELECT id FROM local_sandboxes").fetch_all(store.reader()).await?;
+    let ids = store::query_scalar::<String>("SELECT id FROM local_sandboxes").fetch_all(store.reader()).await?;
     Ok(ids.into_iter().map(SandboxId::from).collect())
 }
 
 pub(super) async fn remove(store: &Store, id: &SandboxId) -> Result<()> {
-    sqlx::query("DELETE FROM local_sandboxes WHERE id = $1").bind(id.as_str()).execute(store.writer()).await?;
+    store::query("DELETE FROM local_sandboxes WHERE id = $1").bind(id.as_str()).execute(store.writer()).await?;
     Ok(())
 }

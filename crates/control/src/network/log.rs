@@ -10,11 +10,11 @@ use async_trait::async_trait;
 use sandlot_api::network::{NetworkActivity, NetworkLogEntry, NetworkLogQuery, NetworkVerdict};
 use sandlot_api::{List, SandboxId, Timestamp};
 use sandlot_node::network::{Activity, LogEntry, Standing, Verdict, trim_log};
-use sqlx::SqliteExecutor;
 
 use super::State;
 use crate::hooks::Hooks;
-use crate::{Access, Caller, Control, Live, Result, store};
+use crate::store::{self, Executor};
+use crate::{Access, Caller, Control, Live, Result};
 
 /// How many refusals a failed command is told of.
 const MAX_NOTED: usize = 3;
@@ -68,14 +68,14 @@ impl Control {
         current.iter_mut().for_each(|entry| entry.ended_at = entry.ended_at.or(Some(now)));
         let keeping = async {
             let mut transaction = self.store.begin().await?;
-            let entries = merge(stored(&mut *transaction, id).await?, current);
-            sqlx::query(
+            let entries = merge(stored(&mut transaction, id).await?, current);
+            store::query(
                 "INSERT INTO network_logs (sandbox_id, entries) VALUES ($1, $2)
                  ON CONFLICT (sandbox_id) DO UPDATE SET entries = excluded.entries",
             )
             .bind(id.as_str())
             .bind(store::to_json(&entries)?)
-            .execute(&mut *transaction)
+            .execute(&mut transaction)
             .await?;
             Result::<()>::Ok(transaction.commit().await?)
         };
@@ -104,8 +104,8 @@ impl Hooks for State {
     }
 }
 
-async fn stored(database: impl SqliteExecutor<'_>, id: &SandboxId) -> Result<Vec<NetworkLogEntry>> {
-    let row = sqlx::query("SELECT entries FROM network_logs WHERE sandbox_id = $1").bind(id.as_str());
+async fn stored(database: impl Executor<'_>, id: &SandboxId) -> Result<Vec<NetworkLogEntry>> {
+    let row = store::query("SELECT entries FROM network_logs WHERE sandbox_id = $1").bind(id.as_str());
     Ok(row.try_map(|row| store::json_column(&row, "entries")).fetch_optional(database).await?.unwrap_or_default())
 }
 

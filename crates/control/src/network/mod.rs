@@ -14,11 +14,10 @@ use futures_util::future::join_all;
 use sandlot_api::network::NetworkPolicy;
 use sandlot_api::{AccountId, SandboxId};
 use sandlot_node::network::{Policy, Rules};
-use sqlx::sqlite::SqliteRow;
 
 pub use self::stored::Stored;
 use self::vault::Vault;
-use crate::store::{self, Store};
+use crate::store::{self, Row, Store};
 use crate::{Access, Caller, Control, Error, Live, Record, Result, Settings};
 
 pub(crate) struct State {
@@ -28,8 +27,9 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
-        let ceiling = |row: SqliteRow| Ok((store::id_column(&row, "account_id")?, store::json_column(&row, "rules")?));
-        let ceilings = sqlx::query("SELECT * FROM network_ceilings").try_map(ceiling).fetch_all(store.reader()).await?;
+        let ceiling = |row: Row| Ok((store::id_column(&row, "account_id")?, store::json_column(&row, "rules")?));
+        let ceilings =
+            store::query("SELECT * FROM network_ceilings").try_map(ceiling).fetch_all(store.reader()).await?;
         Ok(Self { vault: Vault::open(&settings.data_dir)?, ceilings: Mutex::new(ceilings.into_iter().collect()) })
     }
 
@@ -108,7 +108,7 @@ impl Control {
         let rules = stored::read_rules(&policy, "")?;
         self.detach(async move {
             let writing = account.writing.lock().await;
-            sqlx::query(
+            store::query(
                 "INSERT INTO network_ceilings (account_id, rules) VALUES ($1, $2)
                  ON CONFLICT (account_id) DO UPDATE SET rules = excluded.rules",
             )

@@ -19,7 +19,7 @@ pub use self::port::OpenPort;
 pub use self::visit::{Connected, Visit};
 use crate::clock::{self, Millis, SECOND};
 use crate::hooks::Hooks;
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::{Access, Caller, Control, Error, Live, Result, Settings, input};
 
 /// The query parameter that carries a link's token.
@@ -44,7 +44,7 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) async fn open(_settings: &Settings, store: &Store) -> Result<Self> {
-        let stored: Vec<OpenPort> = sqlx::query_as("SELECT * FROM previews").fetch_all(store.reader()).await?;
+        let stored: Vec<OpenPort> = store::query_as("SELECT * FROM previews").fetch_all(store.reader()).await?;
         let by_name = stored.into_iter().map(|port| (port.name.clone(), Arc::new(port))).collect();
         Ok(Self { by_name: RwLock::new(by_name), changing: Mutex::default() })
     }

@@ -9,15 +9,13 @@ use std::time::Duration;
 use ring::hmac;
 use sandlot_api::SandboxId;
 use sandlot_api::previews::Preview;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{FromRow, Row};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::PreviewUrls;
 use crate::Result;
 use crate::clock::{self, Millis};
-use crate::store::{Store, id_column};
+use crate::store::{self, FromRow, Row, Store, id_column};
 
 /// Requests and WebSockets in progress on one preview.
 pub(super) const MAX_VISITS: usize = 1024;
@@ -92,7 +90,7 @@ impl OpenPort {
     }
 
     pub(super) async fn save(&self, store: &Store) -> Result<()> {
-        sqlx::query(
+        store::query(
             "INSERT INTO previews (name, sandbox_id, port, link_secret, created_at) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (name) DO UPDATE SET link_secret = $4",
         )
@@ -107,13 +105,13 @@ impl OpenPort {
     }
 
     pub(super) async fn delete(&self, store: &Store) -> Result<()> {
-        sqlx::query("DELETE FROM previews WHERE name = $1").bind(&*self.name).execute(store.writer()).await?;
+        store::query("DELETE FROM previews WHERE name = $1").bind(&*self.name).execute(store.writer()).await?;
         Ok(())
     }
 }
 
-impl FromRow<'_, SqliteRow> for OpenPort {
-    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+impl FromRow for OpenPort {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
         let number =
             u16::try_from(row.try_get::<i32, _>("port")?).map_err(|cause| sqlx::Error::Decode(cause.into()))?;
         let (name, sandbox) = (id_column(row, "name")?, id_column(row, "sandbox_id")?);

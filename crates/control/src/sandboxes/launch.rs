@@ -102,13 +102,13 @@ impl Control {
         if plans.len() > 1 {
             // So that a refusal names the price of them all.
             let needed = all.iter().map(|live| live.record.borrow().meter.reserved).sum();
-            ledger::check_covers(ledger::balance(&mut *transaction, &account.id).await?, needed)?;
+            ledger::check_covers(ledger::balance(&mut transaction, &account.id).await?, needed)?;
         }
         for live in &all {
             rows::insert(&mut transaction, &live.record()).await?;
         }
         let ids: Vec<_> = plans.iter().map(|plan| plan.id.as_str()).collect();
-        ticket.record(&mut *transaction, &first.id, &ids).await?;
+        ticket.record(&mut transaction, &first.id, &ids).await?;
         // Before the commit, so that whoever lists a sandbox can also destroy it.
         all.iter().for_each(|live| self.sandboxes.add(live.clone()));
         drop(room);

@@ -5,10 +5,10 @@
 
 use sandlot_api::Page;
 use sandlot_api::sandboxes::{ListSandboxes, Sandbox, Status};
-use sqlx::{QueryBuilder, Sqlite};
 
 use super::{Access, Record};
 use crate::paging::Limit;
+use crate::store::{self, Query};
 use crate::{Caller, Control, Error, Result, input};
 
 const MAX_LABEL_FILTERS: usize = 8;
@@ -26,10 +26,10 @@ fn label_filters(text: &str) -> Result<Vec<LabelFilter<'_>>> {
     Ok(filters)
 }
 
-fn push_label(sql: &mut QueryBuilder<Sqlite>, table: &str, (name, value): LabelFilter) {
-    sql.push(format_args!(" AND {table}.name = ")).push_bind(name);
+fn push_label(sql: &mut Query<Record>, table: &'static str, (name, value): LabelFilter) {
+    sql.push(" AND ").push(table).push(".name = ").push_bind(name);
     if let Some(value) = value {
-        sql.push(format_args!(" AND {table}.value = ")).push_bind(value);
+        sql.push(" AND ").push(table).push(".value = ").push_bind(value);
     }
 }
 
@@ -44,7 +44,7 @@ impl Control {
             None => query.include_deleted != Some(true),
         };
 
-        let mut sql = QueryBuilder::new("SELECT s.* FROM ");
+        let mut sql = store::query_as("SELECT s.* FROM ");
         let leading_label = if live_only || query.parent_id.is_some() { None } else { labels.pop() };
         let walked = if leading_label.is_some() { "l" } else { "s" };
         sql.push(match (leading_label, &query.parent_id, query.status, &project) {
@@ -55,7 +55,7 @@ impl Control {
             (.., Some(_)) => "sandboxes s INDEXED BY sandboxes_by_project WHERE TRUE",
             _ => "sandboxes s WHERE TRUE",
         });
-        sql.push(format_args!(" AND  {walked}.account_id = ")).push_bind(account.as_str());
+        sql.push(" AND ").push(walked).push(".account_id = ").push_bind(account.as_str());
         if let Some(label) = leading_label {
             push_label(&mut sql, "l", label);
         }
@@ -71,7 +71,7 @@ impl Control {
         ];
         for (column, value) in equalities {
             if let Some(value) = value {
-                sql.push(format_args!(" AND s.{column} = ")).push_bind(value);
+                sql.push(" AND s.").push(column).push(" = ").push_bind(value);
             }
         }
         if let Some(cursor) = query.starting_after {
@@ -80,11 +80,11 @@ impl Control {
                     sandlot_api::ErrorKind::NotFound => Error::invalid(format!("starting_after: {error}")),
                     _ => error,
                 })?;
-            sql.push(format_args!(" AND {walked}.ordinal < ")).push_bind(after.ordinal);
+            sql.push(" AND ").push(walked).push(".ordinal < ").push_bind(after.ordinal);
         }
-        sql.push(format_args!(" ORDER BY {walked}.ordinal DESC LIMIT ")).push_bind(limit.rows());
+        sql.push(" ORDER BY ").push(walked).push(".ordinal DESC LIMIT ").push_bind(limit.rows());
 
-        let records: Vec<Record> = sql.build_query_as().fetch_all(self.store.reader()).await?;
+        let records: Vec<Record> = sql.fetch_all(self.store.reader()).await?;
         let views = records.iter().map(|record| record.view(&self.host)).collect();
         Ok(limit.page(views, |sandbox: &Sandbox| sandbox.id.to_string()))
     }

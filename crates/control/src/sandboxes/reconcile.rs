@@ -21,6 +21,7 @@ use super::record::Ending;
 use super::{Live, rows};
 use crate::clock::{self, Millis};
 use crate::snapshots::node_snapshot;
+use crate::store;
 use crate::{Control, Result, network};
 
 /// Node snapshots whose ids start so are templates, which keep records of their own.
@@ -39,7 +40,7 @@ impl Control {
         // In this order: a guest that dies in between is then either among the deaths or adopted and reported later.
         let deaths = std::iter::from_fn(|| tokio::task::unconstrained(self.node.next_death()).now_or_never()).collect();
         let inventory = self.node.inventory();
-        let alive_at = sqlx::query_scalar("SELECT alive_at FROM server").fetch_one(self.store.reader()).await?;
+        let alive_at = store::query_scalar("SELECT alive_at FROM server").fetch_one(self.store.reader()).await?;
         let findings = Findings { inventory, deaths, alive_at };
 
         for record in rows::unended(&self.store).await? {
@@ -116,7 +117,7 @@ impl Control {
     /// Bounds the bill of a sandbox that is found dead at the next start.
     pub(super) async fn note_alive(&self) -> Result<()> {
         if self.sandboxes.count(|status| status == Status::Running) > 0 {
-            sqlx::query("UPDATE server SET alive_at = $1").bind(clock::now()).execute(self.store.writer()).await?;
+            store::query("UPDATE server SET alive_at = $1").bind(clock::now()).execute(self.store.writer()).await?;
         }
         Ok(())
     }

@@ -4,23 +4,21 @@ use std::sync::Arc;
 
 use sandlot_api::sandboxes::{EndReason, Status};
 use sandlot_api::{AccountId, SandboxId, SnapshotId};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{FromRow, Row, SqliteConnection, SqliteExecutor};
 
 use super::meter::Meter;
 use super::{Owner, Record};
 use crate::accounts::ledger::{self, Reason};
 use crate::accounts::usage;
 use crate::clock::Millis;
-use crate::store::{self, Store};
+use crate::store::{self, Executor, FromRow, Row, Store, Transaction};
 use crate::{Error, Result, idempotency};
 
 /// Old records go in batches of this many, between which other writers have their turn.
 const PURGE_BATCH: u32 = 200;
 
 /// Stores a provisioning sandbox and takes its reservation.
-pub(super) async fn insert(connection: &mut SqliteConnection, record: &Record) -> Result<()> {
-    let inserted = sqlx::query(
+pub(super) async fn insert(transaction: &mut Transaction, record: &Record) -> Result<()> {
+    let inserted = store::query(
         "INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, snapshot_id, image_id, backend, spec,
                                 status, lifetime_ms, created_at, hourly_rate, prepaid, reserved)
          SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15
@@ -41,13 +39,13 @@ pub(super) async fn insert(connection: &mut SqliteConnection, record: &Record) -
     .bind(record.meter.hourly_rate)
     .bind(record.meter.prepaid)
     .bind(record.meter.reserved)
-    .execute(&mut *connection)
+    .execute(&mut *transaction)
     .await?;
     if inserted.rows_affected() == 0 {
         return Err(Error::not_found(format!("project {} has been deleted", record.owner.project)));
     }
     for (name, value) in &record.spec.labels {
-        sqlx::query(
+        store::query(
             "INSERT INTO sandbox_labels (sandbox_id, account_id, ordinal, name, value) VALUES ($1, $2, $3, $4, $5)",
         )
         .bind(record.id.as_str())
@@ -55,16 +53,16 @@ pub(super) async fn insert(connection: &mut SqliteConnection, record: &Record) -
         .bind(record.ordinal)
         .bind(name)
         .bind(value)
-        .execute(&mut *connection)
+        .execute(&mut *transaction)
         .await?;
     }
-    ledger::post(connection, &record.owner.account, -record.meter.reserved, Reason::Sandbox(&record.id)).await
+    ledger::post(transaction, &record.owner.account, -record.meter.reserved, Reason::Sandbox(&record.id)).await
 }
 
 /// Replaces `old` with `new`. Fails if the account cannot pay for a larger reservation.
-pub(super) async fn update(connection: &mut SqliteConnection, old: &Record, new: &Record) -> Result<()> {
+pub(super) async fn update(transaction: &mut Transaction, old: &Record, new: &Record) -> Result<()> {
     let spec = (!Arc::ptr_eq(&old.spec, &new.spec)).then(|| store::to_json(&new.spec)).transpose()?;
-    sqlx::query(
+    store::query(
         "UPDATE sandboxes SET spec = COALESCE($2, spec), status = $3, lifetime_ms = $4, ready_at = $5, paused_at = $6,
              ended_at = $7, pause_snapshot_id = $8, memory_lost = $9, end_reason = $10, end_detail = $11, reserved = $12,
              ran_ms = $13, running_since = $14, paused_bytes = $15
@@ -85,36 +83,39 @@ pub(super) async fn update(connection: &mut SqliteConnection, old: &Record, new:
     .bind(new.meter.ran)
     .bind(new.meter.running_since)
     .bind(new.paused_bytes.cast_signed())
-    .execute(&mut *connection)
+    .execute(&mut *transaction)
     .await?;
     for share in old.meter.shares(new.meter.ran) {
-        usage::add(connection, &new.owner, share).await?;
+        usage::add(transaction, &new.owner, share).await?;
     }
     if new.end_reason.is_some() && new.ready_at.is_none() {
-        idempotency::release(connection, &new.id).await?;
+        idempotency::release(transaction, &new.id).await?;
     }
-    ledger::post(connection, &new.owner.account, old.meter.reserved - new.meter.reserved, Reason::Sandbox(&new.id))
+    ledger::post(transaction, &new.owner.account, old.meter.reserved - new.meter.reserved, Reason::Sandbox(&new.id))
         .await
 }
 
 pub(super) async fn find(store: &Store, id: &SandboxId) -> Result<Option<Record>> {
-    Ok(sqlx::query_as("SELECT * FROM sandboxes WHERE id = $1").bind(id.as_str()).fetch_optional(store.reader()).await?)
+    Ok(store::query_as("SELECT * FROM sandboxes WHERE id = $1")
+        .bind(id.as_str())
+        .fetch_optional(store.reader())
+        .await?)
 }
 
 pub(super) async fn unended(store: &Store) -> Result<Vec<Record>> {
-    Ok(sqlx::query_as("SELECT * FROM sandboxes WHERE ended_at IS NULL").fetch_all(store.reader()).await?)
+    Ok(store::query_as("SELECT * FROM sandboxes WHERE ended_at IS NULL").fetch_all(store.reader()).await?)
 }
 
-pub(crate) async fn unended_of(executor: impl SqliteExecutor<'_>, account: &AccountId) -> Result<Vec<Record>> {
+pub(crate) async fn unended_of(executor: impl Executor<'_>, account: &AccountId) -> Result<Vec<Record>> {
     let records =
-        sqlx::query_as("SELECT * FROM sandboxes INDEXED BY sandboxes_live WHERE account_id = $1 AND ended_at IS NULL");
+        store::query_as("SELECT * FROM sandboxes INDEXED BY sandboxes_live WHERE account_id = $1 AND ended_at IS NULL");
     Ok(records.bind(account.as_str()).fetch_all(executor).await?)
 }
 
 /// Deletes some of the records that ended before `cutoff`, with all that refers to them. Tells whether more may be left.
 pub(super) async fn purge(store: &Store, cutoff: Millis) -> Result<bool> {
     let purge =
-        sqlx::query("DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < $1 LIMIT $2)");
+        store::query("DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < $1 LIMIT $2)");
     Ok(purge.bind(cutoff).bind(PURGE_BATCH).execute(store.writer()).await?.rows_affected() == u64::from(PURGE_BATCH))
 }
 
@@ -123,14 +124,14 @@ fn word<T: Copy>(text: &str, all: &[T], spelling: fn(T) -> &'static str) -> sqlx
     found.ok_or_else(|| sqlx::Error::Decode(format!("a sandbox's record holds the unknown word {text:?}").into()))
 }
 
-impl FromRow<'_, SqliteRow> for Owner {
-    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+impl FromRow for Owner {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
         Ok(Self { account: store::id_column(row, "account_id")?, project: store::id_column(row, "project_id")? })
     }
 }
 
-impl FromRow<'_, SqliteRow> for Record {
-    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+impl FromRow for Record {
+    fn from_row(row: &Row) -> sqlx::Result<Self> {
         let end_reason: Option<&str> = row.try_get("end_reason")?;
         Ok(Self {
             id: store::id_column(row, "id")?,
@@ -150,7 +151,7 @@ impl FromRow<'_, SqliteRow> for Record {
             ordinal: row.try_get("ordinal")?,
             backend: row.try_get("backend")?,
             pause_snapshot: store::optional_id_column(row, "pause_snapshot_id")?,
-            paused_bytes: row.try_get("paused_bytes")?,
+            paused_bytes: row.try_get("paused_bytes").map(i64::cast_unsigned)?,
             meter: Meter {
                 hourly_rate: row.try_get("hourly_rate")?,
                 prepaid: row.try_get("prepaid")?,

@@ -1,12 +1,10 @@
-//! The schema's history. A released migration never changes: add another.
+//! The schema's history. A released migration never changes, nor does its translation: add another.
 
-use std::path::Path;
+use std::fmt::Display;
 
 use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{ConnectOptions, Connection, SqlStr};
+use sqlx::{AssertSqlSafe, SqlSafeStr};
 
-use super::{DATABASE, JOURNAL, Store, unusable};
 use crate::{Error, Result};
 
 /// The version of each is its place here, from 1.
@@ -20,44 +18,34 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("audit", include_str!("../../migrations/0007_audit.sql")),
 ];
 
-pub(super) fn migrator() -> Migrator {
-    let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
-        Migration::new(version, name.into(), MigrationType::Simple, SqlStr::from_static(sql), false)
-    });
-    Migrator::with_migrations(migrations.collect())
+pub(super) const NEWEST: &str = "SELECT COALESCE(MAX(version), 0) FROM _sqlx_migrations";
+
+fn migration(version: i64, name: &'static str, sql: String) -> Migration {
+    Migration::new(version, name.into(), MigrationType::Simple, AssertSqlSafe(sql).into_sql_str(), false)
 }
 
-/// Refuses a data folder that a newer release has written, and changes nothing in it. Call it
-/// before anything else opens the folder.
-pub async fn check_data_dir(data_dir: &Path) -> Result<()> {
-    if !Store::exists(data_dir) {
-        return Ok(());
-    }
-    let found = schema_version(data_dir).await.map_err(|cause| unusable(&data_dir.join(DATABASE), cause))?;
+fn numbered(translate: fn(&str) -> String) -> impl Iterator<Item = Migration> {
+    MIGRATIONS.iter().zip(1..).map(move |(&(name, sql), version)| migration(version, name, translate(sql)))
+}
+
+pub(super) fn for_sqlite() -> Migrator {
+    Migrator::with_migrations(numbered(str::to_owned).collect())
+}
+
+pub(super) fn for_postgres() -> Migrator {
+    let own = migration(0, "pairing", include_str!("../../migrations/postgres.sql").to_owned());
+    // Ids and cursors must sort by their bytes, whatever the database's locale.
+    let shared = numbered(|sql| sql.replace(" TEXT", " TEXT COLLATE \"C\"").replace(" WITHOUT ROWID", ""));
+    Migrator::with_migrations(std::iter::once(own).chain(shared).collect())
+}
+
+pub(super) fn check_known(database: impl Display, found: i64) -> Result<()> {
     let known = MIGRATIONS.len() as i64;
     if found > known {
         return Err(Error::conflict(format!(
-            "{} was written by a newer release of Sandlot (schema {found}; this release knows {known}). \
-             Nothing in it was changed: run the newer release, or choose another --data-dir",
-            data_dir.display()
+            "{database} was written by a newer release of Sandlot (schema {found}; this release knows {known}). \
+             Nothing in it was changed: run the newer release, or start afresh with another --data-dir"
         )));
     }
     Ok(())
-}
-
-async fn schema_version(data_dir: &Path) -> sqlx::Result<i64> {
-    // Even a read-only connection makes a journal where there is none, unless told that the file cannot change.
-    let closed = !data_dir.join(JOURNAL).exists();
-    let options = SqliteConnectOptions::new().filename(data_dir.join(DATABASE)).read_only(true).immutable(closed);
-    let mut connection = options.connect().await?;
-    let migrated = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = '_sqlx_migrations'");
-    let version = match migrated.fetch_optional(&mut connection).await? {
-        None => 0,
-        Some(_) => {
-            let newest = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM _sqlx_migrations");
-            newest.fetch_one(&mut connection).await?
-        }
-    };
-    connection.close().await?;
-    Ok(version)
 }

@@ -130,9 +130,9 @@ fn a_sandbox_lost_with_the_host_says_so_and_is_not_billed_for_the_outage() {
         let live = daemon.create().await.unwrap();
         daemon.age(&live, Duration::from_mins(10)).await.unwrap();
         daemon.control.shut_down(crate::OnShutdown::Keep).await;
-        let store = crate::store::Store::open(machine.folder.path()).await.unwrap();
+        let store = store::Store::open(&daemon.control.settings).await.unwrap();
         let last_seen = live.record().ready_at.unwrap() + 60_000;
-        sqlx::query("UPDATE server SET alive_at = $1").bind(last_seen).execute(store.writer()).await.unwrap();
+        store::query("UPDATE server SET alive_at = $1").bind(last_seen).execute(store.writer()).await.unwrap();
         (daemon.key, live)
     });
     machine.node.kill(&live.node_id, sandlot_node::EndReason::HostRestarted);

@@ -21,6 +21,7 @@ use self::fake_node::FakeNode;
 use super::plan::Plan;
 use super::{Live, Record, SandboxImage, Spec};
 use crate::accounts::ledger;
+use crate::store;
 use crate::{Caller, Control, Result, Settings};
 
 const ADMIN_KEY: &str = "the-admin-key-of-these-tests";
@@ -50,7 +51,7 @@ impl Machine {
 
     async fn open(&self) -> Result<Arc<Control>> {
         let settings =
-            Settings { data_dir: self.folder.path().into(), admin_key: Some(ADMIN_KEY.into()), ..Settings::default() };
+            Settings { admin_key: Some(ADMIN_KEY.into()), ..store::testing::settings(self.folder.path()).await };
         Control::open(settings, self.node.clone()).await
     }
 
@@ -81,7 +82,7 @@ impl Machine {
         assert_eq!(with(Status::Provisioning).count() + with(Status::Deleting).count(), 0);
         assert_eq!(self.node.guests(), with(Status::Running).map(|record| record.id.to_string()).collect());
 
-        let named = sqlx::query_scalar("SELECT id FROM snapshots").fetch_all(daemon.control.store.reader());
+        let named = store::query_scalar("SELECT id FROM snapshots").fetch_all(daemon.control.store.reader());
         let mut snapshots: BTreeSet<String> = named.await.unwrap().into_iter().collect();
         snapshots.extend(with(Status::Paused).map(|record| record.pause_snapshot.as_ref().unwrap().to_string()));
         assert_eq!(self.node.snapshots(), snapshots);
@@ -122,7 +123,7 @@ impl Daemon {
     }
 
     async fn records(&self) -> Vec<Record> {
-        let records = sqlx::query_as("SELECT * FROM sandboxes ORDER BY ordinal");
+        let records = store::query_as("SELECT * FROM sandboxes ORDER BY ordinal");
         records.fetch_all(self.control.store.reader()).await.unwrap()
     }
 
@@ -143,7 +144,7 @@ impl Daemon {
 
     async fn assert_books_balance(&self, records: &[Record]) {
         let reader = self.control.store.reader();
-        let entries = sqlx::query_as("SELECT amount, balance, sandbox_id FROM ledger ORDER BY number");
+        let entries = store::query_as("SELECT amount, balance, sandbox_id FROM ledger ORDER BY number");
         let entries: Vec<(i64, i64, Option<String>)> = entries.fetch_all(reader).await.unwrap();
         let (mut sum, mut paid) = (0, BTreeMap::new());
         for (amount, balance, sandbox) in entries {
@@ -160,8 +161,10 @@ impl Daemon {
             }
         }
         assert!(paid.is_empty(), "credit was taken for sandboxes that have no record: {paid:?}");
-        let used: i64 =
-            sqlx::query_scalar("SELECT COALESCE(SUM(cost), 0) FROM daily_usage").fetch_one(reader).await.unwrap();
+        let used: i64 = store::query_scalar("SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) FROM daily_usage")
+            .fetch_one(reader)
+            .await
+            .unwrap();
         assert_eq!(used, records.iter().map(|record| record.meter.price(record.meter.ran)).sum::<i64>());
     }
 }

@@ -15,8 +15,8 @@ async fn a_data_folder_from_a_newer_release_is_refused_untouched() {
     let daemon = machine.start(1.0).await;
     daemon.create().await.unwrap();
     let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
-                 VALUES (9999, 'from the future', TRUE, x'00', 0)";
-    sqlx::query(newer).execute(daemon.control.store.writer()).await.unwrap();
+                 VALUES (9999, 'from the future', TRUE, (SELECT checksum FROM _sqlx_migrations LIMIT 1), 0)";
+    store::query(newer).execute(daemon.control.store.writer()).await.unwrap();
     daemon.control.shut_down(OnShutdown::Keep).await;
     let files = || {
         let paths = fs::read_dir(machine.folder.path()).unwrap().map(|entry| entry.unwrap().path());
@@ -36,15 +36,29 @@ async fn destroy_frees_the_guest_although_nothing_can_be_written_and_the_record_
     let daemon = machine.start(1.0).await;
     let live = daemon.create().await.unwrap();
     let writer = daemon.control.store.writer();
-    let refuse = "CREATE TRIGGER refuse BEFORE UPDATE ON sandboxes BEGIN SELECT RAISE(FAIL, 'no room'); END";
-    sqlx::query(refuse).execute(writer).await.unwrap();
+    let refuse = "ALTER TABLE sandboxes RENAME COLUMN ran_ms TO hidden";
+    store::query(refuse).execute(writer).await.unwrap();
 
     assert!(daemon.control.destroy_sandbox(&daemon.user, &live.id).await.is_err());
     assert_eq!(machine.node.guests(), BTreeSet::new());
-    sqlx::query("DROP TRIGGER refuse").execute(writer).await.unwrap();
+    store::query("ALTER TABLE sandboxes RENAME COLUMN hidden TO ran_ms").execute(writer).await.unwrap();
     until(async || daemon.control.sandboxes.all().is_empty()).await;
     machine.assert_consistent(&daemon).await;
 }
+
+/// Queries, and how many each finds among one live sandbox and a long history.
+const LISTS: [(&str, usize); 10] = [
+    ("{}", 1),
+    (r#"{"label": "run=7"}"#, 0),
+    (r#"{"status": "paused"}"#, 0),
+    (r#"{"status": "failed"}"#, 0),
+    (r#"{"status": "deleted", "starting_after": "old30"}"#, 20),
+    (r#"{"include_deleted": true, "project_id": "default"}"#, 20),
+    (r#"{"include_deleted": true, "parent_id": "old3"}"#, 10),
+    (r#"{"include_deleted": true, "label": "run=7"}"#, 20),
+    (r#"{"include_deleted": true, "label": "run"}"#, 20),
+    (r#"{"include_deleted": true, "label": "run=none"}"#, 0),
+];
 
 /// Gives the account `count` more records like `model`'s, all older than it.
 async fn add_history(daemon: &Daemon, model: &SandboxId, count: u32) {
@@ -56,18 +70,18 @@ async fn add_history(daemon: &Daemon, model: &SandboxId, count: u32) {
                created_at, ended_at, end_reason, hourly_rate, prepaid, 0
         FROM n, sandboxes WHERE id = $1";
     let labels = "INSERT INTO sandbox_labels (sandbox_id, account_id, ordinal, name, value)
-                  SELECT id, account_id, ordinal, 'run', ordinal % 1000 FROM sandboxes WHERE id LIKE 'old%'";
+                  SELECT id, account_id, ordinal, 'run', CAST(ordinal % 1000 AS TEXT) FROM sandboxes WHERE id LIKE 'old%'";
     let writer = daemon.control.store.writer();
-    sqlx::query(history).bind(model.as_str()).bind(count).execute(writer).await.unwrap();
-    sqlx::query(labels).execute(writer).await.unwrap();
+    store::query(history).bind(model.as_str()).bind(count).execute(writer).await.unwrap();
+    store::query(labels).execute(writer).await.unwrap();
 }
 
 /// Counts the steps of SQLite's virtual machine, in thousands: unlike time, the same on any machine.
 async fn count_work(daemon: &Daemon) -> Arc<AtomicUsize> {
-    let store = &daemon.control.store;
-    let (work, mut connections) = (Arc::new(AtomicUsize::new(0)), vec![store.writer().acquire().await.unwrap()]);
-    for _ in 0..store.reader().options().get_max_connections() {
-        connections.push(store.reader().acquire().await.unwrap());
+    let store::Store::Sqlite(store) = &daemon.control.store else { panic!("only SQLite counts its steps") };
+    let (work, mut connections) = (Arc::new(AtomicUsize::new(0)), vec![store.writer.acquire().await.unwrap()]);
+    for _ in 0..store.reader.options().get_max_connections() {
+        connections.push(store.reader.acquire().await.unwrap());
     }
     for connection in &mut connections {
         let work = work.clone();
@@ -80,7 +94,7 @@ async fn count_work(daemon: &Daemon) -> Arc<AtomicUsize> {
 }
 
 #[tokio::test]
-async fn no_call_walks_through_a_hundred_thousand_ended_sandboxes() {
+async fn on_sqlite_no_call_walks_through_a_hundred_thousand_ended_sandboxes() {
     let machine = Machine::new();
     let daemon = machine.start(10.0).await;
     let Daemon { control, user, .. } = &daemon;
@@ -93,18 +107,7 @@ async fn no_call_walks_through_a_hundred_thousand_ended_sandboxes() {
 
     let live = daemon.create().await.unwrap();
     assert_short("create");
-    for (query, found) in [
-        ("{}", 1),
-        (r#"{"label": "run=7"}"#, 0),
-        (r#"{"status": "paused"}"#, 0),
-        (r#"{"status": "failed"}"#, 0),
-        (r#"{"status": "deleted", "starting_after": "old30"}"#, 20),
-        (r#"{"include_deleted": true, "project_id": "default"}"#, 20),
-        (r#"{"include_deleted": true, "parent_id": "old3"}"#, 10),
-        (r#"{"include_deleted": true, "label": "run=7"}"#, 20),
-        (r#"{"include_deleted": true, "label": "run"}"#, 20),
-        (r#"{"include_deleted": true, "label": "run=none"}"#, 0),
-    ] {
+    for (query, found) in LISTS {
         let request: ListSandboxes = serde_json::from_str(query).unwrap();
         assert_eq!(control.list_sandboxes(user, request).await.unwrap().data.len(), found, "{query}");
         assert_short(query);
@@ -130,8 +133,8 @@ async fn records_go_after_the_retention_period_and_their_usage_stays() {
         ids.push(daemon.control.destroy_sandbox(&daemon.user, &live.id).await.unwrap().id);
     }
     let spent = daemon.control.usage(&daemon.user, Default::default()).await.unwrap().spent_usd;
-    let backdate = sqlx::query("UPDATE sandboxes SET ended_at = ended_at - 31 * 86400000 WHERE id = $1");
-    backdate.bind(ids[0].as_str()).execute(daemon.control.store.writer()).await.unwrap();
+    let backdate = store::query("UPDATE sandboxes SET ended_at = ended_at - $2 WHERE id = $1");
+    backdate.bind(ids[0].as_str()).bind(31 * crate::clock::DAY).execute(daemon.control.store.writer()).await.unwrap();
     daemon.control.shut_down(OnShutdown::Keep).await;
 
     let daemon = machine.restart(&daemon.key).await;
@@ -153,4 +156,22 @@ async fn a_flood_of_calls_pushes_out_only_its_own_accounts_audit_entries() {
 
     let kept = control.list_audit(&admin, Default::default()).await.unwrap().data;
     assert_eq!(kept.iter().map(|entry| &entry.action).collect::<Vec<_>>(), ["3", "2", "quiet"]);
+}
+
+#[tokio::test]
+async fn every_kind_of_list_finds_its_sandboxes_and_nul_in_an_id_finds_nothing() {
+    let machine = Machine::new();
+    let daemon = machine.start(10.0).await;
+    let Daemon { control, user, .. } = &daemon;
+    let model = daemon.create().await.unwrap().id.clone();
+    control.destroy_sandbox(user, &model).await.unwrap();
+    add_history(&daemon, &model, 20_000).await;
+    daemon.create().await.unwrap();
+
+    for (query, found) in LISTS {
+        let request: ListSandboxes = serde_json::from_str(query).unwrap();
+        assert_eq!(control.list_sandboxes(user, request).await.unwrap().data.len(), found, "{query}");
+    }
+    let missing = control.get_sandbox(user, &SandboxId::new("old1\0")).await.unwrap_err();
+    assert_eq!(missing.kind(), sandlot_api::ErrorKind::NotFound);
 }

@@ -1,0 +1,191 @@
+//! The database in PostgreSQL, which unlike a file can go away at any moment and come back.
+
+use std::io;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, Executor, PgConnection, PgPool, PgTransaction};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::query::{Outcome, Statement, Value};
+use super::{MAX_WAIT, Row, migrations, pairing, unusable};
+use crate::{Error, Result};
+
+const CONNECTIONS: u32 = 8;
+const MAX_CONNECTION_WAIT: Duration = Duration::from_secs(10);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// Connection exception, insufficient resources, operator intervention, a standby, an idle transaction ended.
+const OUTAGE_CODES: [&str; 5] = ["08", "53", "57", "25006", "25P03"];
+
+#[derive(Clone)]
+pub(crate) struct Postgres {
+    pool: PgPool,
+    turn: Arc<Mutex<()>>,
+}
+
+pub(crate) struct Transaction {
+    pub(super) inner: PgTransaction<'static>,
+    write: Option<Write>,
+}
+
+struct Write {
+    pool: PgPool,
+    mark: i64,
+    _turn: OwnedMutexGuard<()>,
+}
+
+/// The options, and a name for messages that has no password in it.
+fn parse(url: &str) -> Result<(PgConnectOptions, String)> {
+    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+        return Err(Error::invalid("database_url must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE"));
+    }
+    let options = PgConnectOptions::from_str(url).map_err(|cause| Error::invalid(format!("database_url: {cause}")))?;
+    let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
+    let name = format!("{host}:{}/{}", options.get_port(), options.get_database().unwrap_or(options.get_username()));
+    // A server that has vanished must not hold the turn for good.
+    let patience = [("idle_in_transaction_session_timeout", MAX_WAIT.as_millis().to_string())];
+    Ok((options.application_name("sandlot").options(patience).disable_statement_logging(), name))
+}
+
+pub(super) async fn check(url: &str, data_dir: &Path) -> Result<()> {
+    let (options, name) = parse(url)?;
+    let inspected = async {
+        // Not through a pool, which would try again and then report only that time ran out.
+        let mut connection = options.connect().await?;
+        let facts = "SELECT current_setting('server_encoding'), to_regclass('pairing') IS NOT NULL";
+        let (encoding, migrated): (String, bool) = sqlx::query_as(facts).fetch_one(&mut connection).await?;
+        let (mut version, mut pairing) = (0, None);
+        if migrated {
+            version = sqlx::query_scalar(migrations::NEWEST).fetch_one(&mut connection).await?;
+            pairing = Some(sqlx::query_as("SELECT id, claimed FROM pairing").fetch_one(&mut connection).await?);
+        }
+        connection.close().await?;
+        Ok((encoding, version, pairing))
+    };
+    let (encoding, version, pairing) =
+        within(MAX_CONNECTION_WAIT, inspected).await.map_err(|cause| unusable(&name, cause))?;
+    if encoding != "UTF8" {
+        return Err(unusable(name, format!("its encoding is {encoding}; create it with ENCODING 'UTF8'")));
+    }
+    migrations::check_known(&name, version)?;
+    pairing::check(data_dir, &name, pairing)
+}
+
+impl Postgres {
+    pub(super) async fn open(url: &str, data_dir: &Path) -> Result<Self> {
+        let (options, name) = parse(url)?;
+        let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(MAX_CONNECTION_WAIT);
+        let database = Self { pool: pool.connect_lazy_with(options), turn: Arc::default() };
+        migrations::for_postgres().run(&database.pool).await.map_err(|cause| unusable(&name, cause))?;
+
+        // This also waits for any commit that a killed server left on its way.
+        let mut transaction = database.begin().await?;
+        let found = sqlx::query_as("SELECT id, claimed FROM pairing").fetch_one(&mut *transaction.inner).await?;
+        pairing::claim(data_dir, &name, found)?;
+        sqlx::query("UPDATE pairing SET claimed = TRUE").execute(&mut *transaction.inner).await?;
+        transaction.commit().await?;
+        Ok(database)
+    }
+
+    /// The mark also locks its row, so writers in other processes take turns too.
+    pub(super) async fn begin(&self) -> sqlx::Result<Transaction> {
+        within(MAX_WAIT, async {
+            let write =
+                Write { _turn: self.turn.clone().lock_owned().await, pool: self.pool.clone(), mark: rand::random() };
+            let mut inner = self.pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+            sqlx::query("UPDATE pairing SET last_write = $1").bind(write.mark).execute(&mut *inner).await?;
+            Ok(Transaction { inner, write: Some(write) })
+        })
+        .await
+    }
+
+    pub(super) async fn begin_reading(&self) -> sqlx::Result<Transaction> {
+        let inner = within(MAX_WAIT, self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")).await?;
+        Ok(Transaction { inner, write: None })
+    }
+
+    pub(super) async fn run_alone(&self, statement: Statement, writes: bool) -> sqlx::Result<Outcome> {
+        if !writes {
+            return run(&mut *self.pool.acquire().await?, statement).await;
+        }
+        let mut transaction = self.begin().await?;
+        let outcome = run(&mut transaction.inner, statement).await?;
+        transaction.commit().await?;
+        Ok(outcome)
+    }
+
+    pub(super) async fn close(&self) {
+        let _ = tokio::time::timeout(MAX_CONNECTION_WAIT, self.pool.close()).await;
+    }
+}
+
+impl Transaction {
+    /// A commit whose answer is lost may have gone through. The copies in memory follow this
+    /// result, and a wrong one could refund a sandbox twice, so it waits until the database can tell.
+    pub(super) async fn commit(self) -> sqlx::Result<()> {
+        let result = within(MAX_WAIT, self.inner.commit()).await;
+        let (Err(error), Some(write)) = (&result, self.write) else { return result };
+        tracing::warn!(%error, "a commit failed; asking the database whether it went through");
+        loop {
+            // The lock waits for the transaction, if that is still going.
+            let last = sqlx::query_scalar::<_, i64>("SELECT last_write FROM pairing FOR UPDATE");
+            match within(MAX_WAIT, last.fetch_one(&write.pool)).await {
+                Ok(last) if last == write.mark => return Ok(()),
+                Ok(_) | Err(sqlx::Error::PoolClosed) => return result,
+                Err(_) => tokio::time::sleep(RETRY_AFTER).await,
+            }
+        }
+    }
+}
+
+pub(super) async fn run(connection: &mut PgConnection, statement: Statement) -> sqlx::Result<Outcome> {
+    let sql = AssertSqlSafe(without_index_hints(statement.sql));
+    let query = statement.values.into_iter().fold(sqlx::query(sql), |query, value| match value {
+        Value::Flag(flag) => query.bind(flag),
+        Value::Number(number) => query.bind(number),
+        // PostgreSQL's text cannot hold NUL, which a console's tail or a caller's wrong id may.
+        Value::Text(text) => query.bind(text.map(|text| text.replace('\0', "\u{fffd}"))),
+    });
+    within(MAX_WAIT, async {
+        let (mut results, mut outcome) = (connection.fetch_many(query), Outcome::default());
+        while let Some(result) = results.try_next().await? {
+            match result {
+                Either::Left(done) => outcome.affected += done.rows_affected(),
+                Either::Right(row) => outcome.rows.push(Row::Postgres(row)),
+            }
+        }
+        Ok(outcome)
+    })
+    .await
+}
+
+/// SQLite needs to be told its index. PostgreSQL keeps statistics, and has no such clause.
+fn without_index_hints(mut sql: String) -> String {
+    const HINT: &str = " INDEXED BY ";
+    while let Some(start) = sql.find(HINT) {
+        let name = start + HINT.len();
+        let end = sql[name..].find(char::is_whitespace).map_or(sql.len(), |length| name + length);
+        sql.replace_range(start..end, "");
+    }
+    sql
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    let late = || io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", limit.as_secs()));
+    tokio::time::timeout(limit, work).await.map_err(|_| late())?
+}
+
+/// Whether the same call may succeed later.
+pub(crate) fn is_outage(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::PoolTimedOut => true,
+        sqlx::Error::Database(error) => error
+            .try_downcast_ref::<PgDatabaseError>()
+            .is_some_and(|error| OUTAGE_CODES.iter().any(|code| error.code().starts_with(code))),
+        _ => false,
+    }
+}
