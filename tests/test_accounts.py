@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Sandbox, binary, ok, until
+from harness import Sandbox, binary, database, ok, until
 from harness.accounts import Caller, clear_account, new_account, refused
 
 pytestmark = pytest.mark.one_backend
@@ -294,7 +294,7 @@ def test_the_first_key_is_shown_once_no_key_is_stored_and_root_can_recover_one(n
     ok(server.client(recovered).get("/admin/host"))
 
     server.kill()
-    stored = b"".join(file.read_bytes() for file in server.data_dir.glob("sandlot.db*"))
+    stored = database.stored(server.data_dir)
     assert not [key for key in [first, link, recovered, user.key, revoked.key] if key.encode() in stored]
     server.start()
     assert set(re.findall(r"sl_sk_\w+", server.log())) == {first, link}

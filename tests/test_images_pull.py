@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from clients.tools import connect, over_http
-from harness import Server, binary, ok, until
+from harness import Server, binary, database, ok, until
 from harness.images import (
     PASSWORD,
     USERNAME,
@@ -136,7 +136,7 @@ def test_a_private_image_needs_the_accounts_own_credentials(server, hosts, app):
     assert ok(other.get("/registries"))["data"] == []
     listed = cli(server, "image", "registries", "--json").stdout
     assert host in listed and PASSWORD not in listed + server.log()
-    assert not any(PASSWORD.encode() in path.read_bytes() for path in server.data_dir.glob("sandlot.db*"))
+    assert PASSWORD.encode() not in database.stored(server.data_dir)
     cli(server, "image", "logout", host)
     refusal(pull(server.api, name), 403)
 

@@ -41,8 +41,12 @@ def test_sandboxes_and_their_records_outlive_a_crash_of_the_database(postgres, d
     user = new_account(server, credit_usd=10)
     kept, doomed = user.create(labels={"run": "7"}), user.create()
     kept.write("file", "kept")
+    kept.run("mkfifo fifo")
+    waiting = kept.exec("cat fifo", background=True)
+    until(lambda: len(query(server, "SELECT 1 FROM executions")) == 2, "the command to be on record")
     postgres.crash()
     try:
+        assert kept.run("echo ended meanwhile > fifo") == ""
         refused(server.api.get(f"{server.url}/healthz"), 503, "database is not available")
         refused(user.api.post("/sandboxes"), 503, "database is not available")
         assert kept.read("file") == "kept"
@@ -53,6 +57,8 @@ def test_sandboxes_and_their_records_outlive_a_crash_of_the_database(postgres, d
 
     ok(server.api.get(f"{server.url}/healthz"))
     until(lambda: doomed.get()["status"] == "deleted", "the ending to be recorded")
+    until(lambda: query(server, "SELECT status FROM executions") == [("completed",)] * 3, "the results to be stored")
+    assert user.get(f"/executions/{waiting['id']}")["stdout"] == "ended meanwhile\n"
     assert [each["id"] for each in ok(user.api.get("/sandboxes", params={"label": "run=7"}))["data"]] == [kept.id]
     assert kept.fork()[0].run("cat file") == "kept"
     assert_consistent(server)
@@ -102,6 +108,7 @@ def test_accounts_outlive_a_lost_folder_and_root_can_recover_a_key(postgres, dat
     lost = new_server(database_url=url)
     user = new_account(lost, credit_usd=10)
     lost.close()
+    postgres.sql(f"INSERT INTO images VALUES ('{'0' * 64}', '{user.id}', 1000, {1 << 62})", database)
 
     with contextlib.closing(Server(backend, database_url=url)) as server:
         identity, path = re.search(r"write (\S+) into (\S+)", refusal(server, url)).groups()
@@ -109,6 +116,7 @@ def test_accounts_outlive_a_lost_folder_and_root_can_recover_a_key(postgres, dat
             print(identity, file=file)
         server.start()
         assert ok(server.client(user.key).get("/usage"))["credit_usd"] == 10
+        assert ok(server.api.get(f"/admin/accounts/{user.id}"))["stored_bytes"] == 0
 
         recover = [binary(), "account", "recover", "--data-dir", server.data_dir, "--database-url", url]
         printed = subprocess.run(recover, capture_output=True, text=True, check=True).stdout
@@ -130,6 +138,7 @@ def test_tls_is_verified_and_an_unusable_database_is_refused_with_the_cause(post
         (postgres.url("absent"), 'database "absent" does not exist'),
         (postgres.url(database, port=server.port), "Connection refused"),
         (postgres.url(database).replace("postgres:", "mysql:"), "must look like postgres://"),
+        (postgres.url(database).replace(PASSWORD, f"1/{PASSWORD}"), "percent-encode"),
         (postgres.url(latin), "its encoding is LATIN1"),
     ]:
         assert cause in refusal(server, url)

@@ -8,7 +8,7 @@ import subprocess
 import httpx
 import pytest
 
-from harness import Server, binary, ok
+from harness import Server, binary, database, ok
 
 pytestmark = pytest.mark.one_backend
 
@@ -32,7 +32,7 @@ def test_the_first_start_shows_the_backend_the_key_and_how_to_connect(new_server
     assert server.key not in server.log()[len(first) :]
     assert httpx.get(server.url + "/healthz").status_code == 200
     assert server.create().created["backend"] == server.backend
-    assert not any(server.key.encode() in path.read_bytes() for path in server.data_dir.glob("sandlot.db*"))
+    assert server.key.encode() not in database.stored(server.data_dir)
 
 
 def test_a_generated_key_is_not_written_to_the_journal(backend):

@@ -30,7 +30,7 @@ def known_part(now, then):
 
 @contextlib.contextmanager
 def holding(baseline, backend):
-    with contextlib.closing(Server(backend, retention="100years")) as server:
+    with contextlib.closing(Server(backend, retention="100years", database_url=None)) as server:
         server.data_dir.mkdir()
         with contextlib.closing(sqlite3.connect(server.data_dir / "sandlot.db")) as database:
             database.executescript((baseline / "database.sql").read_text())

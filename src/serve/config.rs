@@ -29,7 +29,7 @@ fn read(path: &Path) -> Result<String> {
 
 fn parse(text: &str, words: impl IntoIterator<Item = OsString>) -> Result<Args> {
     let mut command = flags();
-    for (key, value) in text.trim_start_matches('\u{feff}').parse::<Table>()? {
+    for (key, value) in table(text.trim_start_matches('\u{feff}'))? {
         let long = key.replace('_', "-");
         let known = command.get_arguments().find(|flag| flag.get_long() == Some(&long) && long != "config");
         let Some(id) = known.map(|flag| flag.get_id().clone()) else {
@@ -45,6 +45,14 @@ fn parse(text: &str, words: impl IntoIterator<Item = OsString>) -> Result<Args> 
         command = command.mut_arg(id, |flag| flag.default_values(values));
     }
     Ok(Args::from_arg_matches(&command.try_get_matches_from(words)?)?)
+}
+
+/// The parser's own message would repeat the line, which may hold a password.
+fn table(text: &str) -> Result<Table> {
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        anyhow!("line {}: {}", before.filter(|&byte| byte == b'\n').count() + 1, error.message())
+    })
 }
 
 fn flags() -> Command {
@@ -78,6 +86,12 @@ mod tests {
     fn a_file_saved_on_windows_reads_the_same() {
         let args = parse("\u{feff}pool = 7\r\nunresponsive_after = \"90m\"\r\n", []).unwrap();
         assert_eq!((args.node().pool, args.node().unresponsive_after.as_secs()), (7, 5400));
+    }
+
+    #[test]
+    fn a_line_that_is_not_toml_is_named_and_not_repeated() {
+        let error = error("pool = 1\ndatabase_url = postgres://me:hunter2@db/sandlot");
+        assert!(error.starts_with("line 2: ") && !error.contains("hunter2"), "{error}");
     }
 
     #[test]

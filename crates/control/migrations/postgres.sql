@@ -3,7 +3,7 @@ CREATE TABLE pairing (
     -- Also in the one data folder that these records describe.
     id TEXT NOT NULL,
     claimed BOOLEAN NOT NULL,
-    -- Each transaction that writes puts a random number here, which shows later whether it committed.
+    -- Each of the server's writes puts a random number here, which shows later whether it committed.
     last_write BIGINT NOT NULL
 );
 INSERT INTO pairing VALUES (gen_random_uuid(), FALSE, 0);

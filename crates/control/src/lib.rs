@@ -73,7 +73,7 @@ impl Control {
     /// Opens the database, squares its records with what the node holds, and starts keeping deadlines.
     pub async fn open(settings: Settings, node: Arc<dyn Node>) -> Result<Arc<Self>> {
         settings.check()?;
-        let store = store::Store::open(&settings).await?;
+        let store = store::Store::open(&settings, store::Opener::Server).await?;
         let control = Arc::new(Self {
             host: node.info(),
             accounts: accounts::Accounts::open(&settings, &store).await?,

@@ -93,13 +93,15 @@ impl Control {
         if !account.metered {
             return Err(Error::conflict("the account is unmetered, so it has no credit"));
         }
+        // Read first: a failure after the commit would invite a second grant.
+        let view = self.account_view(&account).await?;
         let mut transaction = self.store.begin().await?;
         let balance = ledger::balance(&mut transaction, id).await?;
         input::within("credit_usd", Some(request.credit_usd), to_usd(-balance)..=to_usd(MAX_BALANCE - balance))?;
         ledger::post(&mut transaction, id, from_usd(request.credit_usd), Reason::Grant { note: note.as_deref() })
             .await?;
         self.store.commit_durably(transaction).await?;
-        self.account_view(&account).await
+        Ok(api::Account { credit_usd: Some(to_usd(balance + from_usd(request.credit_usd))), ..view })
     }
 
     /// A new key for an account whose holder has lost theirs.

@@ -34,7 +34,7 @@ pub async fn recover_admin_key(settings: &Settings) -> Result<String> {
             data_dir.display()
         )));
     }
-    let store = Store::open(settings).await?;
+    let store = Store::open(settings, store::Opener::Tool).await?;
     let mut transaction = store.begin().await?;
     let (account, _) = admin_account(&mut transaction).await?;
     let secret = generate_key(&mut transaction, &account, "recovered").await?;

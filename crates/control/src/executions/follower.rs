@@ -81,9 +81,10 @@ impl Follower {
         self.retire().await;
     }
 
-    async fn retire(mut self) {
-        self.stream = None;
-        self.control.executions.retire(&self.run).await;
+    async fn retire(self) {
+        let (control, run) = (self.control.clone(), self.run.clone());
+        drop(self);
+        control.executions.retire(&run, &control.closing).await;
     }
 
     async fn launch(

@@ -28,7 +28,8 @@ use futures_util::{Stream, StreamExt};
 use sandlot_api::executions::{ExecRequest, Execution, StdinQuery, StdinWritten};
 use sandlot_api::{ErrorKind, ExecutionId, SandboxId};
 use sandlot_node::guest::Guest;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 pub use self::attached::{Attached, Event};
 use self::follower::Follower;
@@ -48,9 +49,13 @@ const MAX_RUNNING_PER_SANDBOX: usize = 128;
 const STOP_DEADLINE: Duration = Duration::from_secs(60);
 /// The same once the sandbox has ended, which a follower sees at once.
 const END_DEADLINE: Duration = Duration::from_secs(1);
+/// Finished runs that may wait in memory for the database to come back.
+const MAX_UNSTORED: usize = 64;
+const STORE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct State {
     records: Records,
+    unstored: Semaphore,
     runs: Mutex<HashMap<ExecutionId, Arc<Run>>>,
     /// Sandboxes that gained records since they were last pruned.
     grown: Mutex<HashSet<SandboxId>>,
@@ -58,7 +63,8 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
-        Ok(Self { records: Records::open(settings, store).await?, runs: Mutex::default(), grown: Mutex::default() })
+        let (records, unstored) = (Records::open(settings, store).await?, Semaphore::new(MAX_UNSTORED));
+        Ok(Self { records, unstored, runs: Mutex::default(), grown: Mutex::default() })
     }
 
     fn runs(&self) -> MutexGuard<'_, HashMap<ExecutionId, Arc<Run>>> {
@@ -89,8 +95,21 @@ impl State {
     }
 
     /// Hands a finished run over from memory to the store.
-    async fn retire(&self, run: &Run) {
-        self.save_or_warn(run).await;
+    async fn retire(&self, run: &Run, closing: &CancellationToken) {
+        let is_away =
+            |saved: &Result<()>| saved.as_ref().is_err_and(|error| error.kind() == ErrorKind::ServiceUnavailable);
+        let mut saved = self.records.save(run).await;
+        if is_away(&saved)
+            && let Ok(_waiting) = self.unstored.try_acquire()
+        {
+            while is_away(&saved) && closing.run_until_cancelled(tokio::time::sleep(STORE_AGAIN_AFTER)).await.is_some()
+            {
+                saved = self.records.save(run).await;
+            }
+        }
+        if let Err(error) = saved {
+            tracing::warn!(execution = %run.facts.id, %error, "cannot store an execution");
+        }
         self.runs().remove(&run.facts.id);
         self.grown.lock().unwrap_or_else(PoisonError::into_inner).insert(run.facts.sandbox.clone());
     }
@@ -234,7 +253,7 @@ impl Hooks for State {
                 }
                 None => {
                     run.abandon("the sandbox ended while the server was down".into());
-                    self.retire(&run).await;
+                    self.save_or_warn(&run).await;
                 }
             }
         }

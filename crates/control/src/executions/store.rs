@@ -252,7 +252,7 @@ mod tests {
 
     async fn open(folder: &tempfile::TempDir) -> Records {
         let settings = store::testing::settings(folder.path()).await;
-        Records::open(&settings, &Store::open(&settings).await.unwrap()).await.unwrap()
+        Records::open(&settings, &Store::open(&settings, store::Opener::Server).await.unwrap()).await.unwrap()
     }
 
     /// Saves a run that wrote "hi", then changes its row to claim this end and size.

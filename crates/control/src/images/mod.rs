@@ -58,6 +58,7 @@ impl State {
 impl Hooks for State {
     async fn opened(&self, control: &Arc<Control>) -> Result<()> {
         workshop::end_orphans(control).await;
+        removal::forget_lost(control).await?;
         removal::sweep_unrecorded(control).await
     }
 

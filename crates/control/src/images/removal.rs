@@ -118,3 +118,19 @@ pub(super) async fn sweep_unrecorded(control: &Control) -> Result<()> {
     }
     Ok(())
 }
+
+/// At start. Such a record is in no list, so its account could never free what it is charged for it.
+pub(super) async fn forget_lost(control: &Control) -> Result<()> {
+    let recorded: Vec<String> = store::query_scalar("SELECT id FROM images").fetch_all(control.store.reader()).await?;
+    for id in recorded {
+        if matches!(control.node.images().get(&id.parse()?), Err(sandlot_image::Error::NotFound(_))) {
+            tracing::warn!(image = id, "an image is gone from the host; forgetting it");
+            let mut transaction = control.store.begin().await?;
+            for delete in ["DELETE FROM image_names WHERE image_id = $1", "DELETE FROM images WHERE id = $1"] {
+                store::query(delete).bind(&id).execute(&mut transaction).await?;
+            }
+            transaction.commit().await?;
+        }
+    }
+    Ok(())
+}

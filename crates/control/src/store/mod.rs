@@ -35,6 +35,13 @@ pub(crate) enum Store {
     Postgres(Postgres),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Opener {
+    Server,
+    /// Another process, while the server may be running.
+    Tool,
+}
+
 /// Where a statement runs on its own.
 #[derive(Clone, Copy)]
 pub(crate) struct Side<'a> {
@@ -77,10 +84,10 @@ pub async fn check_database(settings: &Settings) -> Result<()> {
 }
 
 impl Store {
-    pub(crate) async fn open(settings: &Settings) -> Result<Self> {
+    pub(crate) async fn open(settings: &Settings, opener: Opener) -> Result<Self> {
         check_database(settings).await?;
         Ok(match settings.database_url() {
-            Some(url) => Self::Postgres(Postgres::open(url, &settings.data_dir).await?),
+            Some(url) => Self::Postgres(Postgres::open(url, &settings.data_dir, opener).await?),
             None => Self::Sqlite(Sqlite::open(&settings.data_dir).await?),
         })
     }

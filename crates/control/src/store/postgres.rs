@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions};
@@ -12,7 +12,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, Executor, PgConnec
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::query::{Outcome, Statement, Value};
-use super::{MAX_WAIT, Row, migrations, pairing, unusable};
+use super::{MAX_WAIT, Opener, Row, migrations, pairing, unusable};
 use crate::{Error, Result};
 
 const CONNECTIONS: u32 = 8;
@@ -24,7 +24,9 @@ const OUTAGE_CODES: [&str; 5] = ["08", "53", "57", "25006", "25P03"];
 #[derive(Clone)]
 pub(crate) struct Postgres {
     pool: PgPool,
-    turn: Arc<Mutex<()>>,
+    /// Holds when a writer last failed to reach the database.
+    turn: Arc<Mutex<Option<Instant>>>,
+    opener: Opener,
 }
 
 pub(crate) struct Transaction {
@@ -35,13 +37,19 @@ pub(crate) struct Transaction {
 struct Write {
     pool: PgPool,
     mark: i64,
-    _turn: OwnedMutexGuard<()>,
+    _turn: OwnedMutexGuard<Option<Instant>>,
 }
 
 /// The options, and a name for messages that has no password in it.
 fn parse(url: &str) -> Result<(PgConnectOptions, String)> {
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+    let Some(rest) = url.strip_prefix("postgres://").or(url.strip_prefix("postgresql://")) else {
         return Err(Error::invalid("database_url must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE"));
+    };
+    // Part of such a password would be taken for the host, and shown.
+    if rest.split_once(['/', '?', '#']).is_some_and(|(_, after_host)| after_host.contains('@')) {
+        return Err(Error::invalid(
+            "database_url has an @ after its host: percent-encode any @, /, ? or # in a password",
+        ));
     }
     let options = PgConnectOptions::from_str(url).map_err(|cause| Error::invalid(format!("database_url: {cause}")))?;
     let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
@@ -76,10 +84,14 @@ pub(super) async fn check(url: &str, data_dir: &Path) -> Result<()> {
 }
 
 impl Postgres {
-    pub(super) async fn open(url: &str, data_dir: &Path) -> Result<Self> {
+    pub(super) async fn open(url: &str, data_dir: &Path, opener: Opener) -> Result<Self> {
         let (options, name) = parse(url)?;
         let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(MAX_CONNECTION_WAIT);
-        let database = Self { pool: pool.connect_lazy_with(options), turn: Arc::default() };
+        // The pool's own check has no deadline, so a silent link would take its connections one by one.
+        let pool = pool.after_release(|connection, _| {
+            Box::pin(async { within(MAX_CONNECTION_WAIT, connection.ping()).await.map(|()| true) })
+        });
+        let database = Self { pool: pool.connect_lazy_with(options), turn: Arc::default(), opener };
         migrations::for_postgres().run(&database.pool).await.map_err(|cause| unusable(&name, cause))?;
 
         // This also waits for any commit that a killed server left on its way.
@@ -91,14 +103,23 @@ impl Postgres {
         Ok(database)
     }
 
-    /// The mark also locks its row, so writers in other processes take turns too.
+    /// Only the server leaves marks, since it may have to find its last one. The row's lock gives others their turn.
     pub(super) async fn begin(&self) -> sqlx::Result<Transaction> {
+        let queued = Instant::now();
         within(MAX_WAIT, async {
-            let write =
-                Write { _turn: self.turn.clone().lock_owned().await, pool: self.pool.clone(), mark: rand::random() };
-            let mut inner = self.pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
-            sqlx::query("UPDATE pairing SET last_write = $1").bind(write.mark).execute(&mut *inner).await?;
-            Ok(Transaction { inner, write: Some(write) })
+            let mut turn = self.turn.clone().lock_owned().await;
+            // Or each in the queue would find it out in turn.
+            if turn.is_some_and(|failed| failed > queued) {
+                return Err(sqlx::Error::PoolTimedOut);
+            }
+            let begun = self.pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await;
+            *turn = matches!(begun, Err(sqlx::Error::PoolTimedOut)).then(Instant::now);
+            let (mut inner, mark) = (begun?, (self.opener == Opener::Server).then(rand::random));
+            sqlx::query("UPDATE pairing SET last_write = COALESCE($1, last_write)")
+                .bind(mark)
+                .execute(&mut *inner)
+                .await?;
+            Ok(Transaction { inner, write: mark.map(|mark| Write { pool: self.pool.clone(), mark, _turn: turn }) })
         })
         .await
     }

@@ -130,7 +130,7 @@ fn a_sandbox_lost_with_the_host_says_so_and_is_not_billed_for_the_outage() {
         let live = daemon.create().await.unwrap();
         daemon.age(&live, Duration::from_mins(10)).await.unwrap();
         daemon.control.shut_down(crate::OnShutdown::Keep).await;
-        let store = store::Store::open(&daemon.control.settings).await.unwrap();
+        let store = store::Store::open(&daemon.control.settings, store::Opener::Tool).await.unwrap();
         let last_seen = live.record().ready_at.unwrap() + 60_000;
         store::query("UPDATE server SET alive_at = $1").bind(last_seen).execute(store.writer()).await.unwrap();
         (daemon.key, live)
