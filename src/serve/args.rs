@@ -38,7 +38,7 @@ pub struct Args {
     /// What SIGINT and SIGTERM do to sandboxes: pause, keep or destroy
     #[arg(long, value_name = "WHAT", default_value_t)]
     pub on_shutdown: OnShutdown,
-    /// How long an ended sandbox's record and output, and the audit trail, stay readable
+    /// How long an ended sandbox's record and the audit trail stay readable
     #[arg(long, value_name = "TIME", default_value = "30d")]
     retention: Duration,
     /// A folder of extra MCP servers and benchmarks for local sandboxes
