@@ -7,7 +7,6 @@ import contextlib
 import json
 import os
 import random
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -35,8 +34,7 @@ def kill_a_runtime(server, spared, chance):
     if not slots:
         return None, None
     slot = chance.choice(slots)
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(claims[slot]["pid"], signal.SIGKILL)
+    server.kill_runtime(slot, claims[slot])
     return claims[slot]["sandbox"], slot
 
 

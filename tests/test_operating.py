@@ -1,8 +1,6 @@
 """What an operator sees: metrics, the log and the audit trail."""
 
 import json
-import os
-import signal
 
 import httpx
 import pytest
@@ -30,7 +28,7 @@ def test_metrics_count_sandboxes_endings_and_requests_by_route(new_server):
     paused, crashed = server.create(), server.create()
     refused(server.api.post("/sandboxes"), 429)
     paused.post("/pause")
-    os.kill(server.slot(crashed.id)[1]["pid"], signal.SIGKILL)
+    server.kill_runtime(*server.slot(crashed.id))
     until(lambda: ("sandlot_sandboxes_ended_total", "crashed") in scrape(server), "the crash to be counted")
     running = server.create()
     running.fetch(running.expose(80))
@@ -100,7 +98,7 @@ def test_a_json_log_line_names_the_request_that_caused_it(new_server):
 def test_a_fault_of_the_host_never_looks_like_a_commands_own_failure(server, sandbox):
     own = sandbox.exec("kill -9 $$")
     background = sandbox.exec("sleep 600", background=True)
-    os.kill(server.slot(sandbox.id)[1]["pid"], signal.SIGKILL)
+    server.kill_runtime(*server.slot(sandbox.id))
     until(lambda: sandbox.get()["deleted_at"], "the sandbox to end")
 
     lost = ok(server.api.get(f"/executions/{background['id']}"))

@@ -65,12 +65,12 @@ def test_an_idle_sandbox_pauses_by_itself_but_not_during_a_call(server):
 @pytest.mark.one_backend
 def test_the_deadline_holds_while_paused(server):
     sandbox = server.create(ttl_seconds=8)
-    sandbox.post("/pause")
+    folder = server.pause_and_locate(sandbox)
 
     until(lambda: sandbox.get()["status"] == "deleted", "expiry")
 
     assert sandbox.get()["end_reason"] == "expired"
-    until(lambda: not list(server.data_dir.glob("snapshots/*")), "its snapshot to go")
+    until(lambda: not folder.exists(), "its snapshot to go")
 
 
 def test_a_snapshot_that_fills_the_disk_leaves_the_source_running(new_server, tmp_path):
@@ -121,8 +121,7 @@ def test_a_daemon_killed_during_a_snapshot_leaves_the_source_running(new_server)
 def test_memory_that_cannot_be_restored_gives_a_cold_disk_or_a_clear_error(server, sandbox):
     start_counter(sandbox)
     sandbox.run("echo kept > file")
-    sandbox.post("/pause")
-    [folder] = server.data_dir.glob("snapshots/*")
+    folder = server.pause_and_locate(sandbox)
     state = folder / ("checkpoint.img" if server.backend == "gvisor" else "state")
     whole = state.read_bytes()
     state.write_bytes(b"of another release")

@@ -21,7 +21,7 @@ def test_sandboxes_are_adopted_or_reaped_with_a_reason_after_a_kill(new_server):
     expiring = server.create(ttl_seconds=5)
 
     server.kill()
-    os.kill(server.slot(dying.id)[1]["pid"], signal.SIGKILL)
+    server.kill_runtime(*server.slot(dying.id))
     folder, claim = server.slot(rebooted.id)
     (folder / "claim.json").write_text(json.dumps({**claim, "boot_id": "an earlier boot"}))
     server.start()
@@ -73,7 +73,7 @@ def test_a_killed_runtime_ends_its_sandbox_and_the_command_in_it(server, sandbox
             sandbox.request, "POST", "/exec", json={"command": "touch began; sleep 500", "timeout_ms": 600000}
         )
         until(lambda: sandbox.exec("test -e began")["exit_code"] == 0, "the command to start")
-        os.kill(server.slot(sandbox.id)[1]["pid"], signal.SIGKILL)
+        server.kill_runtime(*server.slot(sandbox.id))
 
         assert "crashed" in command.result().text
     assert sandbox.get()["end_reason"] == "crashed"

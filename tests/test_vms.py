@@ -72,8 +72,7 @@ def test_memory_made_on_another_cpu_is_left_behind_and_the_disk_boots(sandbox):
     noise = os.urandom(3000).hex()
     sandbox.write("kept", noise)
     sandbox.exec("sleep 600", background=True)
-    sandbox.post("/pause")
-    (maker,) = sandbox.server.data_dir.glob("snapshots/*/maker.json")
+    maker = sandbox.server.pause_and_locate(sandbox) / "maker.json"
     edited = json.dumps(json.loads(maker.read_text()) | {"cpu": "another model"})
     # The file is linked to the template's.
     maker.unlink()

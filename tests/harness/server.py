@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import select
 import shutil
 import signal
 import subprocess
@@ -134,6 +135,27 @@ class Server:
         claims = {path.parent: json.loads(path.read_text()) for path in self.data_dir.glob("slots/*/claim.json")}
         return next((folder, claim) for folder, claim in claims.items() if claim["sandbox"] == sandbox_id)
 
+    def kill_runtime(self, folder, claim):
+        """Takes what `slot` returns, and waits for the death."""
+        with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(claim["pid"])) as process:
+            signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+            until(lambda: self._thaw(folder.name) or select.select([process], [], [], 0)[0], "the runtime to die")
+
+    def _thaw(self, slot=None):
+        """Under cgroup v1 a frozen process dies only when it is thawed."""
+        for group in leaks.cgroups(self.data_dir):
+            if slot in (None, group.name) and (group / "freezer.state").exists():
+                # The server may be removing the group.
+                with contextlib.suppress(OSError):
+                    (group / "freezer.state").write_text("THAWED")
+
+    def pause_and_locate(self, sandbox):
+        """Pauses it and returns its snapshot's folder. A shared server also has prepared templates there."""
+        before = set(self.data_dir.glob("snapshots/*"))
+        sandbox.post("/pause")
+        [folder] = set(self.data_dir.glob("snapshots/*")) - before
+        return folder
+
     def clear(self):
         """Destroys the admin's sandboxes and snapshots, and asserts that nothing of any sandbox is left."""
         for route in ["/sandboxes", "/snapshots"]:
@@ -176,10 +198,7 @@ class Server:
         for pid in leaks.processes(self.data_dir):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        for group in leaks.cgroups(self.data_dir):
-            # Under cgroup v1 a frozen process dies only when it is thawed.
-            if (group / "freezer.state").exists():
-                (group / "freezer.state").write_text("THAWED")
+        self._thaw()
         for point in leaks.mounts(self.data_dir):
             subprocess.run(["umount", "--lazy", point], check=False)
         shutil.rmtree(self.folder, ignore_errors=True)
