@@ -17,6 +17,7 @@ BACKENDS = ["gvisor", "qemu"]
 def pytest_addoption(parser):
     parser.addoption("--backend", action="append", help=f"run on this backend; by default on {' and '.join(BACKENDS)}")
     parser.addoption("--soak", action="store_true", help="run the long form of the tests that have one")
+    parser.addoption("--quick", action="store_true", help="skip the tests that are marked slow")
     parser.addoption("--postgres", action="store_true", help="give every server a PostgreSQL database")
 
 
@@ -29,6 +30,9 @@ def pytest_generate_tests(metafunc):
 def pytest_runtest_setup(item):
     if (marker := item.get_closest_marker("soak_only")) and not item.config.getoption("soak"):
         pytest.skip(f"{marker.args[0]}; scripts/soak runs it")
+    marker = item.get_closest_marker("slow") if item.config.getoption("quick") else None
+    if marker and (not marker.args or item.callspec.params["backend"] in marker.args):
+        pytest.skip("it takes minutes; scripts/test runs it")
 
 
 @pytest.fixture

@@ -163,6 +163,7 @@ def test_a_snapshot_of_an_idle_sandbox_costs_what_it_used_and_not_its_size(serve
     assert large["size_bytes"] < 400 << 20
 
 
+@pytest.mark.slow("qemu")
 def test_forks_work_on_xfs_with_reflinks(new_server, tmp_path):
     with mounted(tmp_path, "xfs", gib=8) as disk:
         server = new_server(parent=disk)

@@ -54,6 +54,7 @@ for name in os.listdir("/proc/1/fd"):
 """
 
 
+@pytest.mark.slow("qemu")
 def test_a_flood_of_questions_and_connections_leaves_the_neighbour_its_network(isolated):
     hostile, neighbour = isolated.create(), isolated.create()
     hostile.write("flood.pl", FLOOD)

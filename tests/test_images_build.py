@@ -78,6 +78,7 @@ def build(api, dockerfile, *entries, **params):
     return api.post("/images/build", params={"name": "built", **params}, content=context)
 
 
+@pytest.mark.slow("qemu")
 def test_a_dockerfile_gives_what_docker_would(server, base, tmp_path):
     files = {name: name for name in ["src/a.txt", "src/b.md", "notes", "secret/key", "secret/public", "deep/x.log"]}
     files["bundle.tar.gz"] = gzip.compress(layer(entry("inner/file", "packed", uid=9)))
@@ -177,6 +178,7 @@ def test_a_build_runs_under_the_accounts_limits(server, base):
 
 
 @pytest.mark.one_backend
+@pytest.mark.slow
 def test_postgresql_started_at_template_time_answers_a_new_sandboxs_first_command(new_server, tmp_path):
     server = new_server()
     write(tmp_path, {"Dockerfile": POSTGRES})

@@ -39,6 +39,7 @@ def kill_a_runtime(server, spared, chance):
 
 
 @pytest.mark.timeout(7200)
+@pytest.mark.slow("qemu")
 def test_everything_acknowledged_outlives_every_kill(new_server, backend, soak, figure):
     fast = backend == "gvisor"
     kills = (200 if fast else 20) if soak else (8 if fast else 2)

@@ -59,6 +59,7 @@ def outcome(local, name):
     return logs(local, name)
 
 
+@pytest.mark.slow("qemu")
 def test_a_rollout_is_set_up_worked_on_forked_dumped_reset_and_released(server, local):
     local.initialize({"task/notes.txt": "first"})
     assert local.call("filesystem", "read_text_file", path="/data/task/notes.txt") == "first"

@@ -86,7 +86,9 @@ def atlas(server, tmp_path):
     logged_in(server, tmp_path)("env", "import", "MCP_Atlas", "data")
 
 
-@pytest.mark.parametrize("benchmark", SETS)
+@pytest.mark.parametrize(
+    "benchmark", [pytest.param(name, marks=[] if name == "MCP_Atlas" else pytest.mark.slow) for name in SETS]
+)
 def test_every_server_lists_the_tools_that_its_benchmark_expects_and_completes_a_call(server, atlas, benchmark):
     local = acquire(server, SETS[benchmark], benchmark=benchmark)
     calls = real_calls(benchmark)
@@ -139,6 +141,7 @@ def test_atlas_has_a_read_only_terminal_its_own_executor_and_calls_that_do_not_t
     assert len(json.loads(local.call("localmemory", "read_graph"))["entities"]) == 5
 
 
+@pytest.mark.slow
 def test_excel_writes_a_workbook_that_filesystem_lists_git_commits_and_dump_returns(server):
     local = acquire(server, SETS["Toolathlon"], benchmark="Toolathlon", test_account_email="ada@example.org")
     local.call("terminal", "run_command", command="git init report")

@@ -46,6 +46,7 @@ def finish(tools, execution):
     return execution
 
 
+@pytest.mark.slow("qemu")
 def test_an_agent_builds_serves_and_destroys_a_web_app(server):
     with connect(over_http(server)) as tools:
         box = {"sandbox_id": tools("create_sandbox", name="web app")["sandbox_id"]}

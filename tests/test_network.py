@@ -11,6 +11,7 @@ from harness.outbound import address_of, curl, greeting, log, set_policy
 pytest_plugins = ["harness.outbound"]
 
 
+@pytest.mark.slow("qemu")
 def test_pip_and_npm_install_from_the_registries_with_no_settings(sandbox):
     sandbox.run("pip install --user --break-system-packages six && npm install --no-audit is-number")
     assert sandbox.run("python3 -c 'import six; print(six.PY3)'; node -p 'require(`is-number`)(5)'") == "True\ntrue"

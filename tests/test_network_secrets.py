@@ -48,6 +48,7 @@ def holds(path, text):
     return False
 
 
+@pytest.mark.slow("qemu")
 def test_curl_git_pip_and_node_authenticate_with_a_placeholder(keeper, hosts, value):
     private = hosts.files / "private"
     subprocess.run(["git", "init", "-q", "-b", "main", private / "repository"], check=True)

@@ -29,6 +29,7 @@ def test_a_paused_sandbox_holds_nothing_and_resumes_with_the_right_clock(server,
     assert count(sandbox) == 2
 
 
+@pytest.mark.slow("qemu")
 def test_writes_without_sync_survive_twenty_pauses(sandbox):
     for round in range(20):
         sandbox.run(f"echo {round} >> log")

@@ -58,6 +58,7 @@ def test_the_pool_follows_demand_for_another_size_and_for_a_snapshot(new_server)
     assert len(pooled(server, 2)) == 2
 
 
+@pytest.mark.slow("qemu")
 def test_a_pooled_copy_of_a_snapshot_stands_still_and_a_pause_earns_none(new_server):
     server = new_server(pool=1)
     source = server.create()

@@ -77,6 +77,7 @@ NEXT_APP = {
 }
 
 
+@pytest.mark.slow
 def test_a_next_js_form_is_taken_from_its_own_page_and_from_no_other(new_server):
     sandbox = new_server(preview_domain="previews.test").create(env={"NEXT_TELEMETRY_DISABLED": "1"})
     for path, source in NEXT_APP.items():
@@ -93,6 +94,7 @@ def test_a_next_js_form_is_taken_from_its_own_page_and_from_no_other(new_server)
     assert sandbox.read("saved") == "from the form"
 
 
+@pytest.mark.slow
 def test_jupyter_runs_a_cell_for_its_own_page_and_for_no_other(new_server):
     sandbox = new_server(preview_domain="previews.test").create()
     install(sandbox, "pip install --user --break-system-packages --no-compile 'jupyter-server==2.*' 'ipykernel==6.*'")
