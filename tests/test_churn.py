@@ -13,6 +13,8 @@ from harness import ok, until
 from harness.consistency import query
 
 CONCURRENCY = 32
+# More emulated VMs than this can outwait the queue for a restore, and rightly get 429.
+VM_CONCURRENCY = 8
 RETENTION_SECONDS = 1
 # Its five connections open when first needed, each with the file and the journal.
 DATABASE_DESCRIPTORS = 13
@@ -33,7 +35,7 @@ def cycle(server, number):
 
 
 def churn(server, cycles):
-    with ThreadPoolExecutor(CONCURRENCY) as threads:
+    with ThreadPoolExecutor(CONCURRENCY if server.backend == "gvisor" else VM_CONCURRENCY) as threads:
         list(threads.map(lambda number: cycle(server, number), range(cycles)))
     server.api.close()
     server.api = server.client(server.key)

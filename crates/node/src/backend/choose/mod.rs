@@ -95,7 +95,7 @@ pub async fn choose(
     let backend: Arc<dyn Backend> = match runtime {
         Runtime::Firecracker(found) => Arc::new(Vm::new(found.pinned(pins)?, &survey.kernel().await?, pins, agent)?),
         Runtime::Qemu(found) => Arc::new(Vm::new(found, &survey.kernel().await?, pins, agent)?),
-        Runtime::Gvisor(found) => Arc::new(Gvisor::new(&found.program, pins, agent).await?),
+        Runtime::Gvisor(found) => Arc::new(Gvisor::new(&found.program, found.released, pins, agent).await?),
     };
     Ok((backend, reason))
 }

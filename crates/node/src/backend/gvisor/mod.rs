@@ -40,18 +40,22 @@ const FLAGS: [&str; 5] = [
 ];
 /// What gVisor needs for itself, beside the guest's memory.
 const OVERHEAD_BYTES: u64 = 128 << 20;
+/// Earlier releases map an EROFS page as unexecutable if an instruction first runs into it from the
+/// page before, which can happen after a restore, and the program dies of SIGSEGV. The agent's death
+/// would spoil the snapshot for good, so there it runs from a copy, which adds its size to each guest.
+const RUNS_EROFS_SAFELY: u32 = 20240930;
 
 pub struct Gvisor {
     traits: Traits,
     /// A pinned copy, or a link to a release that must run where it is installed.
     runtime: PathBuf,
     in_place: bool,
-    agent: &'static [u8],
+    agent: Vec<u8>,
     disks: Arc<BlankDisks>,
 }
 
 impl Gvisor {
-    pub async fn new(runsc: &Path, pins: &Pins, agent: &'static [u8]) -> Result<Self> {
+    pub async fn new(runsc: &Path, released: Option<u32>, pins: &Pins, agent: &[u8]) -> Result<Self> {
         let runsc = runsc.canonicalize().context("finding runsc")?;
         let version = programs::output(Command::new(&runsc).arg("--version")).await?;
         let version = version.lines().next().unwrap_or_default().to_owned();
@@ -64,6 +68,11 @@ impl Gvisor {
         }
         // Releases since July 2026 find helper programs beside their own file.
         let in_place = runsc.with_file_name("gvisor-bin").is_dir();
+        let mut agent = agent.to_vec();
+        if released.is_some_and(|released| released < RUNS_EROFS_SAFELY) {
+            // The image's agent copies and runs one that differs from itself.
+            agent.push(0);
+        }
         Ok(Self {
             traits: Traits {
                 name: "gvisor",
@@ -145,7 +154,7 @@ impl Backend for Gvisor {
         }
         .and_then(|()| fs::hard_link(root, slot.dir.join(ROOT)))
         // A copy, because runsc gives its standard input to the guest's owner.
-        .and_then(|()| fs::write(&agent, self.agent))
+        .and_then(|()| fs::write(&agent, &self.agent))
         .context("preparing gVisor's files")?;
         let mut command = self.launcher(slot, true).await?;
         command.stdin(File::open(agent).context("opening the agent")?).arg("run");
