@@ -47,5 +47,5 @@ def test_no_request_makes_the_server_fail(new_server, hosts, soak, tmp_path, fig
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=environment)
 
     assert run.returncode == 0, run.stdout[-20000:] + run.stderr
-    figure("schemathesis: " + next(line.strip() for line in run.stdout.splitlines() if "generated" in line))
+    figure("schemathesis: " + next(line.strip() for line in run.stdout.splitlines() if " generated, " in line))
     assert ok(server.api.get("/admin/audit", params={"target": sandbox.id, "limit": 50}))["has_more"]
