@@ -159,6 +159,8 @@ impl Control {
     async fn start_again(&self, live: &Arc<Live>, origin: Origin) -> Result<()> {
         let started = self.start_guest(live, origin).await?;
         self.change(live, |record| {
+            // One VMM may have booted the disk that another saved.
+            self.host.backend.clone_into(&mut record.backend);
             if record.status == Status::Paused {
                 return record.run(clock::now(), started.memory_lost);
             }

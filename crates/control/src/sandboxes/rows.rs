@@ -65,7 +65,7 @@ pub(super) async fn update(transaction: &mut Transaction, old: &Record, new: &Re
     store::query(
         "UPDATE sandboxes SET spec = COALESCE($2, spec), status = $3, lifetime_ms = $4, ready_at = $5, paused_at = $6,
              ended_at = $7, pause_snapshot_id = $8, memory_lost = $9, end_reason = $10, end_detail = $11, reserved = $12,
-             ran_ms = $13, running_since = $14, paused_bytes = $15
+             ran_ms = $13, running_since = $14, paused_bytes = $15, backend = $16
          WHERE id = $1",
     )
     .bind(new.id.as_str())
@@ -83,6 +83,7 @@ pub(super) async fn update(transaction: &mut Transaction, old: &Record, new: &Re
     .bind(new.meter.ran)
     .bind(new.meter.running_since)
     .bind(new.paused_bytes.cast_signed())
+    .bind(&new.backend)
     .execute(&mut *transaction)
     .await?;
     for share in old.meter.shares(new.meter.ran) {
