@@ -6,7 +6,6 @@ of the test, on sockets made in their namespace, and note what they are asked.
 
 import base64
 import contextlib
-import ctypes
 import datetime
 import http.server
 import ipaddress
@@ -18,7 +17,6 @@ import subprocess
 import tempfile
 import threading
 import urllib.parse
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +24,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from harness.relay import CLONE_NEWNET
+from harness.relay import within
 
 # The retired range of 6to4 relays counts as public, and belongs to nobody.
 SERVER, FIRST, SECOND, DNS = (f"192.88.99.{last}" for last in (1, 10, 11, 53))
@@ -87,6 +85,10 @@ class Hosts:
         env = {**dict.fromkeys(proxies), "SSL_CERT_FILE": str(self.ca), "SSL_CERT_DIR": None, **env}
         return {"netns": self.netns, "dns_server": f"{DNS}:53", "env": env}
 
+    def greet_on(self, port):
+        """One more port that acts as the greeter's."""
+        self._listen(self._hosts_netns, port, _greet)
+
     def close(self):
         for each in self._sockets:
             with contextlib.suppress(OSError):
@@ -122,13 +124,13 @@ class Hosts:
         self._listen(self._hosts_netns, PROXY_PORT, self._proxy)
         # What a sandbox must never reach: a service of the server's own host.
         self._listen(self.netns, GREETER_PORT, _greet)
-        dns = _within(self._hosts_netns, lambda: socket.socket(type=socket.SOCK_DGRAM))
+        dns = within(self._hosts_netns, lambda: socket.socket(type=socket.SOCK_DGRAM))
         dns.bind((DNS, 53))
         self._sockets.append(dns)
         _in_background(self._answer_lookups, dns)
 
     def _listen(self, namespace, port, serve):
-        listener = _within(namespace, lambda: socket.create_server(("0.0.0.0", port)))
+        listener = within(namespace, lambda: socket.create_server(("0.0.0.0", port)))
         self._sockets.append(listener)
 
         def serve_and_close(client):
@@ -157,7 +159,7 @@ class Hosts:
         self.proxied.append(f"{method} {target}")
         url = urllib.parse.urlsplit(f"//{target}" if method == "CONNECT" else target)
         address = ipaddress.ip_address({**self.names, BEHIND_PROXY: SECOND}.get(url.hostname, url.hostname))
-        with _within(self._hosts_netns, lambda: socket.create_connection((str(address), url.port))) as server:
+        with within(self._hosts_netns, lambda: socket.create_connection((str(address), url.port))) as server:
             if method == "CONNECT":
                 client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             else:
@@ -239,18 +241,6 @@ def _in_background(work, *arguments):
             work(*arguments)
 
     threading.Thread(target=run, daemon=True).start()
-
-
-def _within(namespace, make):
-    """Calls `make` on a thread that has entered the namespace, and ends with the call."""
-
-    def enter_and_make():
-        with open(namespace) as handle:
-            assert ctypes.CDLL(None).setns(handle.fileno(), CLONE_NEWNET) == 0
-        return make()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(enter_and_make).result()
 
 
 def _certify(ca_file, leaf_file):

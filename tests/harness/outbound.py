@@ -54,9 +54,9 @@ def curl(sandbox, *arguments):
     return execution["stdout"] if execution["exit_code"] == 0 else None
 
 
-def greeting(sandbox, host):
+def greeting(sandbox, host, port=GREETER_PORT):
     """The address that answers on the greeter's port, or None."""
-    script = f'exec 3<>"/dev/tcp/$0/{GREETER_PORT}" && head -n 1 <&3'
+    script = f'exec 3<>"/dev/tcp/$0/{port}" && head -n 1 <&3'
     return sandbox.exec(argv=["bash", "-c", script, host])["stdout"].strip() or None
 
 
