@@ -7,7 +7,9 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Server  # noqa: E402
+from harness import Server, core, s3  # noqa: E402
+from harness.cluster import ProcessCluster  # noqa: E402
+from harness.ingress import Ingress, Replica  # noqa: E402
 from harness.postgres import Postgres  # noqa: E402
 
 # The fastest first.
@@ -19,11 +21,29 @@ def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the long form of the tests that have one")
     parser.addoption("--quick", action="store_true", help="skip the tests that are marked slow")
     parser.addoption("--postgres", action="store_true", help="give every server a PostgreSQL database")
+    parser.addoption("--cluster", action="store_true", help="run the core through a cluster of plain processes")
+    parser.addoption("--kubernetes", action="store_true", help="run the core through a cluster on Kubernetes")
+
+
+def on_cluster(config):
+    return config.getoption("cluster") or config.getoption("kubernetes")
+
+
+def pytest_configure(config):
+    if on_cluster(config) and config.getoption("backend") not in (None, [Ingress.backend]):
+        raise pytest.UsageError(f"a test cluster's nodes run {Ingress.backend}")
+
+
+def pytest_collection_modifyitems(config, items):
+    if on_cluster(config):
+        kept = core.for_cluster(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = kept
 
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
-        chosen = metafunc.config.getoption("backend") or BACKENDS
+        chosen = [Ingress.backend] if on_cluster(metafunc.config) else metafunc.config.getoption("backend") or BACKENDS
         metafunc.parametrize("backend", chosen[:1] if metafunc.definition.get_closest_marker("one_backend") else chosen)
 
 
@@ -78,8 +98,11 @@ def shared_servers():
 
 
 @pytest.fixture
-def server(shared_servers, backend):
+def server(request, shared_servers, backend):
     """A shared server with no sandbox. Afterwards nothing of any sandbox may be left on the host."""
+    if on_cluster(request.config):
+        yield request.getfixturevalue("ingress")
+        return
     if backend not in shared_servers:
         shared_servers[backend] = Server(backend)
     server = shared_servers[backend]
@@ -114,3 +137,44 @@ def new_server(backend):
             return server.start()
 
         yield start
+
+
+# Unless every test needs it, it does not stay to compete with the others for the processors.
+@pytest.fixture(scope=lambda fixture_name, config: "session" if on_cluster(config) else "module")
+def shared_ingress(request):
+    if not s3.WEED:
+        (pytest.fail if on_cluster(request.config) else pytest.skip)(s3.MISSING)
+    start = ProcessCluster
+    if request.config.getoption("kubernetes"):
+        from kubernetes.cluster import KubernetesCluster as start
+    with contextlib.closing(Ingress(start)) as ingress:
+        yield ingress
+
+
+@pytest.fixture
+def ingress(shared_ingress):
+    """The way into a shared cluster with no sandbox. Afterwards no node may have a guest."""
+    yield shared_ingress
+    print(shared_ingress.log())
+    shared_ingress.clear()
+
+
+@pytest.fixture
+def cluster(ingress):
+    """What is behind it, to break and mend: a `ProcessCluster`, or the same on Kubernetes."""
+    return ingress.cluster
+
+
+@pytest.fixture
+def processes(cluster):
+    if not isinstance(cluster, ProcessCluster):
+        pytest.skip("it needs the cluster's parts as plain processes")
+    return cluster
+
+
+@pytest.fixture
+def replicas(cluster):
+    replicas = [Replica(cluster, index) for index in range(len(cluster.replica_urls))]
+    yield replicas
+    for replica in replicas:
+        replica.api.close()

@@ -90,6 +90,7 @@ def test_hanging_up_on_a_stream_kills_its_command(sandbox):
     until(lambda: not processes(sandbox), "the command to be killed")
 
 
+@pytest.mark.one_machine
 def test_endless_output_keeps_its_head_and_tail_in_flat_memory(server, backend):
     sandbox = server.create(memory_mib=512)
     size = 2048 * MIB if backend == "gvisor" else 48 * MIB

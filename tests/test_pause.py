@@ -50,6 +50,7 @@ def test_a_command_a_file_call_and_a_preview_request_each_wake_it(sandbox):
         assert sandbox.get()["status"] == "running"
 
 
+@pytest.mark.one_machine
 def test_an_idle_sandbox_pauses_by_itself_but_not_during_a_call(server):
     sandbox = server.create(idle_pause_seconds=1)
 
@@ -64,6 +65,7 @@ def test_an_idle_sandbox_pauses_by_itself_but_not_during_a_call(server):
 
 
 @pytest.mark.one_backend
+@pytest.mark.one_machine
 def test_the_deadline_holds_while_paused(server):
     sandbox = server.create(ttl_seconds=8)
     folder = server.pause_and_locate(sandbox)
@@ -119,6 +121,7 @@ def test_a_daemon_killed_during_a_snapshot_leaves_the_source_running(new_server)
     assert list(server.data_dir.glob("snapshots/*")) == []
 
 
+@pytest.mark.one_machine
 def test_memory_that_cannot_be_restored_gives_a_cold_disk_or_a_clear_error(server, sandbox):
     start_counter(sandbox)
     sandbox.run("echo kept > file")
@@ -154,6 +157,7 @@ def test_shutdown_pauses_and_a_restarted_host_resumes(new_server):
     assert Sandbox.fetch(url + "/next").text == "2"
 
 
+@pytest.mark.one_machine
 def test_a_runtime_killed_during_a_fork_ends_the_sandbox_with_a_reason(server, sandbox):
     pid = server.slot(sandbox.id)[1]["pid"]
     os.kill(pid, signal.SIGSTOP)

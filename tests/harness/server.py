@@ -12,12 +12,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import httpx
-
 from harness import leaks
 from harness.database import POSTGRES
+from harness.endpoint import Endpoint
 from harness.relay import Relay
-from harness.sandbox import Sandbox, ok
 from harness.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +29,7 @@ def binary():
     return Path(os.environ.get("SANDLOT_BINARY", ROOT / "target/debug/sandlot")).resolve()
 
 
-class Server:
+class Server(Endpoint):
     """Keywords become flags: `pool=2` is `--pool=2`, a list repeats its flag, and None leaves it out.
 
     `netns` is the file of a network namespace to run in, `parent` the folder that gets the data
@@ -104,13 +102,6 @@ class Server:
         self.api = self.client(self.key)
         return self
 
-    def client(self, key):
-        """An httpx client whose paths are below /v1."""
-        headers = {"authorization": f"Bearer {key}"} if key else {}
-        limits = httpx.Limits(max_connections=None)
-        options = {"timeout": 400, "trust_env": False, "verify": self.verify, "limits": limits}
-        return httpx.Client(base_url=f"{self.url}/v1", headers=headers, **options)
-
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(300) == 0, self.log()
@@ -126,9 +117,6 @@ class Server:
         if self.log_file.exists():
             self._log = self.log_file.read_text(errors="replace")
         return self._log
-
-    def create(self, **body):
-        return Sandbox(self, ok(self.api.post("/sandboxes", json=body), 201))
 
     def slot(self, sandbox_id):
         """The folder of a running sandbox, and what its claim says (`pid` is its runtime's)."""
@@ -158,12 +146,7 @@ class Server:
 
     def clear(self):
         """Destroys the admin's sandboxes and snapshots, and asserts that nothing of any sandbox is left."""
-        for route in ["/sandboxes", "/snapshots"]:
-            listed = ok(self.api.get(route, params={"limit": 100}))
-            for thing in listed["data"]:
-                assert self.api.delete(f"{route}/{thing['id']}").status_code in (200, 204, 404)
-            if listed.get("has_more"):
-                return self.clear()
+        self.destroy_all()
         if self.flags["pool"] == 0:
             self.assert_no_leak()
 

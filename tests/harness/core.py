@@ -1,0 +1,27 @@
+"""Which tests `--cluster` and `--kubernetes` run, and in what order."""
+
+# The suite's core: what a user does through the API, with nothing to install.
+CORE = [
+    "test_http",
+    "test_sandboxes",
+    "test_commands",
+    "test_executions",
+    "test_files",
+    "test_terminal",
+    "test_previews",
+    "test_fork",
+    "test_pause",
+    "test_accounts",
+    "test_mcp_tools",
+    "test_saas_client",
+]
+# Failures come last, so that they hit a cluster that has been in use.
+MODULES = [*CORE, "test_cluster", "test_cluster_state", "test_cluster_failures"]
+
+
+def for_cluster(items):
+    """Leaves out the tests that start servers of their own or look inside one."""
+    kept = [item for item in items if item.path.stem in MODULES and "new_server" not in item.fixturenames]
+    kept = [item for item in kept if not item.get_closest_marker("one_machine")]
+    kept.sort(key=lambda item: MODULES.index(item.path.stem))
+    return kept + [item for item in items if item.path.parent.name == "kubernetes"]
