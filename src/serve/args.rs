@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use humantime::Duration;
@@ -13,6 +13,8 @@ use sandlot_image::{Limits, ListedRegistry, Mirror, Registries, Rules};
 use sandlot_node::backend::choose::{self, Choice};
 use sandlot_node::network::{self, Rule};
 use sandlot_server::Tls;
+
+use super::cluster;
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/sandlot";
 
@@ -25,13 +27,13 @@ pub struct Args {
     config: Option<PathBuf>,
     /// The one address for REST, MCP, previews and the dashboard
     #[arg(long, value_name = "IP:PORT", default_value_t = sandlot_server::Settings::default().listen)]
-    listen: SocketAddr,
+    pub(super) listen: SocketAddr,
     /// The database, sandboxes and snapshots; one server each
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub data_dir: PathBuf,
     /// Keep records in PostgreSQL, not in SQLite: postgres://USER@HOST/DATABASE
     #[arg(long, value_name = "URL", hide_env_values = true)]
-    database_url: Option<String>,
+    pub(super) database_url: Option<String>,
     /// Downloads and built-in images; servers can share it
     #[arg(long, value_name = "DIR", default_value = "/var/cache/sandlot")]
     pub cache_dir: PathBuf,
@@ -139,6 +141,9 @@ pub struct Args {
     /// Serve HTTPS with a certificate authority of this server's own
     #[arg(long, help_heading = "Inbound")]
     tls_local: bool,
+
+    #[command(flatten)]
+    pub(super) cluster: cluster::Args,
 }
 
 /// A switch also takes a value (`--mirrors=false`), since that is all a variable or a key can give.
@@ -233,12 +238,26 @@ impl Args {
             retention: self.retention.into(),
             queue_time: self.queue_time.into(),
             catalogue_dir: self.catalogue_dir.clone(),
+            cluster: None,
         }
     }
 
     pub(super) fn server(&self) -> Result<sandlot_server::Settings> {
+        if self.cluster.role != cluster::Role::All {
+            ensure!(
+                self.public_url.is_some(),
+                "--role {} needs --public-url: where clients reach the cluster",
+                self.cluster.role
+            );
+            ensure!(
+                !self.tls_local,
+                "--tls-local is for one machine: give the replicas --tls-cert and --tls-key, or end TLS at an ingress"
+            );
+        }
         let tls = match (self.tls_cert.clone(), self.tls_key.clone(), self.tls_local) {
             (None, None, false) => None,
+            // Its link has certificates of its own.
+            _ if self.cluster.role == cluster::Role::Node => None,
             (None, None, true) => Some(Tls::Local { dir: self.data_dir.join("tls") }),
             (Some(cert), Some(key), false) => Some(Tls::Files { cert, key }),
             (_, _, true) => bail!("--tls-local makes its own certificate; leave out --tls-cert and --tls-key"),

@@ -1,6 +1,7 @@
 //! `sandlot serve`: puts the parts together, from the host up to the doors.
 
 mod args;
+mod cluster;
 mod config;
 mod dashboard;
 mod process;
@@ -16,6 +17,7 @@ use sandlot_node::host::Pins;
 use sandlot_node::network::Gateway;
 use sandlot_node::{HostNode, Node, Parts};
 use sandlot_server::Server;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::args::{Args, DEFAULT_DATA_DIR};
@@ -24,33 +26,59 @@ pub use self::args::{Args, DEFAULT_DATA_DIR};
 static AGENT: &[u8] = include_bytes!(env!("SANDLOT_AGENT_PATH"));
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut args = args.resolve()?;
+    let args = args.resolve()?;
+    args.cluster.check()?;
+    match args.cluster.role {
+        cluster::Role::All => run_alone(args).await,
+        cluster::Role::Api => cluster::run_replica(args).await,
+        cluster::Role::Node => cluster::run_node(args).await,
+    }
+}
+
+/// Returns the lock on the data folder.
+fn prepare_host(args: &mut Args) -> Result<std::fs::File> {
+    process::require_root()?;
     process::prepare()?;
     process::start_logging(&args.log, args.log_json)?;
     args.control().check()?;
     args.data_dir = process::folder(&args.data_dir, 0o700)?;
     args.cache_dir = process::folder(&args.cache_dir, 0o755)?;
-    let _lock = process::lock(&args.data_dir)?;
+    process::lock(&args.data_dir)
+}
+
+async fn run_alone(mut args: Args) -> Result<()> {
+    let _lock = prepare_host(&mut args)?;
     sandlot_control::check_database(&args.control()).await?;
     // Before the slow work, so that a port in use is known at once. Early clients wait in its queue.
     let server = Server::bind(args.server()?).await?;
 
     let (node, gateway) = open_node(&args).await?;
     let stop_signal = process::stop_signal()?;
-    let control = match Control::open(args.control(), Arc::new(node.clone())).await {
-        Ok(control) => control,
-        Err(error) => {
-            node.shut_down().await;
-            return Err(error.into());
-        }
-    };
+    let control = unless_failed(&node, Control::open(args.control(), Arc::new(node.clone())).await).await?;
     announce(&args, &server, &control, &gateway).await;
+    let closing = CancellationToken::new();
+    let serving = tokio::spawn(server.serve(control.clone(), closing.clone()));
+    serve_until(stop_signal, &args, &control, serving, closing).await
+}
+
+/// A node that is not shut down leaves its pool behind.
+async fn unless_failed<T>(node: &HostNode, step: Result<T, impl Into<anyhow::Error>>) -> Result<T> {
+    if step.is_err() {
+        node.shut_down().await;
+    }
+    step.map_err(Into::into)
+}
+
+async fn serve_until(
+    stop_signal: impl Future<Output = ()>,
+    args: &Args,
+    control: &Arc<Control>,
+    serving: JoinHandle<()>,
+    closing: CancellationToken,
+) -> Result<()> {
     if args.backend().downloads {
         tokio::spawn(dashboard::fetch_xterm(args.cache_dir.clone()));
     }
-
-    let closing = CancellationToken::new();
-    let serving = tokio::spawn(server.serve(control.clone(), closing.clone()));
     stop_signal.await;
     say(format!("Stopping, with --on-shutdown {}. Interrupt again to leave sandboxes as they are.", args.on_shutdown));
     closing.cancel();

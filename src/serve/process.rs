@@ -14,8 +14,12 @@ use tracing_subscriber::EnvFilter;
 /// Whatever the operator asks for: at lower levels these libraries log whole messages, with users' data.
 const QUIET_LIBRARIES: &str = "rmcp=error,hyper=info,h2=info,rustls=error,tungstenite=info,sqlx=error";
 
-pub fn prepare() -> Result<()> {
+pub fn require_root() -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "sandboxes need namespaces and control groups: run this with sudo");
+    Ok(())
+}
+
+pub fn prepare() -> Result<()> {
     // Runtimes run under ids of their own, and must read the files that are made for them.
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
     keep_transfer_buffers();

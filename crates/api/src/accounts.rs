@@ -179,6 +179,35 @@ pub struct CreatedKey {
     pub key: String,
 }
 
+/// One host of a cluster.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    pub name: String,
+    /// Always `node`.
+    pub object: String,
+    pub status: NodeStatus,
+    /// Empty while it starts.
+    pub backend: String,
+    pub running_sandboxes: u64,
+    pub paused_sandboxes: u64,
+    /// How many may run at once.
+    pub max_sandboxes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeStatus {
+    Ready,
+    #[default]
+    Starting,
+    /// It takes no sandbox, and passes its own on.
+    Draining,
+    /// It stopped in good order, and is expected back.
+    Away,
+    /// Its lease has run out.
+    Lost,
+}
+
 /// The host's capacity.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Host {

@@ -112,6 +112,8 @@ words! {
         HostRestarted = "host_restarted",
         /// It never ran, and cost nothing.
         StartFailed = "start_failed",
+/// In a cluster, the node that it ran on stopped answering.
+NodeLost = "node_lost",
     }
 }
 

@@ -25,6 +25,14 @@ pub(crate) trait Hooks: Send + Sync {
     /// The guest is gone. After a crash or a failed write this may run again for the same sandbox.
     async fn ended(&self, _control: &Arc<Control>, _live: &Arc<Live>) {}
 
+    /// A paused sandbox is coming from another node. No call has reached it yet.
+    async fn arrived(&self, _control: &Arc<Control>, _live: &Arc<Live>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The sandbox is no longer this node's. Forget it, and leave its records alone.
+    async fn departed(&self, _control: &Arc<Control>, _live: &Arc<Live>) {}
+
     /// Runs about once a minute.
     async fn tidy(&self, _control: &Arc<Control>) -> Result<()> {
         Ok(())
@@ -38,6 +46,9 @@ pub(crate) trait Hooks: Send + Sync {
 
 impl Control {
     pub(crate) fn hooks(&self) -> Vec<&dyn Hooks> {
-        vec![&self.executions, &self.previews, &self.images, &self.templates, &self.network, &self.local]
+        let mut hooks: Vec<&dyn Hooks> =
+            vec![&self.executions, &self.previews, &self.images, &self.templates, &self.network, &self.local];
+        hooks.extend(self.cluster.as_deref().map(|member| member as &dyn Hooks));
+        hooks
     }
 }

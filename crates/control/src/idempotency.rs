@@ -3,8 +3,7 @@
 //! Requests with one key take turns. The first that succeeds stores the ids of what it made; one
 //! that fails stores nothing, so its retry is a fresh attempt.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use sandlot_api::SandboxId;
 use serde::Serialize;
@@ -16,6 +15,10 @@ use crate::{Caller, Control, Error, Result, ids};
 
 const MAX_KEY_BYTES: usize = 255;
 const REMEMBERED_FOR: Millis = DAY;
+/// For a request with the same key that another node is carrying out.
+const MAX_WAIT: Duration = Duration::from_mins(5);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+const CONTESTED: &str = "a request with this Idempotency-Key is in progress: repeat this one";
 
 /// What a create made, now or for an earlier request with the same key.
 pub struct Created<T> {
@@ -40,21 +43,6 @@ struct Turn {
     _held: OwnedMutexGuard<()>,
 }
 
-#[derive(Default)]
-pub(crate) struct Claims(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
-
-impl Claims {
-    fn queue(&self, digest: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        queues.retain(|_, queue| queue.strong_count() > 0);
-        queues.get(digest).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let queue = Arc::default();
-            queues.insert(digest.to_owned(), Arc::downgrade(&queue));
-            queue
-        })
-    }
-}
-
 impl Control {
     /// `request` is the operation's name with all its input, and must serialise the same way each time.
     pub(crate) async fn claim(&self, caller: &Caller, key: Option<&str>, request: &impl Serialize) -> Result<Claim> {
@@ -64,19 +52,32 @@ impl Control {
         }
         let digest = json_digest(&(caller.scope(), key))?;
         let request_digest = json_digest(request)?;
-        let held = self.claims.queue(&digest).lock_owned().await;
-        let earlier: Option<(String, String)> =
-            store::query_as("SELECT request_digest, result_ids FROM idempotency_keys WHERE digest = $1")
-                .bind(&digest)
-                .fetch_optional(self.store.reader())
-                .await?;
-        match earlier {
+        let held = self.claims.take(&digest).await;
+        match self.earlier_result(&digest).await? {
             None => Ok(Claim::New(Ticket(Some(Turn { digest, request_digest, _held: held })))),
             Some((earlier, ids)) if earlier == request_digest => {
                 Ok(Claim::Replay(ids.split(' ').map(str::to_owned).collect()))
             }
             Some(_) => Err(Error::conflict("this Idempotency-Key was already used with another request")),
         }
+    }
+
+    /// The digest of the request that used the key, and the ids of what it made.
+    async fn earlier_result(&self, digest: &str) -> Result<Option<(String, String)>> {
+        let began = Instant::now();
+        while began.elapsed() < MAX_WAIT {
+            let earlier = store::query_as(
+                "SELECT request_digest, result_ids, status FROM idempotency_keys
+                 JOIN sandboxes ON sandboxes.id = sandbox_id WHERE digest = $1",
+            );
+            match earlier.bind(digest).fetch_optional(self.store.reader()).await? as Option<(_, _, String)> {
+                Some((.., status)) if self.cluster.is_some() && status == "provisioning" => {
+                    tokio::time::sleep(LOOK_EVERY).await
+                }
+                earlier => return Ok(earlier.map(|(request, ids, _)| (request, ids))),
+            }
+        }
+        Err(Error::unavailable(CONTESTED))
     }
 
     pub(crate) async fn forget_old_claims(&self) -> Result<()> {
@@ -88,7 +89,19 @@ impl Control {
     }
 }
 
+/// Whether another node took the key first, so that claiming it again gives that one's result.
+pub(crate) fn is_contested(error: &Error) -> bool {
+    error.message() == CONTESTED
+}
+
 impl Ticket {
+    /// Turns are taken within a node, so another may have used the key since it was claimed.
+    pub(crate) async fn check_unused(&self, transaction: &mut Transaction) -> Result<()> {
+        let Some(turn) = &self.0 else { return Ok(()) };
+        let used = store::query("SELECT 1 FROM idempotency_keys WHERE digest = $1").bind(&turn.digest);
+        used.fetch_optional(transaction).await?.map_or(Ok(()), |_| Err(Error::unavailable(CONTESTED)))
+    }
+
     /// Stores the result, best in the transaction that stores what was made. It lasts no longer than `sandbox`'s record.
     pub(crate) async fn record(&self, executor: impl Executor<'_>, sandbox: &SandboxId, ids: &[&str]) -> Result<()> {
         let Some(turn) = &self.0 else { return Ok(()) };

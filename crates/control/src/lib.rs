@@ -7,6 +7,7 @@
 mod accounts;
 mod audit;
 mod clock;
+pub mod cluster;
 mod error;
 pub mod executions;
 mod figures;
@@ -28,6 +29,7 @@ mod snapshots;
 mod store;
 mod templates;
 pub mod terminal;
+mod turns;
 
 use std::sync::Arc;
 
@@ -52,11 +54,13 @@ pub struct Control {
     /// As of the start, so only for what cannot change.
     host: NodeInfo,
     store: store::Store,
+    cluster: Option<Arc<cluster::Member>>,
     accounts: accounts::Accounts,
     sandboxes: sandboxes::Registry,
     queue: sandboxes::queue::Queue,
     endings: figures::Endings,
-    claims: idempotency::Claims,
+    /// By the digest of an idempotency key.
+    claims: turns::Turns,
     executions: executions::State,
     previews: previews::State,
     images: images::State,
@@ -74,24 +78,42 @@ impl Control {
     pub async fn open(settings: Settings, node: Arc<dyn Node>) -> Result<Arc<Self>> {
         settings.check()?;
         let store = store::Store::open(&settings, store::Opener::Server).await?;
+        Self::start(settings, node, store, None).await
+    }
+
+    /// The same for a node that has joined a cluster with these settings.
+    pub async fn open_as(member: Arc<cluster::Member>, settings: Settings, node: Arc<dyn Node>) -> Result<Arc<Self>> {
+        let control = Self::start(settings, node, member.store.clone(), Some(member.clone())).await?;
+        control.follow_revisions(member);
+        Ok(control)
+    }
+
+    async fn start(
+        settings: Settings,
+        node: Arc<dyn Node>,
+        store: store::Store,
+        cluster: Option<Arc<cluster::Member>>,
+    ) -> Result<Arc<Self>> {
+        let shelf = cluster.as_ref().map(|member| member.shelf.clone());
         let control = Arc::new(Self {
             host: node.info(),
             accounts: accounts::Accounts::open(&settings, &store).await?,
             sandboxes: sandboxes::Registry::default(),
             queue: sandboxes::queue::Queue::default(),
             endings: figures::Endings::default(),
-            claims: idempotency::Claims::default(),
-            executions: executions::State::open(&settings, &store).await?,
+            claims: turns::Turns::default(),
+            executions: executions::State::open(&settings, &store, shelf.clone()).await?,
             previews: previews::State::open(&settings, &store).await?,
             images: images::State::open(&settings, &store).await?,
             templates: templates::State::open(&settings, &store).await?,
             network: network::State::open(&settings, &store).await?,
-            local: local::State::open(&settings, &store).await?,
+            local: local::State::open(&settings, &store, shelf).await?,
             operations: TaskTracker::new(),
             closing: CancellationToken::new(),
             settings,
             node,
             store,
+            cluster,
         });
         control.reconcile().await?;
         for hooks in control.hooks() {
@@ -121,6 +143,11 @@ impl Control {
     {
         let task = self.operations.spawn(operation.in_current_span());
         async { task.await.map_err(|cause| Error::internal("running an operation", cause))? }
+    }
+
+    /// What the records of this server's sandboxes and templates have in their `node` column.
+    fn node_name(&self) -> Option<&str> {
+        self.cluster.as_ref().map(|member| member.name())
     }
 
     /// Guards what would start a guest: one started now would escape `--on-shutdown`.

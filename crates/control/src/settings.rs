@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sandlot_api::sandboxes::Size;
 
+use crate::cluster::NodeSettings;
 use crate::{Error, Result, sizes};
 
 const MAX_QUEUE_TIME: Duration = Duration::from_mins(5);
@@ -25,6 +26,8 @@ pub struct Settings {
     pub queue_time: Duration,
     /// The operator's own environments for local sandboxes.
     pub catalogue_dir: Option<PathBuf>,
+    /// Makes the server one node of many.
+    pub cluster: Option<NodeSettings>,
 }
 
 impl Default for Settings {
@@ -37,6 +40,7 @@ impl Default for Settings {
             retention: Duration::from_hours(30 * 24),
             queue_time: Duration::from_secs(2),
             catalogue_dir: None,
+            cluster: None,
         }
     }
 }
@@ -49,6 +53,14 @@ impl Settings {
         }
         if self.queue_time > MAX_QUEUE_TIME {
             return Err(Error::invalid("queue_time must be at most 5m"));
+        }
+        if let Some(cluster) = &self.cluster {
+            cluster.check()?;
+            if self.database_url().is_none() {
+                return Err(Error::invalid("a node needs --database-url"));
+            } else if self.admin_key().is_none() {
+                return Err(Error::invalid("a node needs SANDLOT_ADMIN_KEY, the same on every node"));
+            }
         }
         sizes::check(&self.sizes)
     }

@@ -105,7 +105,9 @@ impl Control {
     /// Only now is the size known, and so whether the quota has room.
     async fn insert_snapshot(&self, snapshot: &SnapshotRecord) -> Result<()> {
         let account = self.accounts.get(&snapshot.owner.account)?;
-        let _writing = account.writing.lock().await;
+        self.shelve_snapshot(&snapshot.id).await?;
+        // Under the writers' turn, so that two cannot pass the limit together.
+        let mut transaction = self.store.begin().await?;
         self.check_storage(&account.id, snapshot.bytes).await?;
         store::query(
             "INSERT INTO snapshots (id, account_id, project_id, sandbox_id, name, image_id, backend, spec, bytes, created_at)
@@ -120,10 +122,8 @@ impl Control {
         .bind(&snapshot.backend)
         .bind(store::to_json(&snapshot.spec)?)
         .bind(snapshot.bytes.cast_signed())
-        .bind(snapshot.created_at)
-        .execute(self.store.writer())
-        .await?;
-        Ok(())
+        .bind(snapshot.created_at).execute(&mut transaction).await?;
+        Ok(transaction.commit().await?)
     }
 
     pub async fn list_snapshots(&self, caller: &Caller, query: ListSnapshots) -> Result<Page<Snapshot>> {
@@ -181,7 +181,9 @@ impl Control {
 
     /// Removes a snapshot that no record needs. If this fails, the next start of the server does it.
     pub(crate) async fn discard_snapshot(&self, id: &SnapshotId) {
-        if let Err(error) = self.node.delete_snapshot(&node_snapshot(id)).await {
+        if self.unshelve_snapshot(id).await
+            && let Err(error) = self.node.delete_snapshot(&node_snapshot(id)).await
+        {
             tracing::warn!(snapshot = %id, %error, "could not remove a snapshot");
         }
     }
@@ -201,7 +203,7 @@ impl Control {
         for id in recorded.into_iter().map(SnapshotId::from) {
             if held.contains(id.as_str()) {
                 kept.insert(id);
-            } else {
+            } else if self.cluster.is_none() {
                 tracing::warn!(snapshot = %id, "a snapshot is gone from the host; forgetting it");
                 self.forget_snapshot(&id).await?;
             }

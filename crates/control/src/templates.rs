@@ -59,7 +59,9 @@ where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let identity = (&control.host.fingerprint, &template.key, &template.image, template.resources, &template.account);
-    let id = SnapshotId::new(format!("{TEMPLATE_PREFIX}{:.32}", ids::digest(to_json(&identity)?)));
+    // Each node of a cluster makes its own.
+    let identity = to_json(&identity)? + control.node_name().unwrap_or_default();
+    let id = SnapshotId::new(format!("{TEMPLATE_PREFIX}{:.32}", ids::digest(identity)));
     if !note_use(control, &id).await? {
         control.check_open()?;
         let begin = || {
@@ -106,6 +108,8 @@ where
     if let Some(account) = &template.account {
         control.check_storage(account, 0).await?;
     }
+    // Another node may have removed its record.
+    control.node.delete_snapshot(id).await?;
     let workshop = Workshop::unlisted(control, template.account.as_ref(), &template.image, template.resources).await?;
     let saved = async {
         let prepared = control.closing.run_until_cancelled(prepare(workshop.guest.clone())).await;
@@ -116,7 +120,8 @@ where
     let saved = saved.await;
     workshop.end().await;
     let recorded = store::query(
-        "INSERT INTO templates (id, account_id, image_id, fingerprint, bytes, used_at) VALUES ($1, $2, $3, $4, $5, $6)",
+        "INSERT INTO templates (id, account_id, image_id, fingerprint, bytes, used_at, node)
+         VALUES ($1, $2, $3, $4, $5, $6, $7)",
     )
     .bind(id.as_str())
     .bind(template.account.as_ref().map(AccountId::as_str))
@@ -124,6 +129,7 @@ where
     .bind(&control.host.fingerprint)
     .bind(saved?.bytes as i64)
     .bind(clock::now())
+    .bind(control.node_name())
     .execute(control.store.writer())
     .await;
     if recorded.is_err() {
@@ -146,20 +152,40 @@ async fn remove(control: &Control, id: String) -> Result<()> {
     Ok(control.node.delete_snapshot(&SnapshotId::new(id)).await?)
 }
 
+/// Removes the snapshots that have no record, and the records that have no snapshot.
+async fn square(control: &Control) -> Result<()> {
+    let held = || {
+        let snapshots = control.node.inventory().snapshots.into_iter().map(|id| id.to_string());
+        snapshots.filter(|id| id.starts_with(TEMPLATE_PREFIX)).collect::<HashSet<_>>()
+    };
+    // In this order, one that is made meanwhile is in neither difference.
+    let mut finished = held();
+    finished.retain(|id| {
+        !control.templates.making.lock().unwrap_or_else(PoisonError::into_inner).contains_key(&SnapshotId::new(id))
+    });
+    let recorded = store::query_scalar("SELECT id FROM templates WHERE node IS NOT DISTINCT FROM $1");
+    let recorded = HashSet::from_iter(recorded.bind(control.node_name()).fetch_all(control.store.reader()).await?);
+    for id in &(&finished - &recorded) | &(&recorded - &held()) {
+        remove(control, id).await?;
+    }
+    Ok(())
+}
+
 #[async_trait]
 impl Hooks for State {
     async fn opened(&self, control: &Arc<Control>) -> Result<()> {
-        let snapshots = control.node.inventory().snapshots.into_iter().map(|id| id.to_string());
-        let held: HashSet<String> = snapshots.filter(|id| id.starts_with(TEMPLATE_PREFIX)).collect();
-        let recorded = store::query_scalar("SELECT id FROM templates").fetch_all(control.store.reader()).await?;
-        for id in held.symmetric_difference(&HashSet::from_iter(recorded)) {
-            remove(control, id.clone()).await?;
-        }
+        square(control).await?;
         self.tidy(control).await
     }
 
     async fn tidy(&self, control: &Arc<Control>) -> Result<()> {
-        let query = store::query_as("SELECT id, fingerprint, used_at FROM templates ORDER BY used_at DESC");
+        if control.cluster.is_some() {
+            square(control).await?;
+        }
+        let query = store::query_as(
+            "SELECT id, fingerprint, used_at FROM templates WHERE node IS NOT DISTINCT FROM $1 ORDER BY used_at DESC",
+        )
+        .bind(control.node_name());
         let all: Vec<(String, String, Millis)> = query.fetch_all(control.store.reader()).await?;
         for (rank, (id, fingerprint, used_at)) in all.into_iter().enumerate() {
             let allowed_idle = if rank < MOST { UNUSED_FOR } else { IN_USE_FOR };

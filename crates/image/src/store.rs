@@ -120,6 +120,11 @@ impl Store {
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 
+    /// Takes in an account's image from another server: a copy of its folder, on the data disk.
+    pub fn insert(&self, id: &ImageId, folder: &Path) -> Result<()> {
+        files::publish(folder, &self.settings.data_dir.join("images").join(id.as_str()))
+    }
+
     /// Removes an account's image. An unknown id is no error.
     pub async fn remove(&self, id: &ImageId) -> Result<()> {
         files::discard(self.settings.data_dir.join("images").join(id.as_str()), &self.settings.data_dir.join("images"))

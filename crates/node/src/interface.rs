@@ -4,6 +4,7 @@
 //! [`Node::start`], and a pause is a snapshot that ends its source.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -37,6 +38,12 @@ pub trait Node: Send + Sync + 'static {
 
     /// Publishes the snapshot whole or not at all. After a failure the source still runs.
     async fn snapshot(&self, sandbox: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<SnapshotInfo>;
+
+    /// Where the snapshot's files are, if the node has it. They never change.
+    fn snapshot_folder(&self, snapshot: &SnapshotId) -> Option<PathBuf>;
+
+    /// Takes in another node's snapshot: a copy of its folder, on the data disk.
+    async fn import_snapshot(&self, snapshot: &SnapshotId, folder: &Path) -> Result<()>;
 
     /// Sandboxes started from it are unaffected. An unknown id is no error.
     async fn delete_snapshot(&self, snapshot: &SnapshotId) -> Result<()>;

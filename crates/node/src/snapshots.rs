@@ -118,6 +118,14 @@ impl Snapshots {
         Ok(bytes)
     }
 
+    /// Publishes a whole folder that was written elsewhere.
+    pub fn import(&self, name: &str, folder: &Path) -> Result<()> {
+        let synced = File::open(folder).and_then(|folder| folder.sync_all());
+        synced.and_then(|()| fs::rename(folder, self.path(name))).context("taking in a snapshot")?;
+        self.published().insert(name.to_owned(), Arc::new(RwLock::new(true)));
+        Ok(())
+    }
+
     pub async fn discard(&self, draft: PathBuf) -> Result<()> {
         persist(|| {
             let draft = draft.clone();

@@ -5,6 +5,7 @@
 //! where the rules live.
 
 mod audit;
+mod cluster;
 mod dashboard;
 mod discovery;
 pub mod error;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use sandlot_control::Control;
 use tokio_util::sync::CancellationToken;
 
+pub use cluster::{Discovery, NodeAddress, Replica};
 pub use dashboard::XTERM_FILES;
 pub use listener::Server;
 pub use settings::{Settings, StartError, Tls};

@@ -10,10 +10,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::Request;
+use axum::response::Response;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use sandlot_control::Control;
+use sandlot_control::cluster::ClusterKey;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
@@ -23,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::AppState;
+use crate::cluster::{self, Replica};
 use crate::router::Doors;
 use crate::settings::{Settings, StartError};
 use crate::socket::Socket;
@@ -37,7 +41,32 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long requests in flight may take to finish at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// The same for a replica, which can afford to wait: its nodes go on. Kubernetes allows 30 s.
+const REPLICA_GRACE: Duration = Duration::from_secs(20);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// What answers a connection's requests.
+#[derive(Clone)]
+enum Front {
+    Doors(Doors),
+    /// A node's doors, behind the link from the replicas.
+    Link(Doors),
+    Replica(Arc<Replica>, Arc<Urls>),
+}
+
+impl Front {
+    async fn handle(self, mut request: Request, peer: SocketAddr) -> Response {
+        // HTTP/2 carries the host in the URI. From here on it is in the header for both versions.
+        if let Some(Ok(authority)) = request.uri().authority().map(|name| http::HeaderValue::from_str(name.as_str())) {
+            request.headers_mut().insert(http::header::HOST, authority);
+        }
+        match self {
+            Self::Doors(doors) => doors.handle(request, peer).await,
+            Self::Link(doors) => cluster::receive(doors, request).await,
+            Self::Replica(replica, urls) => replica.handle(request, peer, &urls).await,
+        }
+    }
+}
 
 pub struct Server {
     listener: TcpListener,
@@ -82,26 +111,53 @@ impl Server {
     /// Serves until `shutdown` fires. Requests that outlast a short grace are left running, not
     /// dropped: dropping one would cancel its command as if the caller had hung up.
     pub async fn serve(self, control: Arc<Control>, shutdown: CancellationToken) {
-        let doors = Doors::new(AppState {
+        let (front, acceptor) = (Front::Doors(self.doors(control, &shutdown)), self.acceptor(&shutdown));
+        self.listen(front, acceptor, shutdown, SHUTDOWN_GRACE).await;
+    }
+
+    /// The same for a node of a cluster, which answers only those who have its key.
+    pub fn serve_link(
+        self,
+        control: Arc<Control>,
+        key: &ClusterKey,
+        shutdown: CancellationToken,
+    ) -> Result<impl Future<Output = ()> + use<>, StartError> {
+        let (front, acceptor) = (Front::Link(self.doors(control, &shutdown)), cluster::acceptor(key)?);
+        Ok(self.listen(front, Some(acceptor), shutdown, SHUTDOWN_GRACE))
+    }
+
+    /// The same for an API replica.
+    pub async fn serve_replica(self, replica: Arc<Replica>, shutdown: CancellationToken) {
+        let (front, acceptor) = (Front::Replica(replica, self.urls.clone()), self.acceptor(&shutdown));
+        self.listen(front, acceptor, shutdown, REPLICA_GRACE).await;
+    }
+
+    fn doors(&self, control: Arc<Control>, shutdown: &CancellationToken) -> Doors {
+        Doors::new(AppState {
             control,
-            urls: self.urls,
-            xterm_dir: self.xterm_dir,
+            urls: self.urls.clone(),
+            xterm_dir: self.xterm_dir.clone(),
             shutdown: shutdown.clone(),
             metrics: Arc::new(crate::metrics::Metrics::new()),
-        });
-        let acceptor = self.certificates.map(|certificates| {
-            tokio::spawn(shutdown.clone().run_until_cancelled_owned(certificates.clone().keep_fresh()));
-            certificates.acceptor()
-        });
+        })
+    }
+
+    fn acceptor(&self, shutdown: &CancellationToken) -> Option<TlsAcceptor> {
+        let certificates = self.certificates.clone()?;
+        tokio::spawn(shutdown.clone().run_until_cancelled_owned(certificates.clone().keep_fresh()));
+        Some(certificates.acceptor())
+    }
+
+    async fn listen(self, front: Front, acceptor: Option<TlsAcceptor>, shutdown: CancellationToken, grace: Duration) {
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let connections = TaskTracker::new();
         while let Some((socket, peer)) = shutdown.run_until_cancelled(accept(&self.listener, &room)).await {
-            let connection = Connection { doors: doors.clone(), peer, shutdown: shutdown.clone() };
+            let connection = Connection { front: front.clone(), peer, shutdown: shutdown.clone() };
             connections.spawn(connection.run(socket, acceptor.clone()));
         }
         drop(self.listener);
         connections.close();
-        let _ = timeout(SHUTDOWN_GRACE, connections.wait()).await;
+        let _ = timeout(grace, connections.wait()).await;
     }
 }
 
@@ -128,7 +184,7 @@ async fn falls_quiet(requests: &Notify) -> bool {
 }
 
 struct Connection {
-    doors: Doors,
+    front: Front,
     peer: SocketAddr,
     shutdown: CancellationToken,
 }
@@ -147,14 +203,14 @@ impl Connection {
     }
 
     async fn speak(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_http2: bool) {
-        let Self { doors, peer, shutdown } = self;
+        let Self { front, peer, shutdown } = self;
         let io = TokioIo::new(stream);
         let requests = Arc::new(Notify::new());
         let arrived = requests.clone();
         let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
             arrived.notify_one();
-            let doors = doors.clone();
-            async move { Ok::<_, Infallible>(doors.handle(request.map(axum::body::Body::new), peer).await) }
+            let front = front.clone();
+            async move { Ok::<_, Infallible>(front.handle(request.map(axum::body::Body::new), peer).await) }
         });
         let result = if is_http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());

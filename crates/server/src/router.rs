@@ -27,7 +27,7 @@ const SMALL_BODY_BYTES: usize = 64 << 10;
 pub(crate) struct Doors {
     api: axum::Router,
     previews: Arc<Previews>,
-    state: AppState,
+    pub state: AppState,
 }
 
 impl Doors {
@@ -48,10 +48,6 @@ impl Doors {
     }
 
     pub(crate) async fn handle(self, mut request: Request, peer: SocketAddr) -> Response {
-        // HTTP/2 carries the host in the URI. From here on it is in the header for both versions.
-        if let Some(Ok(authority)) = request.uri().authority().map(|name| HeaderValue::from_str(name.as_str())) {
-            request.headers_mut().insert(header::HOST, authority);
-        }
         let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
         match host.and_then(|host| self.state.urls.preview_name(host)) {
             Some(name) => {

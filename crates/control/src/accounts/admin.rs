@@ -148,7 +148,10 @@ impl Control {
             credit_usd,
             reserved_usd,
             limits,
-            active_sandboxes: account.active.load(Ordering::SeqCst),
+            active_sandboxes: match self.cluster {
+                Some(_) => self.unended_of(&account.id).await?.len() as u64,
+                None => account.active.load(Ordering::SeqCst),
+            },
             stored_bytes: self.stored_bytes(&account.id).await?,
             default_project_id: account.default_project.clone(),
             created_at: clock::timestamp(account.created_at),

@@ -29,7 +29,7 @@ impl Control {
             return Err(refuse("the key has expired: make another with `sandlot token create`"));
         }
         let holder = self.accounts.get(&key.account)?;
-        holder.count_request()?;
+        self.count_request(&holder).await?;
         Ok(Caller { key, holder })
     }
 }

@@ -143,6 +143,18 @@ impl Keyring {
         Ok(stored.map(|key| self.known().entry(key.digest.clone()).or_insert(Arc::new(key)).clone()))
     }
 
+    /// For the keys that another node has revoked.
+    pub(super) async fn forget_deleted(&self, store: &Store) -> Result<()> {
+        let known: Vec<_> = {
+            let _exclusive = self.loading.write().await;
+            self.known().values().map(|key| key.id.to_string()).collect()
+        };
+        let deleted = store::query_scalar("SELECT unnest(string_to_array($1, ' ')) EXCEPT SELECT id FROM api_keys");
+        let deleted: Vec<String> = deleted.bind(known.join(" ")).fetch_all(store.reader()).await?;
+        self.forget(|key| deleted.iter().any(|id| id == key.id.as_str())).await;
+        Ok(())
+    }
+
     /// Drops the copies of matching keys and ends their streams. Delete their rows first.
     pub(super) async fn forget(&self, matching: impl Fn(&Key) -> bool) {
         let _exclusive = self.loading.write().await;

@@ -66,7 +66,7 @@ impl Control {
         key.admin = request.admin.unwrap_or(false);
         key.project = self.project_filter(caller, request.project_id.as_ref()).await?;
         if let Some(id) = request.sandbox_id {
-            let project = self.live(caller, &id, Access::Manage).await?.owner.project.clone();
+            let project = self.unended_record(caller, &id, Access::Manage).await?.owner.project;
             if key.project.is_some_and(|named| named != project) {
                 return Err(Error::invalid("sandbox_id names a sandbox of another project than project_id"));
             }

@@ -9,7 +9,8 @@ use sandlot_api::accounts::{LimitChanges, Limits};
 
 use super::Account;
 use crate::clock::{Millis, SECOND};
-use crate::{Control, Error, Result, input};
+use crate::store::{self, Transaction};
+use crate::{Control, Error, Result, cluster, input};
 
 pub(super) const STANDARD: Limits = Limits {
     max_sandboxes: Some(200),
@@ -80,18 +81,30 @@ impl RequestBudget {
     }
 }
 
+fn too_many(active: u64, count: usize, most: u64) -> Error {
+    Error::limit(format!(
+        "the account has {active} sandboxes, and {count} more would pass its limit (max_sandboxes = {most}): \
+         destroy some, or ask an admin to raise it"
+    ))
+}
+
 impl Account {
     /// All or none.
     pub(crate) fn take_slots(self: &Arc<Self>, count: usize) -> Result<Vec<Slot>> {
         let most = self.limits().max_sandboxes.unwrap_or(u64::MAX);
         let room = |active| Some(active + count as u64).filter(|wanted| *wanted <= most);
-        self.active.try_update(Ordering::SeqCst, Ordering::SeqCst, room).map_err(|active| {
-            Error::limit(format!(
-                "the account has {active} sandboxes, and {count} more would pass its limit (max_sandboxes = {most}): \
-                 destroy some, or ask an admin to raise it"
-            ))
-        })?;
+        self.active
+            .try_update(Ordering::SeqCst, Ordering::SeqCst, room)
+            .map_err(|active| too_many(active, count, most))?;
         Ok((0..count).map(|_| Slot(self.clone())).collect())
+    }
+
+    /// Slots count only this node's sandboxes, so a cluster counts the records too.
+    pub(crate) async fn check_slots(&self, transaction: &mut Transaction, count: usize) -> Result<()> {
+        let Some(most) = self.limits().max_sandboxes else { return Ok(()) };
+        let active = store::query_scalar("SELECT COUNT(*) FROM sandboxes WHERE account_id = $1 AND ended_at IS NULL");
+        let active = active.bind(self.id.as_str()).fetch_one(transaction).await.map(i64::cast_unsigned)?;
+        if active + count as u64 <= most { Ok(()) } else { Err(too_many(active, count, most)) }
     }
 
     /// For a sandbox that exists already, whatever the limit is now.
@@ -123,17 +136,21 @@ impl Account {
         let is_root = |part: &str| part.is_empty() || part == "root" || part.parse() == Ok(0u64);
         if user.split(':').map(str::trim).any(is_root) { self.require_root() } else { Ok(()) }
     }
+}
 
-    pub(super) fn count_request(&self) -> Result<()> {
-        let Some(most) = self.limits().max_requests_per_minute else { return Ok(()) };
-        self.requests.lock().unwrap_or_else(PoisonError::into_inner).spend(most, Instant::now()).map_err(|wait| {
+impl Control {
+    pub(super) async fn count_request(&self, account: &Account) -> Result<()> {
+        let Some(most) = account.limits().max_requests_per_minute else { return Ok(()) };
+        let spent = match self.cluster {
+            Some(_) => cluster::spend_request(&self.store, &account.id, most).await?,
+            None => account.requests.lock().unwrap_or_else(PoisonError::into_inner).spend(most, Instant::now()),
+        };
+        spent.map_err(|wait| {
             Error::limit(format!("too many requests for this account (max_requests_per_minute = {most})"))
                 .with_retry_after(wait)
         })
     }
-}
 
-impl Control {
     pub(crate) async fn stored_bytes(&self, account: &AccountId) -> Result<u64> {
         let mut bytes = self.snapshot_bytes(account).await?;
         for hooks in self.hooks() {

@@ -134,7 +134,18 @@ impl Accounts {
     }
 
     fn add(&self, account: Arc<Account>) {
-        self.by_id.write().unwrap_or_else(PoisonError::into_inner).insert(account.id.clone(), account);
+        self.by_id.write().unwrap_or_else(PoisonError::into_inner).entry(account.id.clone()).or_insert(account);
+    }
+
+    /// Takes in what other nodes have changed.
+    pub(crate) async fn reload(&self, store: &Store) -> Result<()> {
+        for stored in store::query_as::<Account>("SELECT * FROM accounts").fetch_all(store.reader()).await? {
+            match self.get(&stored.id) {
+                Ok(known) => *known.profile() = stored.profile().clone(),
+                Err(_) => self.add(Arc::new(stored)),
+            }
+        }
+        self.keyring.forget_deleted(store).await
     }
 }
 

@@ -94,7 +94,7 @@ impl Control {
         }
         let balance = ledger::balance(self.store.reader(), &account.id).await?;
         let now = clock::now();
-        let own = self.sandboxes.all().into_iter().filter(|live| live.owner.account == account.id);
-        Ok((Some(to_usd(balance)), to_usd(own.map(|live| live.record().unspent(now)).sum())))
+        let own = self.unended_of(&account.id).await?;
+        Ok((Some(to_usd(balance)), to_usd(own.iter().map(|record| record.unspent(now)).sum())))
     }
 }

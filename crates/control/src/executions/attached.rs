@@ -127,15 +127,18 @@ impl Reader {
     async fn next(&mut self) -> (Vec<Result<Event>>, bool) {
         let offsets = self.cursors.each_ref().map(|cursor| cursor.offset);
         let caller = self.attached.caller.clone();
+        let left = self.attached.run.left.clone();
+        let give_up = futures_util::future::select(&mut self.give_up, Box::pin(left.cancelled()));
         let excerpts = tokio::select! {
+            biased;
             error = cut_off(&caller) => return (vec![Err(error)], true),
-            excerpts = self.attached.read(offsets) => excerpts,
-            () = &mut self.give_up => {
+            _ = give_up => {
                 self.attached.cancels_on_drop = false;
                 let id = &self.attached.run.facts.id;
                 let message = format!("the stream ends here, but the command goes on: see /v1/executions/{id}");
                 return (vec![Err(Error::unavailable(message))], true);
             }
+            excerpts = self.attached.read(offsets) => excerpts,
         };
         match excerpts {
             Some(excerpts) => {

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::run::{End, Progress, Run};
 use crate::idempotency::Ticket;
-use crate::{Control, Live, Result, clock};
+use crate::{Control, Error, Live, Result, clock};
 
 /// Output that nobody streams is fetched at most this often. An exit is seen at once, and a
 /// command that is this short costs one round trip.
@@ -76,9 +76,14 @@ impl Follower {
     pub async fn resume(mut self) {
         match self.control.next_guest(&self.live).await {
             Ok(guest) => self.follow(guest).await,
-            Err(ended) => self.run.abandon(ended.to_string()),
+            Err(ended) => self.give_up(&ended),
         }
         self.retire().await;
+    }
+
+    /// A command whose sandbox has only moved goes on.
+    fn give_up(&self, ended: &Error) {
+        if self.live.left.is_cancelled() { self.run.left.cancel() } else { self.run.abandon(ended.to_string()) }
     }
 
     async fn retire(self) {
@@ -124,7 +129,7 @@ impl Follower {
             };
             let polled = tokio::select! {
                 biased;
-                ended = live.ended() => return run.abandon(ended.to_string()),
+                ended = live.ended() => return self.give_up(&ended),
                 () = run.stopping.cancelled(), if !self.is_cancel_sent => self.cancel(&guest).await,
                 polled = async { guest.output(&run.guest_id(), read).await } => polled,
             };
@@ -151,7 +156,7 @@ impl Follower {
                     }
                     match self.control.next_guest(&live).await {
                         Ok(next) => (guest, is_new_guest) = (next, true),
-                        Err(ended) => return run.abandon(ended.to_string()),
+                        Err(ended) => return self.give_up(&ended),
                     }
                 }
             }

@@ -9,6 +9,7 @@
 //! idempotency key, is recorded before it starts.
 
 mod attached;
+mod files;
 mod follower;
 mod log;
 mod reading;
@@ -38,6 +39,7 @@ use self::request::Checked;
 pub(crate) use self::request::MAX_ARGUMENT_BYTES;
 use self::run::{Facts, Run};
 use self::store::Records;
+use crate::cluster::shelf::Shelf;
 use crate::guest_calls::{explain, unless_cut_off};
 use crate::hooks::Hooks;
 use crate::idempotency::{Claim, Ticket};
@@ -53,6 +55,11 @@ const END_DEADLINE: Duration = Duration::from_secs(1);
 const MAX_UNSTORED: usize = 64;
 const STORE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
+/// In a cluster an execution's id ends with its sandbox's, so that a replica finds its node before it has a record.
+pub(crate) fn sandbox_in_id(id: &str) -> Option<&str> {
+    Some(id.strip_prefix(ExecutionId::PREFIX)?.split_once('_')?.1)
+}
+
 pub(crate) struct State {
     records: Records,
     unstored: Semaphore,
@@ -62,8 +69,8 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
-        let (records, unstored) = (Records::open(settings, store).await?, Semaphore::new(MAX_UNSTORED));
+    pub(crate) async fn open(settings: &Settings, store: &Store, shelf: Option<Arc<Shelf>>) -> Result<Self> {
+        let (records, unstored) = (Records::open(settings, store, shelf).await?, Semaphore::new(MAX_UNSTORED));
         Ok(Self { records, unstored, runs: Mutex::default(), grown: Mutex::default() })
     }
 
@@ -94,6 +101,12 @@ impl State {
         }
     }
 
+    /// Follows a command that an earlier daemon, or another node, started.
+    fn take_up(&self, control: &Arc<Control>, live: Arc<Live>, run: Arc<Run>) {
+        self.runs().insert(run.facts.id.clone(), run.clone());
+        tokio::spawn(Follower::new(control.clone(), live, run, None).resume());
+    }
+
     /// Hands a finished run over from memory to the store.
     async fn retire(&self, run: &Run, closing: &CancellationToken) {
         let is_away =
@@ -106,6 +119,9 @@ impl State {
             {
                 saved = self.records.save(run).await;
             }
+        }
+        if run.left.is_cancelled() {
+            return;
         }
         if let Err(error) = saved {
             tracing::warn!(execution = %run.facts.id, %error, "cannot store an execution");
@@ -157,8 +173,10 @@ impl Control {
         ticket: Option<Ticket>,
     ) -> Result<Attached> {
         let command = checked.command(&awake)?;
+        let id: String = ids::ordered(ExecutionId::PREFIX);
+        let id = if self.cluster.is_some() { format!("{id}_{}", awake.sandbox.id) } else { id };
         let run = Run::new(Facts {
-            id: ids::ordered(ExecutionId::PREFIX),
+            id: id.into(),
             sandbox: awake.sandbox.id.clone(),
             command: checked.display(),
             background: checked.request.background,
@@ -245,12 +263,9 @@ impl Control {
 #[async_trait]
 impl Hooks for State {
     async fn opened(&self, control: &Arc<Control>) -> Result<()> {
-        for run in self.records.unfinished().await? {
+        for run in self.records.unfinished(control.node_name(), None).await? {
             match control.find_live(&run.facts.sandbox) {
-                Some(live) => {
-                    self.runs().insert(run.facts.id.clone(), run.clone());
-                    tokio::spawn(Follower::new(control.clone(), live, run, None).resume());
-                }
+                Some(live) => self.take_up(control, live, run),
                 None => {
                     run.abandon("the sandbox ended while the server was down".into());
                     self.save_or_warn(&run).await;
@@ -258,6 +273,17 @@ impl Hooks for State {
             }
         }
         Ok(())
+    }
+
+    async fn arrived(&self, control: &Arc<Control>, live: &Arc<Live>) -> Result<()> {
+        for run in self.records.unfinished(control.node_name(), Some(&live.id)).await? {
+            self.take_up(control, live.clone(), run);
+        }
+        Ok(())
+    }
+
+    async fn departed(&self, _control: &Arc<Control>, live: &Arc<Live>) {
+        self.runs().extract_if(|_, run| run.facts.sandbox == live.id).for_each(|(_, run)| run.left.cancel());
     }
 
     /// The daemon may exit next, and a paused guest cannot be asked for the output again.

@@ -45,6 +45,8 @@ pub(super) struct Run {
     pub is_stored: Mutex<bool>,
     /// Fires when the follower should kill the command.
     pub stopping: CancellationToken,
+    /// Fires when its sandbox has gone to another node. Its record is no longer this one's to write.
+    pub left: CancellationToken,
     stop_reason: OnceLock<&'static str>,
 }
 
@@ -68,6 +70,7 @@ impl Run {
             progress: watch::Sender::new(progress),
             is_stored: Mutex::new(is_stored),
             stopping: CancellationToken::new(),
+            left: CancellationToken::new(),
             stop_reason: OnceLock::new(),
         })
     }
@@ -106,9 +109,11 @@ impl Run {
         });
     }
 
+    /// Or until it has left.
     pub async fn until(&self, is_reached: impl FnMut(&Progress) -> bool) {
         // The sender is in `self`, so the channel cannot close.
-        let _ = self.progress.subscribe().wait_for(is_reached).await;
+        let mut progress = self.progress.subscribe();
+        self.left.run_until_cancelled(async { drop(progress.wait_for(is_reached).await) }).await;
     }
 
     pub async fn finished(&self) {

@@ -3,20 +3,19 @@
 //! A file is written only while its row exists and is removed before it, so none is orphaned. One
 //! that is missing or torn, as after a power cut, reads as output that is no longer kept.
 
-use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use sandlot_api::executions::ExecutionStatus;
 use sandlot_api::{ExecutionId, SandboxId};
-use tokio::fs;
 
+use super::files::Files;
 use super::log::Log;
 use super::run::{End, Facts, Progress, Run};
 use crate::clock::{self, DAY, Millis};
+use crate::cluster::shelf::Shelf;
 use crate::store::{self, Row, Store, id_column};
-use crate::{Error, Result, Settings};
+use crate::{Result, Settings};
 
 /// Starts an output file; the digit is the format's version. The two logs follow, stdout first.
 const MAGIC: &[u8] = b"sandlot-output-1";
@@ -37,19 +36,21 @@ const STATUSES: [(ExecutionStatus, &str); 4] = [
 
 pub(super) struct Records {
     store: Store,
-    folder: PathBuf,
+    files: Files,
     retention: Duration,
 }
 
 impl Records {
-    pub async fn open(settings: &Settings, store: &Store) -> Result<Self> {
-        let folder = settings.data_dir.join("output");
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).await.map_err(failed)?;
-        Ok(Self { store: store.clone(), folder, retention: settings.retention })
+    pub async fn open(settings: &Settings, store: &Store, shelf: Option<Arc<Shelf>>) -> Result<Self> {
+        let files = Files::open(&settings.data_dir, shelf).await?;
+        Ok(Self { store: store.clone(), files, retention: settings.retention })
     }
 
     pub async fn save(&self, run: &Run) -> Result<()> {
         let mut is_stored = run.is_stored.lock().await;
+        if run.left.is_cancelled() {
+            return Ok(());
+        }
         let (end, lengths, kept, file) = {
             let Progress { stdout, stderr, end } = &*run.progress.borrow();
             let mut file = MAGIC.to_vec();
@@ -58,8 +59,7 @@ impl Records {
             (end.clone(), [stdout.end(), stderr.end()], stdout.kept() + stderr.kept(), file)
         };
         let row = self.write_row(&run.facts, end.as_ref(), lengths, kept);
-        let file =
-            async { if kept == 0 { Ok(()) } else { fs::write(self.path(&run.facts.id), file).await.map_err(failed) } };
+        let file = async { if kept == 0 { Ok(()) } else { self.files.write(&run.facts.id, file).await } };
         if *is_stored {
             // The file first: if the daemon dies between the two, the next one follows the command again.
             let written = file.await;
@@ -76,7 +76,8 @@ impl Records {
                  out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
              ON CONFLICT (id) DO UPDATE SET status = $6, exit_code = $7, signal = $8, out_of_memory = $9, message = $10,
-                 stdout_bytes = $11, stderr_bytes = $12, kept_bytes = $13, duration_ms = $14, finished_at = $15",
+                 stdout_bytes = $11, stderr_bytes = $12, kept_bytes = $13, duration_ms = $14, finished_at = $15
+             WHERE executions.finished_at IS NULL",
         )
         .bind(facts.id.as_str())
         .bind(facts.sandbox.as_str())
@@ -106,10 +107,7 @@ impl Records {
 
     /// Returns whether there was any.
     pub async fn read_output(&self, run: &Run) -> Result<bool> {
-        let file = match fs::read(self.path(&run.facts.id)).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            read => read.map_err(failed)?,
-        };
+        let Some(file) = self.files.read(&run.facts.id).await? else { return Ok(false) };
         let logs =
             file.strip_prefix(MAGIC).and_then(|mut rest| Some((Log::decode(&mut rest)?, Log::decode(&mut rest)?)));
         let Some(logs) = logs else { return Ok(false) };
@@ -118,8 +116,15 @@ impl Records {
     }
 
     /// The commands that ran when the last daemon stopped, with the output that it had stored.
-    pub async fn unfinished(&self) -> Result<Vec<Arc<Run>>> {
-        let rows = store::query("SELECT * FROM executions WHERE finished_at IS NULL");
+    pub async fn unfinished(&self, node: Option<&str>, sandbox: Option<&SandboxId>) -> Result<Vec<Arc<Run>>> {
+        let mut rows = store::query("SELECT * FROM executions WHERE finished_at IS NULL");
+        if let Some(sandbox) = sandbox {
+            rows.push(" AND sandbox_id = ").push_bind(sandbox.as_str());
+        } else if let Some(node) = node {
+            rows.push(" AND EXISTS (SELECT 1 FROM sandboxes s WHERE s.id = sandbox_id AND s.node = ")
+                .push_bind(node)
+                .push(")");
+        }
         let runs = rows.try_map(run_of).fetch_all(self.store.reader()).await?;
         for run in &runs {
             if !self.read_output(run).await? {
@@ -187,12 +192,7 @@ impl Records {
 
     async fn remove(&self, ids: &[String]) -> Result<()> {
         for batch in ids.chunks(REMOVAL_BATCH) {
-            for id in batch {
-                match fs::remove_file(self.folder.join(id)).await {
-                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failed(error)),
-                    _ => {}
-                }
-            }
+            self.files.remove(batch).await?;
             let mut transaction = self.store.begin().await?;
             for id in batch {
                 store::query("DELETE FROM executions WHERE id = $1").bind(id).execute(&mut transaction).await?;
@@ -201,15 +201,6 @@ impl Records {
         }
         Ok(())
     }
-
-    /// Only for an id that the server made.
-    fn path(&self, id: &ExecutionId) -> PathBuf {
-        self.folder.join(id.as_str())
-    }
-}
-
-fn failed(cause: io::Error) -> Error {
-    Error::internal("keeping a command's output", cause)
 }
 
 fn status_name(status: ExecutionStatus) -> &'static str {
@@ -252,7 +243,7 @@ mod tests {
 
     async fn open(folder: &tempfile::TempDir) -> Records {
         let settings = store::testing::settings(folder.path()).await;
-        Records::open(&settings, &Store::open(&settings, store::Opener::Server).await.unwrap()).await.unwrap()
+        Records::open(&settings, &Store::open(&settings, store::Opener::Server).await.unwrap(), None).await.unwrap()
     }
 
     /// Saves a run that wrote "hi", then changes its row to claim this end and size.
@@ -271,7 +262,7 @@ mod tests {
 
     async fn is_kept(records: &Records, id: &ExecutionId) -> bool {
         let has_row = records.find(id).await.unwrap().is_some();
-        assert_eq!(has_row, records.path(id).exists());
+        assert_eq!(has_row, records.files.read(id).await.unwrap().is_some());
         has_row
     }
 
@@ -299,7 +290,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let records = open(&folder).await;
         let id = add(&records, "a", Some(0), 2).await;
-        fs::write(records.path(&id), MAGIC).await.unwrap();
+        records.files.write(&id, MAGIC.into()).await.unwrap();
         let run = records.find(&id).await.unwrap().unwrap();
         assert!(!records.read_output(&run).await.unwrap());
         let execution = run.execution();

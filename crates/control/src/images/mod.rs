@@ -26,7 +26,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub(crate) use self::build::{Recipe, build_builtin, build_steps};
 use self::names::Named;
 pub(crate) use self::start::origin;
-pub(crate) use self::workshop::Workshop;
+pub(crate) use self::workshop::{Workshop, is_build};
 use crate::hooks::Hooks;
 use crate::store::{self, Store};
 use crate::{Caller, Control, Error, Result, SandboxImage, Settings};
@@ -58,7 +58,9 @@ impl State {
 impl Hooks for State {
     async fn opened(&self, control: &Arc<Control>) -> Result<()> {
         workshop::end_orphans(control).await;
-        removal::forget_lost(control).await?;
+        if control.cluster.is_none() {
+            removal::forget_lost(control).await?;
+        }
         removal::sweep_unrecorded(control).await
     }
 
@@ -164,7 +166,7 @@ impl Control {
     ) -> Result<Named> {
         let Some(reference) = reference else { return self.default_named(progress).await };
         match names::find(self, account, &reference).await? {
-            Some(named) => Ok(named),
+            Some(named) => Ok(Named { image: self.fetch_image(&named.image.id).await?, ..named }),
             None => pull::join(self, account, reference, pull::When::Missing).wait(patience, progress).await,
         }
     }

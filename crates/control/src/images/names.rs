@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use sandlot_api::AccountId;
 use sandlot_api::images::{Image, ImageSource, StartCommand};
 use sandlot_image::{self as image, Reference};
 
 use crate::clock::{self, Millis};
+use crate::cluster::shelf::Kind;
 use crate::store::{self, Row, json_column, to_json};
 use crate::{Control, Error, Result};
 
 const MAX_NAMES: i64 = 500;
+const SELECT: &str = "SELECT n.*, i.bytes, i.config FROM image_names n JOIN images i ON i.id = n.image_id";
 
 #[derive(Clone)]
 pub(super) struct Named {
@@ -39,9 +42,16 @@ impl Named {
         }
     }
 
-    /// `None` if the image's file is gone.
+    /// `None` if the image's file is gone. In a cluster it may be on the shelf alone, and then has no root yet.
     fn read(control: &Control, row: &Row) -> Result<Option<Self>> {
-        let image = match control.node.images().get(&row.try_get::<&str, _>("image_id")?.parse()?) {
+        let id = row.try_get::<&str, _>("image_id")?.parse()?;
+        let image = match control.node.images().get(&id) {
+            Err(image::Error::NotFound(_)) if control.cluster.is_some() => image::Image {
+                id,
+                root: Default::default(),
+                config: json_column(row, "config")?,
+                bytes: row.try_get("bytes").map(i64::cast_unsigned)?,
+            },
             Err(image::Error::NotFound(_)) => return Ok(None),
             found => found?,
         };
@@ -56,7 +66,8 @@ impl Named {
 }
 
 pub(super) async fn find(control: &Control, account: &AccountId, name: &impl ToString) -> Result<Option<Named>> {
-    let query = store::query("SELECT * FROM image_names WHERE account_id = $1 AND name = $2");
+    let mut query = store::query(SELECT);
+    query.push(" WHERE n.account_id = $1 AND n.name = $2");
     let row = query.bind(account.as_str()).bind(name.to_string()).fetch_optional(control.store.reader()).await?;
     row.map_or(Ok(None), |row| Named::read(control, &row))
 }
@@ -66,7 +77,8 @@ pub(super) async fn get(control: &Control, account: &AccountId, name: &Reference
 }
 
 pub(super) async fn list(control: &Control, account: &AccountId) -> Result<Vec<Named>> {
-    let query = store::query("SELECT * FROM image_names WHERE account_id = $1 ORDER BY name").bind(account.as_str());
+    let mut query = store::query(SELECT);
+    query.push(" WHERE n.account_id = ").push_bind(account.as_str()).push(" ORDER BY n.name");
     let rows = query.fetch_all(control.store.reader()).await?;
     rows.iter().filter_map(|row| Named::read(control, row).transpose()).collect()
 }
@@ -81,8 +93,13 @@ pub(super) async fn give(
 ) -> Result<Vec<Named>> {
     let (inner, account) = (control.clone(), account.clone());
     let operation = async move {
+        let shelved = try_join_all(made.iter().map(|(_, image)| inner.shelve_image(image))).await;
         let changing = inner.images.changing.lock().await;
-        if let Err(error) = record(&inner, &account, &made, source).await {
+        let recorded = match shelved {
+            Ok(_) => record(&inner, &account, &made, source).await,
+            Err(error) => Err(error),
+        };
+        if let Err(error) = recorded {
             drop(changing);
             abandon(&inner, made.iter().map(|(_, image)| image)).await?;
             return Err(error);
@@ -118,25 +135,32 @@ async fn record(
     made: &[(Reference, image::Image)],
     source: ImageSource,
 ) -> Result<()> {
+    // The turn comes before the checks, so that two nodes cannot pass them together.
+    let (mut transaction, now) = (control.store.begin().await?, clock::now());
     let mut new = std::collections::HashMap::new();
     for (name, image) in made {
-        let removed = |_| Error::conflict(format!("image {name} was removed as it was made: try again"));
-        control.node.images().get(&image.id).map_err(removed)?;
+        let is_shelved = match &control.cluster {
+            Some(member) => member.shelf.has(&mut transaction, Kind::Image, image.id.as_str()).await?,
+            None => true,
+        };
+        if !is_shelved || control.node.images().get(&image.id).is_err() {
+            return Err(Error::conflict(format!("image {name} was removed as it was made: try again")));
+        }
         if !is_recorded(control, &image.id).await? {
             new.insert(&image.id, image.bytes);
         }
     }
     control.check_storage(account, new.values().sum()).await?;
-
-    let (mut transaction, now) = (control.store.begin().await?, clock::now());
     for (name, image) in made {
         store::query(
-            "INSERT INTO images (id, account_id, bytes, renamed_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+            "INSERT INTO images (id, account_id, bytes, renamed_at, config) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT DO NOTHING",
         )
         .bind(image.id.as_str())
         .bind(account.as_str())
         .bind(image.bytes as i64)
         .bind(now)
+        .bind(to_json(&image.config)?)
         .execute(&mut transaction)
         .await?;
         store::query(

@@ -10,6 +10,7 @@ use sandlot_image::ImageId;
 
 use super::{lock, names, own_name, owner, start};
 use crate::clock::{self, Millis, SECOND};
+use crate::cluster::shelf::Kind;
 use crate::store;
 use crate::{Caller, Control, Error, Result, templates};
 
@@ -84,6 +85,9 @@ async fn remove(control: &Control, id: &ImageId) -> Result<()> {
     templates::forget_image(control, id, None).await?;
     store::query("DELETE FROM images WHERE id = $1").bind(id.as_str()).execute(control.store.writer()).await?;
     control.node.images().remove(id).await?;
+    if let Some(member) = &control.cluster {
+        member.shelf.withdraw(Kind::Image, id.as_str()).await?;
+    }
     control.node.tidy().await;
     Ok(())
 }

@@ -57,6 +57,7 @@ impl Control {
             let mut made = None;
             if let Some(start) = start.clone() {
                 check(&start)?;
+                control.fetch_image(&named.image.id).await?;
                 let _slot = control.accounts.get(&account)?.take_slots(1)?;
                 let resources = control.settings.default_resources(control.host.cpus)?;
                 made = Some(control.image_job(&account, template(&control, &account, &named, start, resources)).await?);

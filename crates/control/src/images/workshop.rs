@@ -105,9 +105,13 @@ pub(super) fn spec(image: &Image, size: String, resources: Resources) -> Spec {
     Spec { name: Some("image build".to_owned()), ..Spec::new(for_sandbox("build".to_owned(), image), size, resources) }
 }
 
+pub(crate) fn is_build(id: &sandlot_api::SandboxId) -> bool {
+    id.as_str().starts_with(ID_PREFIX)
+}
+
 /// Ends the sandboxes of builds that the last daemon left.
 pub(super) async fn end_orphans(control: &Arc<Control>) {
-    for live in control.sandboxes.all().into_iter().filter(|live| live.record().id.as_str().starts_with(ID_PREFIX)) {
+    for live in control.sandboxes.all().into_iter().filter(|live| is_build(&live.id)) {
         if let Some(ending) = (Lease { control: control.clone(), held: Some(Held::Listed(live)) }).release() {
             let _ = ending.await;
         }

@@ -17,11 +17,13 @@ use sandlot_node::guest::Guest;
 use sandlot_node::{Origin, Resources};
 use sandlot_protocol::hosted::{Event, Launch, Members, Outcome, Poll, Request, Ticket};
 use serde_json::json;
+use tokio::io::AsyncReadExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::catalogue::{BASE_ENVIRONMENT, Server};
 use super::mail::Account;
 use super::rows::Setup;
+use super::spool::Place;
 use super::{WORKSPACE, chore, servers, spool};
 use crate::templates::{self, Template};
 use crate::{Caller, Control, Error, Result, SandboxImage, ids, images, input, sizes};
@@ -42,9 +44,13 @@ pub enum Preparation {
 }
 
 impl Control {
-    pub fn catalogue(&self, caller: &Caller) -> Result<api::Catalogue> {
+    pub async fn catalogue(&self, caller: &Caller) -> Result<api::Catalogue> {
         caller.account()?;
-        Ok(self.local.catalogue.describe(|benchmark| self.local.spool.import(benchmark).exists()))
+        let mut imported = Vec::new();
+        for benchmark in self.local.catalogue.benchmarks().collect::<Vec<_>>() {
+            imported.extend(self.local.spool.version(&Place::import(benchmark)).await?.map(|_| benchmark));
+        }
+        Ok(self.local.catalogue.describe(|benchmark| imported.contains(&benchmark)))
     }
 
     /// Builds what an acquire of these servers would. It goes on if the stream is dropped.
@@ -77,12 +83,12 @@ impl Control {
         if received.inspect().await?.files == 0 {
             return Err(Error::invalid("there is no file in it, and an empty workspace would spoil every score"));
         }
-        received.keep_durably(self.local.spool.import(benchmark)).await
+        self.local.spool.keep(received, &Place::import(benchmark)).await
     }
 
     pub async fn remove_benchmark_data(&self, caller: &Caller, benchmark: &str) -> Result<()> {
         self.check_benchmark(caller, benchmark)?;
-        spool::remove(&self.local.spool.import(benchmark)).await
+        self.local.spool.remove(&Place::import(benchmark)).await
     }
 
     fn check_benchmark(&self, caller: &Caller, name: &str) -> Result<()> {
@@ -136,9 +142,10 @@ impl Control {
         let (catalogue, spool) = (&self.local.catalogue, &self.local.spool);
         let needed = setup.servers.iter().flat_map(|server| &server.environments).map(String::as_str);
         let environments: BTreeSet<&str> = needed.chain([BASE_ENVIRONMENT]).collect();
-        let import = setup.benchmark.as_deref().map(|benchmark| spool.import(benchmark));
-        let version =
-            import.as_ref().and_then(|import| import.metadata().ok()).map(|file| (file.len(), file.modified().ok()));
+        let version = match &setup.benchmark {
+            Some(benchmark) => spool.version(&Place::import(benchmark)).await?,
+            None => None,
+        };
         let mut known = self.local.images.lock(format!("{environments:?} {:?} {version:?}", setup.benchmark)).await;
         if let Some(image) = known.as_ref().filter(|image| self.node.images().get(&image.id).is_ok()) {
             return Ok(image.clone());
@@ -146,12 +153,11 @@ impl Control {
 
         let mut recipes = Vec::new();
         if let Some(benchmark) = &setup.benchmark {
-            let imported = match import.filter(|_| version.is_some()) {
-                Some(file) => {
-                    Some(tokio::fs::read(file).await.map_err(|cause| Error::internal("reading an import", cause))?)
-                }
-                None => None,
-            };
+            let mut imported = None;
+            if let Some(mut file) = spool.read(&Place::import(benchmark)).await? {
+                let read = file.read_to_end(imported.insert(Vec::new())).await;
+                read.map_err(|cause| Error::internal("reading an import", cause))?;
+            }
             // First, so that nobody waits for installs only to learn that the data cannot be had.
             if let Some(recipe) = catalogue.data_recipe(benchmark, imported) {
                 images::build_steps(self, &recipe, progress).await.map_err(|error| {

@@ -13,6 +13,7 @@ use sandlot_api::local::{NamedExecutionLogs, NamedExecutionPhase as Phase};
 use sandlot_node::guest::{self, Actor, Command, ExecutionId, FailureKind, Guest, Program, Read};
 
 use super::catalogue::BASE_ENVIRONMENT;
+use super::spool::Place;
 use super::transfers::unpack;
 use super::{Field, USER, Violations, user};
 use crate::{Access, Awake, Caller, Control, Error, Result, ids};
@@ -87,7 +88,7 @@ impl Control {
         name: &ExecutionName,
     ) -> Result<()> {
         let (live, _) = self.find_local(caller, id, Access::Work).await?;
-        let upload = self.open_upload(id, &name.upload()).await.ok_or_else(|| {
+        let upload = self.local.spool.read(&Place::upload(id, &name.upload())).await?.ok_or_else(|| {
             Error::invalid(format!("{name} has no upload: PUT a tar.gz to the URL from execution-upload-url first"))
         })?;
         let awake = self.wake(&live).await?;
@@ -171,7 +172,7 @@ impl Control {
         let _only = self.local.executions.lock(id.clone()).await;
         let phase = match phase_in(&awake.guest, name).await? {
             Some(phase) => phase,
-            None if self.open_upload(id, &name.upload()).await.is_some() => Phase::Pending,
+            None if self.local.spool.version(&Place::upload(id, &name.upload())).await?.is_some() => Phase::Pending,
             None => return Err(Error::not_found(format!("local sandbox {id} has no execution {name}"))),
         };
         Ok((awake, phase))

@@ -14,7 +14,7 @@ use super::rows::{self, Row, Setup};
 use super::signed::Grant;
 use super::{servers, user};
 use crate::sandboxes::plan::Plan;
-use crate::{Access, Caller, Control, Error, Live, Owner, Result, Spec, clock, images, sizes};
+use crate::{Access, Caller, Control, Error, Live, Owner, Record, Result, Spec, clock, images, sizes};
 
 /// A local sandbox that has not ended.
 pub struct Acquired {
@@ -82,19 +82,18 @@ impl Control {
                 control.end(&live, EndReason::StartFailed).await?;
                 return Err(error);
             }
-            Ok(control.acquired(&live, row))
+            Ok(control.acquired(&live.record(), row))
         })
         .await
     }
 
     /// Newest first.
     pub async fn list_local(&self, caller: &Caller) -> Result<Vec<Acquired>> {
-        caller.account()?;
         let mut found = Vec::new();
-        for live in self.sandboxes.all().iter().filter(|live| caller.sees(&live.owner) && rows::may_be_local(&live.id))
-        {
-            if live.check_alive().is_ok() && live.status() != Status::Provisioning {
-                found.extend(rows::find(&self.store, &live.id).await?.map(|row| self.acquired(live, row)));
+        for record in self.unended_of(caller.account()?).await? {
+            let is_ready = matches!(record.status, Status::Running | Status::Paused);
+            if is_ready && caller.sees(&record.owner) && rows::may_be_local(&record.id) {
+                found.extend(rows::find(&self.store, &record.id).await?.map(|row| self.acquired(&record, row)));
             }
         }
         found.sort_by(|one, other| (other.created_at, &other.row.id).cmp(&(one.created_at, &one.row.id)));
@@ -103,7 +102,7 @@ impl Control {
 
     pub async fn get_local(&self, caller: &Caller, id: &SandboxId) -> Result<Acquired> {
         let (live, row) = self.find_local(caller, id, Access::Work).await?;
-        Ok(self.acquired(&live, row))
+        Ok(self.acquired(&live.record(), row))
     }
 
     /// Releasing one that has ended changes nothing.
@@ -116,7 +115,12 @@ impl Control {
     pub async fn reset_local(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<()> {
         let (live, row) = self.find_local(caller, id, Access::Manage).await?;
         let spec = live.record().spec;
-        let origin = self.local_template(&spec.image, spec.resources, &row.setup.servers, &Progress::silent()).await?;
+        let origin = if self.cluster.is_some() && self.node.images().get(&spec.image.id).is_err() {
+            // It has come from a node whose image this one lacks.
+            self.build_local(row.setup.clone(), spec.resources, Progress::silent()).await?.1
+        } else {
+            self.local_template(&spec.image, spec.resources, &row.setup.servers, &Progress::silent()).await?
+        };
         let control = self.clone();
         self.detach(async move {
             control.restore_from(&live, origin).await?;
@@ -144,7 +148,9 @@ impl Control {
                 control.fork(&parent, plans, true).await
             };
             match forked.await {
-                Ok(children) => Ok(children.iter().zip(rows).map(|(live, row)| control.acquired(live, row)).collect()),
+                Ok(children) => {
+                    Ok(children.iter().zip(rows).map(|(live, row)| control.acquired(&live.record(), row)).collect())
+                }
                 Err(error) => {
                     for row in &rows {
                         control.local.forget(&control.store, &row.id).await;
@@ -163,10 +169,10 @@ impl Control {
         Ok((live, row.ok_or_else(|| not_local(id))?))
     }
 
-    fn acquired(&self, live: &Live, row: Row) -> Acquired {
+    fn acquired(&self, record: &Record, row: Row) -> Acquired {
         let grants = row.setup.servers.iter().map(|server| Grant::Mcp(row.id.clone(), server.name.clone()));
         let tokens = grants.map(|grant| self.local.signer.sign(&grant)).collect();
-        Acquired { row, created_at: clock::timestamp(live.record().created_at), tokens }
+        Acquired { row, created_at: clock::timestamp(record.created_at), tokens }
     }
 
     /// A request that names no lifetime is not refused for the default's length.

@@ -37,11 +37,13 @@ pub use self::lifecycle::Acquired;
 pub use self::mail::check_mail_data;
 pub use self::requests::{Acquire, Fork};
 pub use self::servers::{Exchange, HostedServer};
+pub(crate) use self::signed::sandbox_in_token;
 pub use self::transfers::TRANSFER_URL_MINUTES;
 pub use self::validation::{Field, Violations};
+use crate::cluster::shelf::Shelf;
 use crate::hooks::Hooks;
 use crate::store::Store;
-use crate::{Control, Error, Live, Result, SandboxImage, Settings, ids};
+use crate::{Control, Error, Live, Result, SandboxImage, Settings, ids, sandboxes};
 
 const WORKSPACE: &str = "/data";
 /// Whom the servers run as, and who owns the workspace.
@@ -64,12 +66,12 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
+    pub(crate) async fn open(settings: &Settings, store: &Store, shelf: Option<Arc<Shelf>>) -> Result<Self> {
         let catalogue = catalogue::Catalogue::load(settings.catalogue_dir.as_deref());
         Ok(Self {
             catalogue: catalogue.map_err(|fault| Error::invalid(format!("--catalogue-dir: {fault}")))?,
             signer: signed::Signer::new(rows::url_key(store).await?.as_bytes()),
-            spool: spool::Spool::open(&settings.data_dir.join("local")).await?,
+            spool: spool::Spool::open(&settings.data_dir.join("local"), shelf).await?,
             images: Slots(Mutex::default()),
             stacking: Semaphore::new(CONCURRENT_STACKS),
             executions: Slots(Mutex::default()),
@@ -92,7 +94,14 @@ impl State {
 impl Hooks for State {
     async fn opened(&self, control: &Arc<Control>) -> Result<()> {
         for id in rows::ids(&control.store).await? {
-            if control.find_live(&id).is_none() {
+            // Another node may have it, or be about to make it.
+            let is_over = match control.cluster {
+                Some(_) => {
+                    sandboxes::rows::find(&control.store, &id).await?.is_some_and(|record| record.end_reason.is_some())
+                }
+                None => control.find_live(&id).is_none(),
+            };
+            if is_over {
                 self.forget(&control.store, &id).await;
             }
         }
@@ -105,15 +114,20 @@ impl Hooks for State {
         }
     }
 
+    async fn departed(&self, _control: &Arc<Control>, live: &Arc<Live>) {
+        self.executions.remove(&live.id);
+        self.uploads.remove(&live.id);
+    }
+
     async fn tidy(&self, _control: &Arc<Control>) -> Result<()> {
         self.spool.remove_expired_downloads().await
     }
 
     async fn stored_bytes(&self, control: &Control, account: &AccountId) -> Result<u64> {
         let mut bytes = self.spool.download_bytes(account).await?;
-        for live in control.sandboxes.all() {
-            if live.owner.account == *account && rows::may_be_local(&live.id) {
-                bytes += self.spool.count_uploads(&live.id).await?.1;
+        for record in control.unended_of(account).await? {
+            if rows::may_be_local(&record.id) {
+                bytes += self.spool.count_uploads(&record.id).await?.1;
             }
         }
         Ok(bytes)

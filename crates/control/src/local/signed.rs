@@ -49,6 +49,14 @@ impl Signer {
     }
 }
 
+/// What a token claims, unchecked.
+pub(crate) fn sandbox_in_token(token: &str) -> Option<SandboxId> {
+    match serde_json::from_slice(URL_SAFE_NO_PAD.decode(token).ok()?.get(MAC_BYTES..)?).ok()? {
+        Grant::Mcp(id, _) | Grant::Upload(id, ..) => Some(id),
+        Grant::Download(..) => None,
+    }
+}
+
 pub(super) fn not_valid() -> Error {
     Error::forbidden("this URL is not valid: it was altered, or made for another purpose or server")
 }

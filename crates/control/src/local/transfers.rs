@@ -11,7 +11,7 @@ use tokio::fs::File;
 use tokio_util::io::ReaderStream;
 
 use super::signed::{Grant, not_valid};
-use super::spool::{self, Spool};
+use super::spool::{self, Place, Spool};
 use super::{ExecutionName, WORKSPACE, user};
 use crate::clock::{self, Millis, SECOND};
 use crate::{Access, Caller, Control, Error, Live, Result};
@@ -47,10 +47,10 @@ impl Control {
             return Err(not_valid());
         };
         let live = self.find_live(&id).ok_or_else(|| Error::not_found(format!("local sandbox {id} has ended")))?;
-        let (spool, place) = (&self.local.spool, self.local.spool.upload(&id, &name));
+        let (spool, place) = (&self.local.spool, Place::upload(&id, &name));
         let _only = self.local.uploads.lock(id.clone()).await;
         // First, so that a client that overlooks a refusal does not go on with the archive before.
-        spool::remove(&place).await?;
+        spool.remove(&place).await?;
         let (count, bytes) = spool.count_uploads(&id).await?;
         if count >= MAX_UPLOADS {
             return Err(Error::too_large(format!("a local sandbox holds at most {MAX_UPLOADS} uploads")));
@@ -61,10 +61,10 @@ impl Control {
             return Err(Error::invalid("an execution's archive must have main.py at its top"));
         }
         self.check_storage(&live.owner.account, received.bytes).await?;
-        received.keep(place).await?;
+        spool.keep(received, &place).await?;
         // If it ended meanwhile, its uploads may have been cleared before this one arrived.
         let alive = live.check_alive();
-        if alive.is_err() {
+        if alive.is_err() && !live.left.is_cancelled() {
             self.local.forget(&self.store, &id).await;
         }
         alive
@@ -73,7 +73,7 @@ impl Control {
     pub async fn initialize_workspace(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<()> {
         let (live, _) = self.find_local(caller, id, Access::Work).await?;
         let missing = || Error::invalid("there is no upload to unpack: PUT a tar.gz to the URL from upload-url first");
-        let upload = self.open_upload(id, WORKSPACE_UPLOAD).await.ok_or_else(missing)?;
+        let upload = self.local.spool.read(&Place::upload(id, WORKSPACE_UPLOAD)).await?.ok_or_else(missing)?;
         unpack(&self.wake(&live).await?.guest, upload, WORKSPACE).await
     }
 
@@ -88,14 +88,10 @@ impl Control {
         let Grant::Download(account, name, _) = self.local.signer.verify(token, clock::now())? else {
             return Err(not_valid());
         };
-        let gone = |_| Error::not_found("the server no longer has this archive");
-        let file = File::open(self.local.spool.download(&account, &name)).await.map_err(gone)?;
-        let bytes = file.metadata().await.map_err(gone)?.len();
+        let gone = || Error::not_found("the server no longer has this archive");
+        let file = self.local.spool.read(&Place::download(&account, &name)).await?.ok_or_else(gone)?;
+        let bytes = file.metadata().await.map_err(|_| gone())?.len();
         Ok((file, bytes))
-    }
-
-    pub(super) async fn open_upload(&self, id: &SandboxId, name: &str) -> Option<File> {
-        File::open(self.local.spool.upload(id, name)).await.ok()
     }
 
     pub(super) async fn pack(self: &Arc<Self>, live: &Arc<Live>, folder: &str) -> Result<String> {
@@ -112,7 +108,7 @@ impl Control {
         self.check_storage(account, received.bytes).await?;
         let until = deadline();
         let name = Spool::download_name(until);
-        received.keep(spool.download(account, &name)).await?;
+        spool.keep(received, &Place::download(account, &name)).await?;
         Ok(self.local.signer.sign(&Grant::Download(account.clone(), name, until)))
     }
 }

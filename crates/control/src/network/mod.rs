@@ -9,28 +9,47 @@ mod vault;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use sandlot_api::network::NetworkPolicy;
 use sandlot_api::{AccountId, SandboxId};
-use sandlot_node::network::{Policy, Rules};
+use sandlot_node::network::{Policy, Rule, Rules};
 
 pub use self::stored::Stored;
-use self::vault::Vault;
+pub(crate) use self::vault::Vault;
 use crate::store::{self, Row, Store};
 use crate::{Access, Caller, Control, Error, Live, Record, Result, Settings};
 
 pub(crate) struct State {
     pub(crate) vault: Vault,
     ceilings: Mutex<HashMap<AccountId, Rules>>,
+    /// The port of a cluster's link, on any address.
+    link: Option<Rule>,
+}
+
+/// How long a node's calls wait for another node's change of a ceiling to be enforced here.
+const ENFORCE_WAIT: Duration = Duration::from_secs(2);
+
+async fn stored_ceilings(store: &Store) -> Result<HashMap<AccountId, Rules>> {
+    let ceiling = |row: Row| Ok((store::id_column(&row, "account_id")?, store::json_column(&row, "rules")?));
+    Ok(HashMap::from_iter(
+        store::query("SELECT * FROM network_ceilings").try_map(ceiling).fetch_all(store.reader()).await?,
+    ))
 }
 
 impl State {
     pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
-        let ceiling = |row: Row| Ok((store::id_column(&row, "account_id")?, store::json_column(&row, "rules")?));
-        let ceilings =
-            store::query("SELECT * FROM network_ceilings").try_map(ceiling).fetch_all(store.reader()).await?;
-        Ok(Self { vault: Vault::open(&settings.data_dir)?, ceilings: Mutex::new(ceilings.into_iter().collect()) })
+        let link = settings.cluster.as_ref().map(|node| format!("*:{}", node.link_port).parse()).transpose();
+        let link = link.map_err(|cause| Error::invalid(format!("--listen: {cause}")))?;
+        Ok(Self { vault: Vault::open(settings)?, ceilings: Mutex::new(stored_ceilings(store).await?), link })
+    }
+
+    /// The ceiling as guests get it.
+    fn enforced(&self, account: Option<&AccountId>) -> Rules {
+        let mut rules = account.map(|account| self.ceiling(account)).unwrap_or_default();
+        rules.deny.extend(self.link.clone());
+        rules
     }
 
     fn ceilings(&self) -> MutexGuard<'_, HashMap<AccountId, Rules>> {
@@ -49,12 +68,12 @@ pub(crate) fn admit(control: &Control, policy: NetworkPolicy) -> Result<Stored> 
 
 /// What the node is to enforce for the sandbox now.
 pub(crate) fn policy_of(control: &Control, record: &Record) -> Policy {
-    record.spec.network.unseal(&control.network.vault, control.network.ceiling(&record.owner.account))
+    record.spec.network.unseal(&control.network.vault, control.network.enforced(Some(&record.owner.account)))
 }
 
 /// For a guest that is no sandbox, such as a template's: all that its account may reach, if it has one.
 pub(crate) fn policy_for(control: &Control, account: Option<&AccountId>) -> Policy {
-    Policy { ceiling: account.map(|account| control.network.ceiling(account)).unwrap_or_default(), ..Policy::default() }
+    Policy { ceiling: control.network.enforced(account), ..Policy::default() }
 }
 
 impl Control {
@@ -127,6 +146,24 @@ impl Control {
             Ok(stored::view_rules(&rules))
         })
         .await
+    }
+
+    /// Takes in the ceilings that other nodes have changed.
+    pub(crate) async fn reload_ceilings(self: &Arc<Self>) -> Result<()> {
+        let new = stored_ceilings(&self.store).await?;
+        let old = std::mem::replace(&mut *self.network.ceilings(), new.clone());
+        let changed = self
+            .sandboxes
+            .all()
+            .into_iter()
+            .filter(|live| old.get(&live.owner.account) != new.get(&live.owner.account));
+        let enforce = |live: Arc<Live>| {
+            let control = self.clone();
+            self.detach(async move { control.enforce_network(&live).await })
+        };
+        // One that is being paused or saved gets its policy when that is over.
+        let _ = tokio::time::timeout(ENFORCE_WAIT, join_all(changed.map(enforce).collect::<Vec<_>>())).await;
+        Ok(())
     }
 
     /// Hands the stored policy to the sandbox's guest, if it has one.

@@ -1,4 +1,4 @@
-//! Encrypts secrets for the database, with a key that is kept beside it and not in it.
+//! Encrypts secrets for the database, with a key that is kept beside it and not in it, or derived from a cluster's.
 
 use std::fs;
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Settings};
 
 const KEY_FILE: &str = "secrets.key";
 const KEY_BYTES: usize = 32;
@@ -24,11 +24,16 @@ pub(crate) enum Sealed {
 pub(crate) struct Vault(LessSafeKey);
 
 impl Vault {
-    pub(crate) fn open(data_dir: &Path) -> Result<Self> {
+    pub(crate) fn open(settings: &Settings) -> Result<Self> {
+        let data_dir = &settings.data_dir;
         let path = data_dir.join(KEY_FILE);
         let unusable =
             |cause: &dyn ToString| Error::unavailable(format!("cannot use {}: {}", path.display(), cause.to_string()));
-        let key = match fs::read(&path) {
+        let key = match settings
+            .cluster
+            .as_ref()
+            .map_or_else(|| fs::read(&path), |node| Ok(node.key.derive("secrets").to_vec()))
+        {
             Err(error) if error.kind() == io::ErrorKind::NotFound => create_key(data_dir, &path),
             key => key,
         };

@@ -172,6 +172,17 @@ impl Hooks for State {
         Ok(())
     }
 
+    async fn arrived(&self, control: &Arc<Control>, live: &Arc<Live>) -> Result<()> {
+        let stored = store::query_as("SELECT * FROM previews WHERE sandbox_id = $1").bind(live.id.as_str());
+        let stored: Vec<OpenPort> = stored.fetch_all(control.store.reader()).await?;
+        self.edit().extend(stored.into_iter().map(|port| (port.name.clone(), Arc::new(port))));
+        Ok(())
+    }
+
+    async fn departed(&self, _control: &Arc<Control>, live: &Arc<Live>) {
+        self.ports_of(&live.id).iter().for_each(|port| self.forget(port));
+    }
+
     async fn ended(&self, control: &Arc<Control>, live: &Arc<Live>) {
         let _changing = self.changing.lock().await;
         for port in self.ports_of(&live.id) {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandlot_api::SandboxId;
 use sandlot_api::sandboxes::{Metrics, Sandbox, Status};
+use sandlot_api::{AccountId, SandboxId};
 use sandlot_node::guest::Guest;
 
-use super::live::Turn;
+use super::live::{Turn, moved};
 use super::{Activity, Live, Record, Spec, rows};
 use crate::accounts::Account;
 use crate::{Caller, Control, Error, Result, input, sizes};
@@ -76,11 +76,32 @@ impl Control {
         Ok(record)
     }
 
+    /// Whichever node has it.
+    pub(crate) async fn unended_record(&self, caller: &Caller, id: &SandboxId, access: Access) -> Result<Record> {
+        let record = self.record(caller, id, access).await?;
+        self.sandboxes.get(id).map_or(Ok(()), |live| live.check_alive())?;
+        record.ending().map_or(Ok(record), |ending| Err(ending.error(id)))
+    }
+
+    /// On every node.
+    pub(crate) async fn unended_of(&self, account: &AccountId) -> Result<Vec<Record>> {
+        if self.cluster.is_some() {
+            return rows::unended_of(self.store.reader(), account).await;
+        }
+        Ok(self
+            .sandboxes
+            .all()
+            .iter()
+            .filter(|live| live.owner.account == *account)
+            .map(|live| live.record())
+            .collect())
+    }
+
     /// An ended sandbox is not found, with the reason that it ended.
     pub async fn live(&self, caller: &Caller, id: &SandboxId, access: Access) -> Result<Arc<Live>> {
         let Some(live) = self.sandboxes.get(id) else {
-            let ending = self.record(caller, id, access).await?.ending();
-            return Err(ending.map_or_else(|| no_such(id), |ending| ending.error(id)));
+            self.unended_record(caller, id, access).await?;
+            return Err(if self.cluster.is_some() { moved(id) } else { no_such(id) });
         };
         check_access(caller, &live.record.borrow(), access)?;
         live.check_alive()?;

@@ -60,11 +60,15 @@ impl Control {
     }
 
     async fn commit(&self, drafts: Vec<Draft>) -> Result<()> {
-        let store = self.store.clone();
+        let (store, node) = (self.store.clone(), self.node_name().map(str::to_owned));
         self.detach(async move {
             let mut transaction = store.begin().await?;
             for draft in &drafts {
-                rows::update(&mut transaction, &draft.old, &draft.new).await?;
+                // It may be this node's again by now, under a newer record.
+                if draft.live.left.is_cancelled() {
+                    draft.live.check_alive()?;
+                }
+                rows::update(&mut transaction, &draft.old, &draft.new, node.as_deref()).await?;
             }
             transaction.commit().await?;
             for draft in drafts {

@@ -4,6 +4,7 @@
 //! a step fails, the sweeper repeats the teardown; if the daemon dies, its next start does.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandlot_api::SandboxId;
 use sandlot_api::sandboxes::{EndReason, Sandbox};
@@ -11,6 +12,9 @@ use sandlot_api::sandboxes::{EndReason, Sandbox};
 use super::record::Ending;
 use super::{Access, Live, Record};
 use crate::{Caller, Control, Result, clock};
+
+/// How long a node of a cluster waits for its database before it destroys a guest regardless.
+pub(super) const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 
 impl Live {
     /// Decides to end the sandbox if `due` holds for its latest record. Tells whether it is ending, for any reason.
@@ -36,6 +40,8 @@ impl Control {
             if record.end_reason.is_none() {
                 ended?;
             }
+        } else if self.cluster.is_some() && record.end_reason.is_none() {
+            return Err(super::live::moved(id));
         }
         Ok(record.view(&self.host))
     }
@@ -61,14 +67,26 @@ impl Control {
     pub(super) async fn tear_down(self: &Arc<Self>, live: &Arc<Live>) -> Result<()> {
         let _only = live.teardown.lock().await;
         let Some(ending) = live.ending.get().filter(|_| live.record.borrow().ended_at.is_none()) else { return Ok(()) };
-        // On a full disk this fails, and destroying the guest is what makes room for the second try below.
-        if let Err(error) = self.change_ending(live, |record| record.begin_ending(ending)).await {
-            tracing::warn!(sandbox = %live.id, %error, "could not record an ending before carrying it out");
-        }
-        for hooks in self.hooks() {
-            hooks.leaving(self, live).await;
+        let begin = || self.change_ending(live, |record| record.begin_ending(ending));
+        let announce = async {
+            // On a full disk this fails, and destroying the guest is what makes room for the second try below.
+            if let Err(error) = begin().await {
+                tracing::warn!(sandbox = %live.id, %error, "could not record an ending before carrying it out");
+            }
+            for hooks in self.hooks() {
+                hooks.leaving(self, live).await;
+            }
+        };
+        let _ =
+            tokio::time::timeout(if self.cluster.is_some() { CUT_OFF_AFTER } else { Duration::MAX }, announce).await;
+        if live.left.is_cancelled() {
+            return live.check_alive();
         }
         self.node.destroy(&live.node_id).await?;
+        // The rest removes what another node may have taken over, until the ending is on record.
+        if self.cluster.is_some() && live.record.borrow().end_reason.is_none() {
+            begin().await?;
+        }
         if let Some(snapshot) = live.record().pause_snapshot {
             self.discard_snapshot(&snapshot).await;
         }

@@ -1,23 +1,29 @@
 //! Forking: one snapshot, many starts, all or none.
 //!
 //! The snapshot has no record. It is deleted once the children run, or by the next start of the server.
+//!
+//! In a cluster, the children that the parent's node has no room for begin paused in it, and other nodes wake them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
-use sandlot_api::sandboxes::{ForkSandbox, Sandbox};
+use sandlot_api::sandboxes::{ForkSandbox, Sandbox, Status};
 use sandlot_api::{SandboxId, SnapshotId};
 use sandlot_node::{Origin, Purpose};
 
 use super::launch::Batch;
 use super::plan::{self, Plan};
-use super::{Access, Live};
+use super::{Access, Live, rows};
 use crate::idempotency::{Claim, Ticket};
 use crate::snapshots::node_snapshot;
 use crate::{Caller, Control, Created, Result, ids, input};
 
 const MAX_CHILDREN: u32 = 100;
 const FORK_PREFIX: &str = "fork_";
+/// Children that other nodes have not started by then are returned paused, and run as soon as they can.
+const SURPLUS_WAIT: Duration = Duration::from_secs(30);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 impl Control {
     pub async fn fork_sandbox(
@@ -48,7 +54,20 @@ impl Control {
         let mut plans: Vec<_> = (0..count).map(|_| parent.child_plan()).collect();
         plans.iter_mut().for_each(|plan| plan.lifetime = Some(lifetime));
         let children = self.fork_once(&parent, plans, request.memory.unwrap_or(true), ticket).await?;
-        Ok(Created { value: children.iter().map(|child| child.record().view(&self.host)).collect(), replayed: false })
+        let (mut value, deadline) = (Vec::new(), Instant::now() + SURPLUS_WAIT);
+        for child in &children {
+            value.push(self.once_started(child, deadline).await);
+        }
+        Ok(Created { value, replayed: false })
+    }
+
+    async fn once_started(&self, child: &Live, deadline: Instant) -> Sandbox {
+        let mut record = child.record();
+        while child.wakes.load(Ordering::SeqCst) && record.status == Status::Paused && Instant::now() < deadline {
+            tokio::time::sleep(LOOK_EVERY).await;
+            record = rows::find(&self.store, &child.id).await.ok().flatten().unwrap_or(record);
+        }
+        record.view(&self.host)
     }
 
     /// `plans` come from [`Live::child_plan`]. Without `memory` the children get the disk alone.
@@ -69,28 +88,48 @@ impl Control {
         ticket: Ticket,
     ) -> Result<Vec<Arc<Live>>> {
         let (control, parent) = (self.clone(), parent.clone());
-        let room = self.wait_for_room(plans.len()).await?;
+        let surplus = if memory { self.surplus(plans.len()).await? } else { 0 };
+        let room = self.wait_for_room(plans.len() - surplus).await?;
         self.detach(async move {
             let _activity = parent.activity();
             let batch = control.admit(&plans, ticket, room).await?;
-            let started = control.start_children(&parent, &batch, memory).await;
+            let started = control.start_children(&parent, &batch, memory, surplus).await;
+            let moving = batch.all.iter().zip(&batch.turns).skip(plans.len() - surplus).filter(|_| started.is_ok());
+            for (child, turn) in moving.collect::<Vec<_>>() {
+                child.wakes.store(true, Ordering::SeqCst);
+                // After a failure the sweeper tries again.
+                let _ = control.pass_on(child, turn).await;
+            }
             control.conclude(batch, started).await.map_err(|error| error.context("no child was made"))
         })
         .await
     }
 
-    async fn start_children(&self, parent: &Live, batch: &Batch, processes: bool) -> Result<()> {
-        let origin = |snapshot: &SnapshotId| Origin::Snapshot { id: node_snapshot(snapshot), processes };
+    /// How many of the children go to other nodes. None do unless all find room.
+    async fn surplus(&self, count: usize) -> Result<usize> {
+        let Some(member) = &self.cluster else { return Ok(0) };
+        let surplus = count.saturating_sub(if member.is_cordoned() { 0 } else { self.room() });
+        Ok(if surplus > 0 && surplus <= self.room_elsewhere().await? { surplus } else { 0 })
+    }
+
+    async fn start_from(&self, snapshot: &SnapshotId, batch: &Batch, processes: bool, surplus: usize) -> Result<()> {
+        if surplus > 0 {
+            self.shelve_snapshot(snapshot).await?;
+        }
+        self.start_all(batch, &Origin::Snapshot { id: node_snapshot(snapshot), processes }, surplus).await
+    }
+
+    async fn start_children(&self, parent: &Live, batch: &Batch, processes: bool, surplus: usize) -> Result<()> {
         let turn = parent.transition().await?;
         // A paused parent is a snapshot already, and stays paused. Its turn keeps a resume from deleting that.
         if let Some(snapshot) = self.holding_snapshot(parent) {
-            return self.start_all(batch, &origin(&snapshot)).await;
+            return self.start_from(&snapshot, batch, processes, surplus).await;
         }
         let snapshot: SnapshotId = ids::random(FORK_PREFIX);
         let taken = self.node.snapshot(&parent.node_id, &node_snapshot(&snapshot), Purpose::Fork).await;
         drop(turn);
         taken.map_err(|error| parent.explain(error))?;
-        let started = self.start_all(batch, &origin(&snapshot)).await;
+        let started = self.start_from(&snapshot, batch, processes, surplus).await;
         self.discard_snapshot(&snapshot).await;
         started
     }

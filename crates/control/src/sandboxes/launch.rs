@@ -16,9 +16,9 @@ use super::live::Turn;
 use super::plan::Plan;
 use super::queue::Room;
 use super::record::Ending;
-use super::{Live, rows};
+use super::{Live, Record, rows};
 use crate::accounts::ledger;
-use crate::idempotency::{Claim, Ticket};
+use crate::idempotency::{self, Claim, Ticket};
 use crate::{Caller, Control, Created, Error, Result, clock, images, network};
 
 /// Starts of one fork in flight, for each of the host's CPUs.
@@ -27,7 +27,7 @@ const STARTS_PER_CPU: usize = 2;
 /// Provisioning sandboxes of one account, whose turns are held until they run or have ended.
 pub(super) struct Batch {
     pub all: Vec<Arc<Live>>,
-    _turns: Vec<Turn>,
+    pub turns: Vec<Turn>,
     _ticket: Ticket,
 }
 
@@ -50,14 +50,21 @@ impl Control {
         progress: &Progress,
     ) -> Result<Created<Sandbox>> {
         caller.account()?;
-        let ticket = match self.claim(caller, idempotency_key, &("create", &request)).await? {
-            Claim::Replay(ids) => {
-                return Ok(Created { value: self.get_sandbox(caller, &ids.concat().into()).await?, replayed: true });
+        loop {
+            let ticket = match self.claim(caller, idempotency_key, &("create", &request)).await? {
+                Claim::Replay(ids) => {
+                    return Ok(Created {
+                        value: self.get_sandbox(caller, &ids.concat().into()).await?,
+                        replayed: true,
+                    });
+                }
+                Claim::New(ticket) => ticket,
+            };
+            match self.launch_once(self.plan(caller, request.clone(), progress).await?, ticket).await {
+                Err(error) if idempotency::is_contested(&error) => {}
+                live => return Ok(Created { value: live?.record().view(&self.host), replayed: false }),
             }
-            Claim::New(ticket) => ticket,
-        };
-        let live = self.launch_once(self.plan(caller, request, progress).await?, ticket).await?;
-        Ok(Created { value: live.record().view(&self.host), replayed: false })
+        }
     }
 
     pub(crate) async fn launch(self: &Arc<Self>, plan: Plan) -> Result<Arc<Live>> {
@@ -75,7 +82,7 @@ impl Control {
                     Some(origin) => origin,
                     None => images::origin(&control, &plan.owner, &plan.spec.image, plan.spec.resources).await?,
                 };
-                control.start_all(&batch, &origin).await
+                control.start_all(&batch, &origin, 0).await
             };
             let started = started.await;
             Ok(control.conclude(batch, started).await?.remove(0))
@@ -99,13 +106,17 @@ impl Control {
         }
 
         let mut transaction = self.store.begin().await?;
+        if self.cluster.is_some() {
+            ticket.check_unused(&mut transaction).await?;
+            account.check_slots(&mut transaction, plans.len()).await?;
+        }
         if plans.len() > 1 {
             // So that a refusal names the price of them all.
             let needed = all.iter().map(|live| live.record.borrow().meter.reserved).sum();
             ledger::check_covers(ledger::balance(&mut transaction, &account.id).await?, needed)?;
         }
         for live in &all {
-            rows::insert(&mut transaction, &live.record()).await?;
+            rows::insert(&mut transaction, &live.record(), self.node_name()).await?;
         }
         let ids: Vec<_> = plans.iter().map(|plan| plan.id.as_str()).collect();
         ticket.record(&mut transaction, &first.id, &ids).await?;
@@ -117,14 +128,16 @@ impl Control {
             return Err(error.into());
         }
         drop(writing);
-        Ok(Batch { all, _turns: turns, _ticket: ticket })
+        Ok(Batch { all, turns, _ticket: ticket })
     }
 
     /// Starts every guest and marks the sandboxes running. After a failure no further start begins,
     /// and those in flight are awaited, so that nothing appears after the batch is cleared away.
-    pub(super) async fn start_all(&self, batch: &Batch, origin: &Origin) -> Result<()> {
+    ///
+    /// The last `surplus` are for other nodes to start, so they begin paused in the origin, which is on the shelf.
+    pub(super) async fn start_all(&self, batch: &Batch, origin: &Origin, surplus: usize) -> Result<()> {
         let failure = OnceLock::new();
-        let starts: Vec<_> = (batch.all.iter())
+        let starts: Vec<_> = (batch.all[..batch.all.len() - surplus].iter())
             .map(|live| async {
                 if failure.get().is_some() {
                     return None;
@@ -137,8 +150,17 @@ impl Control {
             return Err(error);
         }
         let now = clock::now();
-        let memory_lost = |index: usize| started[index].is_some_and(|started| started.memory_lost);
-        self.change_all(&batch.all, |index, record| record.run(now, memory_lost(index))).await?;
+        let begin = |index: usize, record: &mut Record| {
+            record.run(now, started.get(index).copied().flatten().is_some_and(|started| started.memory_lost))?;
+            match origin {
+                Origin::Snapshot { id, .. } if index >= started.len() => {
+                    record.pause_snapshot = Some(id.to_string().into());
+                    record.pause(now, 0)
+                }
+                _ => Ok(()),
+            }
+        };
+        self.change_all(&batch.all, begin).await?;
         self.store.flush().await
     }
 
@@ -161,6 +183,9 @@ impl Control {
     pub(super) async fn start_guest(&self, live: &Live, origin: Origin) -> Result<Started> {
         // A start is use: the idle time counts from its end.
         let _activity = live.activity();
+        if let Origin::Snapshot { id, .. } = &origin {
+            self.fetch_snapshot(id).await?;
+        }
         // The room that admission saw may be gone: guests that were still starting take memory, and so do resumes.
         let deadline = self.queue_deadline();
         loop {

@@ -1,6 +1,7 @@
 //! A sandbox that has not ended, as the tasks that work on it share it.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,9 @@ use sandlot_api::SandboxId;
 use sandlot_api::sandboxes::Status;
 use tokio::sync::{OwnedMutexGuard, SetOnce, watch};
 
+use tokio_util::sync::CancellationToken;
+
+use super::doorway::Doorway;
 use super::record::Ending;
 use super::{Owner, Record};
 use crate::accounts::Slot;
@@ -34,6 +38,13 @@ pub struct Live {
     pub(super) reaping: Lock,
     slot: Mutex<Option<Slot>>,
     calls: Arc<Mutex<Calls>>,
+    pub(super) doorway: Doorway,
+    /// It was paused only to be moved between nodes, and is to run again.
+    pub(super) wakes: AtomicBool,
+    /// Its pause snapshot may be on this node alone.
+    pub(super) is_unshelved: AtomicBool,
+    /// Fires when it is no longer this node's.
+    pub(crate) left: CancellationToken,
 }
 
 struct Calls {
@@ -82,6 +93,10 @@ impl Live {
             upkeep: Lock::default(),
             reaping: Lock::default(),
             slot: Mutex::new(Some(slot)),
+            doorway: Doorway::default(),
+            wakes: AtomicBool::new(false),
+            is_unshelved: AtomicBool::new(false),
+            left: CancellationToken::new(),
             calls: Arc::new(Mutex::new(Calls { open: 0, last: Instant::now() })),
         })
     }
@@ -96,12 +111,16 @@ impl Live {
 
     /// The error for work on a sandbox that is ending, with the reason.
     pub fn check_alive(&self) -> Result<()> {
-        self.ending.get().map_or(Ok(()), |ending| Err(ending.error(&self.id)))
+        self.ending.get().map_or(Ok(()), |ending| Err(self.refusal(ending)))
     }
 
     /// Resolves with that error once the sandbox starts to end, which is before its guest is destroyed.
     pub async fn ended(&self) -> Error {
-        self.ending.wait().await.error(&self.id)
+        self.refusal(self.ending.wait().await)
+    }
+
+    fn refusal(&self, ending: &Ending) -> Error {
+        if self.left.is_cancelled() { moved(&self.id) } else { ending.error(&self.id) }
     }
 
     /// Waits until the sandbox runs, without waking it.
@@ -121,6 +140,10 @@ impl Live {
             error = self.ended() => Err(error),
             turn = self.transition.clone().lock_owned() => Ok(turn),
         }
+    }
+
+    pub(super) fn try_transition(&self) -> Option<Turn> {
+        self.transition.clone().try_lock_owned().ok()
     }
 
     pub fn activity(&self) -> Activity {
@@ -143,7 +166,13 @@ impl Live {
     }
 }
 
-/// The sandboxes that have not ended.
+/// For a call that a sandbox has left in the middle of.
+pub(super) fn moved(id: &SandboxId) -> Error {
+    Error::unavailable(format!("sandbox {id} has left the node that took this call: repeat the call"))
+        .with_retry_after(Duration::from_secs(1))
+}
+
+/// This node's sandboxes that have not ended.
 #[derive(Default)]
 pub(crate) struct Registry(RwLock<HashMap<SandboxId, Arc<Live>>>);
 
@@ -166,7 +195,11 @@ impl Registry {
 
     /// Frees the account's slot too, although streams may hold the sandbox a while longer.
     pub(super) fn remove(&self, live: &Live) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).remove(&live.id);
+        let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        // It may have left and come back.
+        if all.get(&live.id).is_some_and(|known| std::ptr::eq(&**known, live)) {
+            all.remove(&live.id);
+        }
         lock(&live.slot).take();
     }
 }

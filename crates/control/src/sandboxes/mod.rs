@@ -15,13 +15,17 @@
 //!   finds its change refused removes the guest or snapshot that it has just made.
 
 mod access;
+mod arrival;
 mod change;
+mod doorway;
 mod end;
+mod forfeit;
 mod fork;
 mod launch;
 mod list;
 mod live;
 mod meter;
+mod moving;
 mod pause;
 pub(crate) mod plan;
 pub(crate) mod queue;
@@ -35,6 +39,8 @@ mod sweep;
 mod tests;
 
 pub use access::{Access, Awake};
+pub use arrival::{Errand, Pass};
+pub(crate) use forfeit::forfeit;
 pub(crate) use live::Registry;
 pub use live::{Activity, Live};
 pub(crate) use meter::DayShare;

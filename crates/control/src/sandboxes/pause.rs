@@ -5,6 +5,7 @@
 //! only once the record of a resume is on disk.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sandlot_api::sandboxes::{EndReason, RestoreSandbox, Sandbox, Status};
@@ -26,6 +27,7 @@ impl Control {
         let (control, live) = (self.clone(), self.live(caller, id, Access::Manage).await?);
         self.detach(async move {
             let turn = live.transition().await?;
+            live.wakes.store(false, Ordering::SeqCst);
             control.pause(&live, &turn).await?;
             Ok(live.record().view(&control.host))
         })
@@ -55,11 +57,17 @@ impl Control {
         Ok(live.record().view(&self.host))
     }
 
-    /// If this fails, the sandbox still runs.
-    pub(super) async fn pause(self: &Arc<Self>, live: &Arc<Live>, _turn: &Turn) -> Result<()> {
-        if live.status() == Status::Paused {
-            return Ok(());
+    /// In a cluster, it returns once another node could resume the sandbox.
+    pub(super) async fn pause(self: &Arc<Self>, live: &Arc<Live>, turn: &Turn) -> Result<()> {
+        if live.status() != Status::Paused {
+            live.is_unshelved.store(self.cluster.is_some(), Ordering::SeqCst);
+            self.put_away(live).await?;
         }
+        self.shelve_pause(live, turn).await
+    }
+
+    /// If this fails, the sandbox still runs.
+    async fn put_away(self: &Arc<Self>, live: &Arc<Live>) -> Result<()> {
         let guest = self.node.guest(&live.node_id).map_err(|error| live.explain(error))?;
         for hooks in self.hooks() {
             hooks.pausing(self, live, &guest).await;
@@ -129,12 +137,16 @@ impl Control {
                 if held.is_some() || live.check_alive().is_err() {
                     control.discard_guest(&live).await;
                 }
-                if held.is_some_and(|held| !control.node.inventory().snapshots.contains(&node_snapshot(&held))) {
+                if let Some(held) = held
+                    && !control.node.inventory().snapshots.contains(&node_snapshot(&held))
+                    && !control.is_shelved(&held).await?
+                {
                     control.end_or_log(&live, Ending::snapshot_lost()).await;
                     live.check_alive()?;
                 }
                 return Err(error);
             }
+            live.wakes.store(false, Ordering::SeqCst);
             if let Some(snapshot) = held {
                 if let Err(error) = control.store.flush().await {
                     control.operations.spawn(control.clone().discard_once_flushed(snapshot));

@@ -69,7 +69,7 @@ impl Control {
     }
 
     /// The node would refuse too, but only after a record, a reservation and perhaps a snapshot.
-    fn check_room(&self, count: usize) -> Result<()> {
+    pub(super) fn check_room(&self, count: usize) -> Result<()> {
         let most = self.host.max_sandboxes;
         let running = self.sandboxes.count(|status| status != Status::Paused);
         if running + count > most {

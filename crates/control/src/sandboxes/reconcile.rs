@@ -5,12 +5,14 @@
 //! | provisioning | anything | ended; nobody was told that it ran |
 //! | deleting | anything | the teardown is finished |
 //! | running or paused | its pause snapshot | paused; a guest left by a pause or resume is destroyed |
+//! | paused | nothing, but the cluster's shelf has its snapshot | paused |
 //! | running | its guest | adopted |
 //! | running or paused | neither | ended, with the node's reason if it has one |
 //! | nothing | a guest or snapshot | removed |
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -40,10 +42,13 @@ impl Control {
         // In this order: a guest that dies in between is then either among the deaths or adopted and reported later.
         let deaths = std::iter::from_fn(|| tokio::task::unconstrained(self.node.next_death()).now_or_never()).collect();
         let inventory = self.node.inventory();
-        let alive_at = store::query_scalar("SELECT alive_at FROM server").fetch_one(self.store.reader()).await?;
+        let alive_at = match &self.cluster {
+            Some(member) => member.last_seen,
+            None => store::query_scalar("SELECT alive_at FROM server").fetch_one(self.store.reader()).await?,
+        };
         let findings = Findings { inventory, deaths, alive_at };
 
-        for record in rows::unended(&self.store).await? {
+        for record in rows::unended(self.store.reader(), self.node_name()).await? {
             let slot = self.accounts.get(&record.owner.account)?.occupy_slot();
             self.sandboxes.add(Live::new(record, slot));
         }
@@ -76,11 +81,16 @@ impl Control {
         let has_guest = findings.inventory.sandboxes.contains(&live.node_id);
         let held = record.pause_snapshot.as_ref().map(node_snapshot);
         let last_seen = findings.alive_at;
+        let is_shelved = match &record.pause_snapshot {
+            Some(snapshot) => self.is_shelved(snapshot).await?,
+            None => false,
+        };
         let ending = if let Some(ending) = record.ending() {
             ending
         } else if record.status == Status::Provisioning {
             Ending::now(EndReason::StartFailed).with_detail("the server stopped before it was ready")
-        } else if held.is_some_and(|held| findings.inventory.snapshots.contains(&held)) {
+        } else if is_shelved || held.is_some_and(|held| findings.inventory.snapshots.contains(&held)) {
+            live.is_unshelved.store(self.cluster.is_some() && !is_shelved, Ordering::SeqCst);
             if has_guest {
                 self.discard_guest(live).await;
             }
@@ -116,7 +126,7 @@ impl Control {
 
     /// Bounds the bill of a sandbox that is found dead at the next start.
     pub(super) async fn note_alive(&self) -> Result<()> {
-        if self.sandboxes.count(|status| status == Status::Running) > 0 {
+        if self.cluster.is_none() && self.sandboxes.count(|status| status == Status::Running) > 0 {
             store::query("UPDATE server SET alive_at = $1").bind(clock::now()).execute(self.store.writer()).await?;
         }
         Ok(())

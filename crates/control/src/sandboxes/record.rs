@@ -136,7 +136,7 @@ impl Record {
         let Some(reason) = self.end_reason else { return };
         self.status = match reason {
             Destroyed | Expired | OutOfCredit | Shutdown => Status::Deleted,
-            OutOfMemory | Crashed | Unresponsive | HostRestarted | StartFailed => Status::Failed,
+            OutOfMemory | Crashed | Unresponsive | HostRestarted | StartFailed | NodeLost => Status::Failed,
         };
         self.ended_at.get_or_insert(now);
         (self.paused_at, self.pause_snapshot) = (None, None);

@@ -17,11 +17,11 @@ use crate::{Error, Result, idempotency};
 const PURGE_BATCH: u32 = 200;
 
 /// Stores a provisioning sandbox and takes its reservation.
-pub(super) async fn insert(transaction: &mut Transaction, record: &Record) -> Result<()> {
+pub(super) async fn insert(transaction: &mut Transaction, record: &Record, node: Option<&str>) -> Result<()> {
     let inserted = store::query(
         "INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, snapshot_id, image_id, backend, spec,
-                                status, lifetime_ms, created_at, hourly_rate, prepaid, reserved)
-         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15
+                                status, lifetime_ms, created_at, hourly_rate, prepaid, reserved, node)
+         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16
          FROM projects WHERE id = $4 AND deleted_at IS NULL",
     )
     .bind(record.id.as_str())
@@ -39,6 +39,7 @@ pub(super) async fn insert(transaction: &mut Transaction, record: &Record) -> Re
     .bind(record.meter.hourly_rate)
     .bind(record.meter.prepaid)
     .bind(record.meter.reserved)
+    .bind(node)
     .execute(&mut *transaction)
     .await?;
     if inserted.rows_affected() == 0 {
@@ -59,14 +60,20 @@ pub(super) async fn insert(transaction: &mut Transaction, record: &Record) -> Re
     ledger::post(transaction, &record.owner.account, -record.meter.reserved, Reason::Sandbox(&record.id)).await
 }
 
-/// Replaces `old` with `new`. Fails if the account cannot pay for a larger reservation.
-pub(super) async fn update(transaction: &mut Transaction, old: &Record, new: &Record) -> Result<()> {
+/// Replaces `old` with `new`. Fails if the account cannot pay for a larger reservation, or `node` has lost the sandbox.
+pub(super) async fn update(
+    transaction: &mut Transaction,
+    old: &Record,
+    new: &Record,
+    node: Option<&str>,
+) -> Result<()> {
     let spec = (!Arc::ptr_eq(&old.spec, &new.spec)).then(|| store::to_json(&new.spec)).transpose()?;
-    store::query(
+    let updated = store::query(
         "UPDATE sandboxes SET spec = COALESCE($2, spec), status = $3, lifetime_ms = $4, ready_at = $5, paused_at = $6,
              ended_at = $7, pause_snapshot_id = $8, memory_lost = $9, end_reason = $10, end_detail = $11, reserved = $12,
-             ran_ms = $13, running_since = $14, paused_bytes = $15, backend = $16
-         WHERE id = $1",
+             ran_ms = $13, running_since = $14, paused_bytes = $15, backend = $16,
+             wakes = wakes AND $3 = 'paused'
+         WHERE id = $1 AND node IS NOT DISTINCT FROM $17",
     )
     .bind(new.id.as_str())
     .bind(spec)
@@ -83,9 +90,10 @@ pub(super) async fn update(transaction: &mut Transaction, old: &Record, new: &Re
     .bind(new.meter.ran)
     .bind(new.meter.running_since)
     .bind(new.paused_bytes.cast_signed())
-    .bind(&new.backend)
-    .execute(&mut *transaction)
-    .await?;
+    .bind(&new.backend).bind(node).execute(&mut *transaction).await?;
+    if node.is_some() && updated.rows_affected() == 0 {
+        return Err(super::live::moved(&new.id));
+    }
     for share in old.meter.shares(new.meter.ran) {
         usage::add(transaction, &new.owner, share).await?;
     }
@@ -96,15 +104,16 @@ pub(super) async fn update(transaction: &mut Transaction, old: &Record, new: &Re
         .await
 }
 
-pub(super) async fn find(store: &Store, id: &SandboxId) -> Result<Option<Record>> {
+pub(crate) async fn find(store: &Store, id: &SandboxId) -> Result<Option<Record>> {
     Ok(store::query_as("SELECT * FROM sandboxes WHERE id = $1")
         .bind(id.as_str())
         .fetch_optional(store.reader())
         .await?)
 }
 
-pub(super) async fn unended(store: &Store) -> Result<Vec<Record>> {
-    Ok(store::query_as("SELECT * FROM sandboxes WHERE ended_at IS NULL").fetch_all(store.reader()).await?)
+pub(super) async fn unended(executor: impl Executor<'_>, node: Option<&str>) -> Result<Vec<Record>> {
+    let records = store::query_as("SELECT * FROM sandboxes WHERE ended_at IS NULL AND node IS NOT DISTINCT FROM $1");
+    Ok(records.bind(node).fetch_all(executor).await?)
 }
 
 pub(crate) async fn unended_of(executor: impl Executor<'_>, account: &AccountId) -> Result<Vec<Record>> {

@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnShutdown {
-    /// To disk. Each wakes at its first use after the next start.
+    /// To disk. Each wakes at its first use after the next start; in a cluster, at once on another node.
     #[default]
     Pause,
     /// Running, with no network, for the next start to adopt.
@@ -69,6 +69,9 @@ impl Control {
             self.finish_operations().await;
         }
         self.node.shut_down().await;
+        if let Some(member) = &self.cluster {
+            member.leave().await;
+        }
         if let Err(error) = self.note_alive().await.and(self.store.flush().await) {
             tracing::error!(%error, "could not write the database at shutdown");
         }
@@ -87,7 +90,7 @@ impl Control {
         if choice == OnShutdown::Destroy || record.ready_at.is_none() || live.ending.initialized() {
             self.end(live, EndReason::Shutdown).await
         } else if choice == OnShutdown::Pause {
-            self.pause(live, &live.transition().await?).await
+            self.pass_on(live, &live.transition().await?).await
         } else {
             Ok(())
         }

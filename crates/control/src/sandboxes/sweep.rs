@@ -7,9 +7,10 @@ use sandlot_api::SandboxId;
 use sandlot_api::sandboxes::{EndReason, Status};
 use sandlot_node as node;
 
+use super::end::CUT_OFF_AFTER;
 use super::live::Lock;
 use super::record::Ending;
-use super::{Live, rows};
+use super::{Live, Record, rows};
 use crate::accounts::ledger;
 use crate::{Control, Result, clock};
 
@@ -71,6 +72,8 @@ impl Control {
                 self.attend(&live, &live.reaping, Self::reap);
             } else if needs_credit {
                 self.attend(&live, &live.upkeep, Self::top_up);
+            } else if self.is_unsettled(&live) {
+                self.attend(&live, &live.upkeep, Self::relocate);
             } else if live.is_idle() {
                 self.attend(&live, &live.upkeep, Self::pause_if_idle);
             }
@@ -95,7 +98,13 @@ impl Control {
 
     /// Ends the sandbox if its deadline has passed, and finishes an ending that has stalled.
     pub(super) async fn reap(self: Arc<Self>, live: Arc<Live>) -> Result<()> {
-        live.decide(Ending::now(EndReason::Expired), |record| record.has_expired(clock::now())).await;
+        let (expiry, is_due) = (Ending::now(EndReason::Expired), |record: &Record| record.has_expired(clock::now()));
+        // A write that is stuck must not keep a guest alive on a node that is cut off.
+        let patience = if self.cluster.is_some() { CUT_OFF_AFTER } else { Duration::MAX };
+        if tokio::time::timeout(patience, live.decide(expiry.clone(), is_due)).await.is_err() && is_due(&live.record())
+        {
+            let _ = live.ending.set(expiry);
+        }
         self.tear_down(&live).await
     }
 

@@ -16,7 +16,10 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("network", include_str!("../../migrations/0005_network.sql")),
     ("local", include_str!("../../migrations/0006_local.sql")),
     ("audit", include_str!("../../migrations/0007_audit.sql")),
+    ("cluster", include_str!("../../migrations/0008_cluster.sql")),
 ];
+/// What PostgreSQL alone adds to the migration of the same name.
+const POSTGRES_ONLY: &[(&str, &str)] = &[("cluster", include_str!("../../migrations/0008_cluster.postgres.sql"))];
 
 pub(super) const NEWEST: &str = "SELECT COALESCE(MAX(version), 0) FROM _sqlx_migrations";
 
@@ -24,18 +27,21 @@ fn migration(version: i64, name: &'static str, sql: String) -> Migration {
     Migration::new(version, name.into(), MigrationType::Simple, AssertSqlSafe(sql).into_sql_str(), false)
 }
 
-fn numbered(translate: fn(&str) -> String) -> impl Iterator<Item = Migration> {
-    MIGRATIONS.iter().zip(1..).map(move |(&(name, sql), version)| migration(version, name, translate(sql)))
+fn numbered(translate: fn(&str, &str) -> String) -> impl Iterator<Item = Migration> {
+    MIGRATIONS.iter().zip(1..).map(move |(&(name, sql), version)| migration(version, name, translate(name, sql)))
 }
 
 pub(super) fn for_sqlite() -> Migrator {
-    Migrator::with_migrations(numbered(str::to_owned).collect())
+    Migrator::with_migrations(numbered(|_, sql| sql.to_owned()).collect())
 }
 
 pub(super) fn for_postgres() -> Migrator {
     let own = migration(0, "pairing", include_str!("../../migrations/postgres.sql").to_owned());
     // Ids and cursors must sort by their bytes, whatever the database's locale.
-    let shared = numbered(|sql| sql.replace(" TEXT", " TEXT COLLATE \"C\"").replace(" WITHOUT ROWID", ""));
+    let shared = numbered(|name, sql| {
+        let added = POSTGRES_ONLY.iter().find(|(known, _)| *known == name).map_or("", |(_, added)| added);
+        [sql, added].concat().replace(" TEXT", " TEXT COLLATE \"C\"").replace(" WITHOUT ROWID", "")
+    });
     Migrator::with_migrations(std::iter::once(own).chain(shared).collect())
 }
 

@@ -19,6 +19,7 @@ use std::time::Duration;
 use sandlot_node::steps;
 use serde::Serialize;
 
+pub(crate) use self::pairing::write_durably;
 use self::postgres::Postgres;
 pub(crate) use self::postgres::is_outage;
 pub(crate) use self::query::{Executor, Query, query, query_as, query_scalar};
@@ -35,11 +36,22 @@ pub(crate) enum Store {
     Postgres(Postgres),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Opener {
     Server,
+    /// One of a cluster, by name.
+    Node(String),
+    /// An API replica, which has no data folder.
+    Replica,
     /// Another process, while the server may be running.
     Tool,
+}
+
+impl Opener {
+    /// The server that these settings describe.
+    pub(crate) fn of(settings: &Settings) -> Self {
+        settings.cluster.as_ref().map_or(Self::Server, |node| Self::Node(node.name.clone()))
+    }
 }
 
 /// Where a statement runs on its own.
@@ -67,14 +79,19 @@ impl Transaction {
 /// Refuses a database that a newer release has written or that does not belong with the data
 /// folder, and changes neither. Call it before anything else opens the folder.
 pub async fn check_database(settings: &Settings) -> Result<()> {
+    check(settings, &Opener::of(settings)).await
+}
+
+async fn check(settings: &Settings, opener: &Opener) -> Result<()> {
     let data_dir = &settings.data_dir;
     match settings.database_url() {
-        Some(_) if sqlite::exists(data_dir) => Err(Error::conflict(format!(
+        Some(_) if *opener != Opener::Replica && sqlite::exists(data_dir) => Err(Error::conflict(format!(
             "{} keeps its records in SQLite, and they cannot be moved to PostgreSQL: leave out --database-url, \
              or choose another --data-dir",
             data_dir.display()
         ))),
-        Some(url) => postgres::check(url, data_dir).await,
+        Some(url) => postgres::check(url, data_dir, opener).await,
+        None if *opener == Opener::Replica => Err(Error::invalid("an API replica needs --database-url")),
         None if pairing::exists(data_dir) => Err(Error::conflict(format!(
             "{} keeps its records in PostgreSQL: give --database-url, or choose another --data-dir",
             data_dir.display()
@@ -85,7 +102,7 @@ pub async fn check_database(settings: &Settings) -> Result<()> {
 
 impl Store {
     pub(crate) async fn open(settings: &Settings, opener: Opener) -> Result<Self> {
-        check_database(settings).await?;
+        check(settings, &opener).await?;
         Ok(match settings.database_url() {
             Some(url) => Self::Postgres(Postgres::open(url, &settings.data_dir, opener).await?),
             None => Self::Sqlite(Sqlite::open(&settings.data_dir).await?),
@@ -103,6 +120,11 @@ impl Store {
     /// For a single statement. While holding a transaction, use that instead: it has the turn.
     pub(crate) fn writer(&self) -> Side<'_> {
         Side { store: self, writes: true }
+    }
+
+    /// For a cluster's write of one row that no transaction relies on, and that must not wait for any.
+    pub(crate) fn out_of_turn(&self) -> Side<'_> {
+        self.reader()
     }
 
     pub(crate) async fn begin(&self) -> Result<Transaction> {

@@ -1,4 +1,4 @@
-//! Ties a PostgreSQL database to one data folder.
+//! Ties a PostgreSQL database to one data folder, or to those of a cluster's nodes.
 //!
 //! A start removes the guests and snapshots that have no record, and ends the records that have no
 //! guest. With the wrong database that would be all of both, so each holds the same id.
@@ -7,18 +7,31 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+use super::Opener;
 use crate::{Error, Result};
 
 const FILE: &str = "database-id";
 
-/// The database's id, and whether a folder has taken it.
-type Pairing = (String, bool);
+/// The database's id, whether it has been taken, and whether by a cluster.
+type Pairing = (String, bool, bool);
 
 pub(super) fn exists(data_dir: &Path) -> bool {
     data_dir.join(FILE).exists()
 }
 
-pub(super) fn check(data_dir: &Path, database: &str, found: Option<Pairing>) -> Result<()> {
+pub(super) fn check(data_dir: &Path, database: &str, found: Option<Pairing>, opener: &Opener) -> Result<()> {
+    let refuse = |problem| Err(Error::conflict(format!("the database {database} {problem}. Nothing was changed")));
+    let found = match (found, opener) {
+        (Some((_, _, true)), Opener::Server) => {
+            return refuse("belongs to a cluster: give --role, or another --database-url");
+        }
+        (Some((_, true, false)), Opener::Node(_) | Opener::Replica) => {
+            return refuse("belongs to a single server: give the cluster a database of its own");
+        }
+        (_, Opener::Replica) => return Ok(()),
+        // A cluster's database has room for any number of folders.
+        (found, _) => found.map(|(id, is_taken, is_cluster)| (id, is_taken && !is_cluster)),
+    };
     let path = data_dir.join(FILE);
     let own = match fs::read_to_string(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -41,18 +54,23 @@ pub(super) fn check(data_dir: &Path, database: &str, found: Option<Pairing>) -> 
 }
 
 /// The file comes before the database's side, which a start that finds the file sets again.
-pub(super) fn claim(data_dir: &Path, database: &str, found: Pairing) -> Result<()> {
+pub(super) fn claim(data_dir: &Path, database: &str, found: Pairing, opener: &Opener) -> Result<()> {
     let id = found.0.clone();
-    check(data_dir, database, Some(found))?;
-    let write = || {
-        fs::create_dir_all(data_dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
-        writeln!(file, "{id}")?;
-        file.as_file().sync_all()?;
-        file.persist(data_dir.join(FILE))?;
-        File::open(data_dir)?.sync_all()
-    };
-    if exists(data_dir) { Ok(()) } else { write().map_err(|cause| failed(data_dir, cause)) }
+    check(data_dir, database, Some(found), opener)?;
+    if *opener == Opener::Replica || exists(data_dir) {
+        return Ok(());
+    }
+    write_durably(data_dir, FILE, &id).map_err(|cause| failed(data_dir, cause))
+}
+
+/// A file of one line, whole or not at all.
+pub(crate) fn write_durably(dir: &Path, name: &str, line: &str) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    writeln!(file, "{line}")?;
+    file.as_file().sync_all()?;
+    file.persist(dir.join(name))?;
+    File::open(dir)?.sync_all()
 }
 
 fn failed(data_dir: &Path, cause: io::Error) -> Error {

@@ -17,6 +17,10 @@ use crate::{Error, Result};
 
 const CONNECTIONS: u32 = 8;
 const MAX_CONNECTION_WAIT: Duration = Duration::from_secs(10);
+/// How long a member of a cluster that vanishes in its turn holds up the others.
+const MAX_IDLE_TURN: Duration = Duration::from_secs(10);
+const PAIRING: &str = "SELECT id, claimed, EXISTS (SELECT 1 FROM cluster) FROM pairing";
+const PAIRING_BEFORE_CLUSTERS: &str = "SELECT id, claimed, FALSE FROM pairing";
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// Connection exception, insufficient resources, operator intervention, a standby, an idle transaction ended.
 const OUTAGE_CODES: [&str; 5] = ["08", "53", "57", "25006", "25P03"];
@@ -35,13 +39,13 @@ pub(crate) struct Transaction {
 }
 
 struct Write {
-    pool: PgPool,
+    database: Postgres,
     mark: i64,
     _turn: OwnedMutexGuard<Option<Instant>>,
 }
 
 /// The options, and a name for messages that has no password in it.
-fn parse(url: &str) -> Result<(PgConnectOptions, String)> {
+fn parse(url: &str, opener: &Opener) -> Result<(PgConnectOptions, String)> {
     let Some(rest) = url.strip_prefix("postgres://").or(url.strip_prefix("postgresql://")) else {
         return Err(Error::invalid("database_url must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE"));
     };
@@ -55,21 +59,25 @@ fn parse(url: &str) -> Result<(PgConnectOptions, String)> {
     let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
     let name = format!("{host}:{}/{}", options.get_port(), options.get_database().unwrap_or(options.get_username()));
     // A server that has vanished must not hold the turn for good.
-    let patience = [("idle_in_transaction_session_timeout", MAX_WAIT.as_millis().to_string())];
+    let patience = if matches!(opener, Opener::Node(_) | Opener::Replica) { MAX_IDLE_TURN } else { MAX_WAIT };
+    let patience = [("idle_in_transaction_session_timeout", patience.as_millis().to_string())];
     Ok((options.application_name("sandlot").options(patience).disable_statement_logging(), name))
 }
 
-pub(super) async fn check(url: &str, data_dir: &Path) -> Result<()> {
-    let (options, name) = parse(url)?;
+pub(super) async fn check(url: &str, data_dir: &Path, opener: &Opener) -> Result<()> {
+    let (options, name) = parse(url, opener)?;
     let inspected = async {
         // Not through a pool, which would try again and then report only that time ran out.
         let mut connection = options.connect().await?;
-        let facts = "SELECT current_setting('server_encoding'), to_regclass('pairing') IS NOT NULL";
-        let (encoding, migrated): (String, bool) = sqlx::query_as(facts).fetch_one(&mut connection).await?;
+        let facts = "SELECT current_setting('server_encoding'), to_regclass('pairing') IS NOT NULL,
+                            to_regclass('cluster') IS NOT NULL";
+        let (encoding, migrated, knows_clusters): (String, bool, bool) =
+            sqlx::query_as(facts).fetch_one(&mut connection).await?;
         let (mut version, mut pairing) = (0, None);
         if migrated {
             version = sqlx::query_scalar(migrations::NEWEST).fetch_one(&mut connection).await?;
-            pairing = Some(sqlx::query_as("SELECT id, claimed FROM pairing").fetch_one(&mut connection).await?);
+            let query = if knows_clusters { PAIRING } else { PAIRING_BEFORE_CLUSTERS };
+            pairing = Some(sqlx::query_as(query).fetch_one(&mut connection).await?);
         }
         connection.close().await?;
         Ok((encoding, version, pairing))
@@ -80,12 +88,12 @@ pub(super) async fn check(url: &str, data_dir: &Path) -> Result<()> {
         return Err(unusable(name, format!("its encoding is {encoding}; create it with ENCODING 'UTF8'")));
     }
     migrations::check_known(&name, version)?;
-    pairing::check(data_dir, &name, pairing)
+    pairing::check(data_dir, &name, pairing, opener)
 }
 
 impl Postgres {
     pub(super) async fn open(url: &str, data_dir: &Path, opener: Opener) -> Result<Self> {
-        let (options, name) = parse(url)?;
+        let (options, name) = parse(url, &opener)?;
         let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(MAX_CONNECTION_WAIT);
         // The pool's own check has no deadline, so a silent link would take its connections one by one.
         let pool = pool.after_release(|connection, _| {
@@ -96,14 +104,18 @@ impl Postgres {
 
         // This also waits for any commit that a killed server left on its way.
         let mut transaction = database.begin().await?;
-        let found = sqlx::query_as("SELECT id, claimed FROM pairing").fetch_one(&mut *transaction.inner).await?;
-        pairing::claim(data_dir, &name, found)?;
+        let found = sqlx::query_as(PAIRING).fetch_one(&mut *transaction.inner).await?;
+        pairing::claim(data_dir, &name, found, &database.opener)?;
+        if matches!(database.opener, Opener::Node(_) | Opener::Replica) {
+            let found = "INSERT INTO cluster (revision) SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM cluster)";
+            sqlx::query(found).execute(&mut *transaction.inner).await?;
+        }
         sqlx::query("UPDATE pairing SET claimed = TRUE").execute(&mut *transaction.inner).await?;
         transaction.commit().await?;
         Ok(database)
     }
 
-    /// Only the server leaves marks, since it may have to find its last one. The row's lock gives others their turn.
+    /// Only servers leave marks, since each may have to find its last one. The row's lock gives others their turn.
     pub(super) async fn begin(&self) -> sqlx::Result<Transaction> {
         let queued = Instant::now();
         within(MAX_WAIT, async {
@@ -114,12 +126,19 @@ impl Postgres {
             }
             let begun = self.pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await;
             *turn = matches!(begun, Err(sqlx::Error::PoolTimedOut)).then(Instant::now);
-            let (mut inner, mark) = (begun?, (self.opener == Opener::Server).then(rand::random));
-            sqlx::query("UPDATE pairing SET last_write = COALESCE($1, last_write)")
+            let (mut inner, mark) =
+                (begun?, matches!(self.opener, Opener::Server | Opener::Node(_)).then(rand::random));
+            let take_turn = match &self.opener {
+                Opener::Node(name) => sqlx::query(
+                    "INSERT INTO writers SELECT $2, $1 FROM pairing FOR UPDATE
+                     ON CONFLICT (name) DO UPDATE SET last_write = $1",
+                )
                 .bind(mark)
-                .execute(&mut *inner)
-                .await?;
-            Ok(Transaction { inner, write: mark.map(|mark| Write { pool: self.pool.clone(), mark, _turn: turn }) })
+                .bind(name),
+                _ => sqlx::query("UPDATE pairing SET last_write = COALESCE($1, last_write)").bind(mark),
+            };
+            take_turn.execute(&mut *inner).await?;
+            Ok(Transaction { inner, write: mark.map(|mark| Write { database: self.clone(), mark, _turn: turn }) })
         })
         .await
     }
@@ -153,9 +172,14 @@ impl Transaction {
         tracing::warn!(%error, "a commit failed; asking the database whether it went through");
         loop {
             // The lock waits for the transaction, if that is still going.
-            let last = sqlx::query_scalar::<_, i64>("SELECT last_write FROM pairing FOR UPDATE");
-            match within(MAX_WAIT, last.fetch_one(&write.pool)).await {
-                Ok(last) if last == write.mark => return Ok(()),
+            let last = match &write.database.opener {
+                Opener::Node(name) => {
+                    sqlx::query_scalar("SELECT last_write FROM writers WHERE name = $1 FOR UPDATE").bind(name)
+                }
+                _ => sqlx::query_scalar("SELECT last_write FROM pairing FOR UPDATE"),
+            };
+            match within(MAX_WAIT, last.fetch_optional(&write.database.pool)).await {
+                Ok(last) if last == Some(write.mark) => return Ok(()),
                 Ok(_) | Err(sqlx::Error::PoolClosed) => return result,
                 Err(_) => tokio::time::sleep(RETRY_AFTER).await,
             }

@@ -5,7 +5,7 @@ mod recovery;
 mod table;
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -207,6 +207,14 @@ impl Node for HostNode {
             mpsc::error::TrySendError::Closed(_) => Error::NotRunning,
         })?;
         answer.await.map_err(|_| Error::NotRunning)?
+    }
+
+    fn snapshot_folder(&self, snapshot: &SnapshotId) -> Option<PathBuf> {
+        self.0.snapshots.contains(snapshot.as_str()).then(|| self.0.snapshots.path(snapshot.as_str()))
+    }
+
+    async fn import_snapshot(&self, snapshot: &SnapshotId, folder: &Path) -> Result<()> {
+        self.0.snapshots.import(snapshot.as_str(), folder)
     }
 
     async fn delete_snapshot(&self, snapshot: &SnapshotId) -> Result<()> {

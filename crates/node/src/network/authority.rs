@@ -21,8 +21,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use super::lock;
 use super::rule::Name;
+use super::{Gateway, lock};
 use crate::{Context, Result};
 
 /// The key, then the certificate.
@@ -41,13 +41,25 @@ pub struct Authority {
     pub client: Arc<ClientConfig>,
 }
 
+impl Gateway {
+    /// A key and its certificate, as PEM.
+    pub fn new_authority() -> Result<String> {
+        generate().context("making the gateway's certificate authority")
+    }
+
+    /// Makes it the authority of the gateway that next opens this folder.
+    pub fn install_authority(data_dir: &Path, pem: &str) -> Result<()> {
+        let path = data_dir.join(FILE_NAME);
+        publish(data_dir, &path, pem).context(format!("writing {}", path.display()))
+    }
+}
+
 impl Authority {
     /// Blocks.
     pub fn open(data_dir: &Path) -> Result<Self> {
         let path = data_dir.join(FILE_NAME);
         if !path.exists() {
-            let pem = generate().context("making the gateway's certificate authority")?;
-            publish(data_dir, &path, &pem).context(format!("writing {}", path.display()))?;
+            Gateway::install_authority(data_dir, &Gateway::new_authority()?)?;
         }
         let reading = || format!("reading {}", path.display());
         let pem = fs::read(&path).context(reading())?;

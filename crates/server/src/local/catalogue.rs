@@ -26,7 +26,7 @@ pub(super) fn routes() -> Routes {
 /// List the servers and benchmarks of local sandboxes
 #[utoipa::path(get, path = "/v1/catalogue", tag = "catalogue", responses((status = 200, body = Catalogue)))]
 async fn get_catalogue(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<Catalogue>> {
-    Ok(Json(state.control.catalogue(&caller)?))
+    Ok(Json(state.control.catalogue(&caller).await?))
 }
 
 /// Build a set of servers ahead of its first acquire (admin)
@@ -60,7 +60,7 @@ async fn import_benchmark_data(
     body: Body,
 ) -> ApiResult<Json<Catalogue>> {
     state.control.import_benchmark_data(&caller, &name, patient(body)).await?;
-    Ok(Json(state.control.catalogue(&caller)?))
+    Ok(Json(state.control.catalogue(&caller).await?))
 }
 
 /// Forget a benchmark's imported data (admin)
@@ -72,5 +72,5 @@ async fn remove_benchmark_data(
     Path(name): Path<String>,
 ) -> ApiResult<Json<Catalogue>> {
     state.control.remove_benchmark_data(&caller, &name).await?;
-    Ok(Json(state.control.catalogue(&caller)?))
+    Ok(Json(state.control.catalogue(&caller).await?))
 }

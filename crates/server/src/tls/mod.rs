@@ -127,7 +127,7 @@ fn certify(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> 
     CertifiedKey::from_der(chain, key, &provider())
 }
 
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     sandlot_api::client::install_tls_provider();
     CryptoProvider::get_default().expect("one was just installed").clone()
 }

@@ -170,6 +170,14 @@ impl Node for FakeNode {
         .await
     }
 
+    fn snapshot_folder(&self, _: &SnapshotId) -> Option<std::path::PathBuf> {
+        None
+    }
+
+    async fn import_snapshot(&self, snapshot: &SnapshotId, _: &Path) -> Result<()> {
+        self.call(|state| Ok(state.snapshots.insert(snapshot.to_string()))).await.map(drop)
+    }
+
     async fn delete_snapshot(&self, snapshot: &SnapshotId) -> Result<()> {
         self.call(|state| Ok(state.snapshots.remove(snapshot.as_str()))).await.map(drop)
     }

@@ -2,9 +2,11 @@
 
 use axum::extract::State;
 use http::StatusCode;
-use sandlot_api::accounts::{Account, CreateAccount, CreatedAccount, CreatedKey, GrantCredit, Host, UpdateAccount};
+use sandlot_api::accounts::{
+    Account, CreateAccount, CreatedAccount, CreatedKey, GrantCredit, Host, Node, UpdateAccount,
+};
 use sandlot_api::audit::{AuditEntry, ListAudit};
-use sandlot_api::{AccountId, Page, PageQuery};
+use sandlot_api::{AccountId, List, Page, PageQuery};
 use utoipa_axum::routes;
 
 use crate::error::ApiResult;
@@ -18,6 +20,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(grant_credit))
         .routes(routes!(create_account_key))
         .routes(routes!(get_host))
+        .routes(routes!(list_nodes))
         .routes(routes!(list_audit))
 }
 
@@ -118,6 +121,17 @@ async fn create_account_key(
 )]
 async fn get_host(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<Host>> {
     Ok(Json(state.control.host(&caller)?))
+}
+
+/// List a cluster's nodes
+///
+/// A single machine is one node, named `local`.
+#[utoipa::path(
+    get, path = "/v1/admin/nodes", tag = "admin",
+    responses((status = 200, description = "By name", body = List<Node>)),
+)]
+async fn list_nodes(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<List<Node>>> {
+    Ok(Json(state.control.list_nodes(&caller).await?))
 }
 
 /// List who did what

@@ -1,0 +1,130 @@
+//! The S3 bucket. Each request has a deadline and is retried, so large objects move in parts.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3Builder;
+use object_store::buffered::{BufReader, BufWriter};
+use object_store::path::Path as Key;
+use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::SyncIoBridge;
+
+use super::{blocking, packing};
+use crate::{Error, Result};
+
+/// S3 takes 10,000 parts, so this allows an object of 156 GiB.
+const PART_BYTES: usize = 16 << 20;
+const PARTS_IN_FLIGHT: usize = 2;
+const DELETES_IN_FLIGHT: usize = 8;
+const RETRIES: usize = 5;
+const RETRY_FOR: Duration = Duration::from_secs(30);
+/// Without one of these the client would ask the cloud's metadata address, which must be the operator's choice.
+const CREDENTIALS: [&str; 5] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_METADATA_ENDPOINT",
+];
+
+pub(crate) struct Bucket {
+    client: Arc<dyn ObjectStore>,
+    prefix: Key,
+}
+
+/// The bucket's name and the prefix within it.
+pub(crate) fn parse_location(location: &str) -> Result<(&str, Key)> {
+    let malformed = || Error::invalid("--object-store must look like s3://BUCKET or s3://BUCKET/PREFIX");
+    let rest = location.trim().strip_prefix("s3://").ok_or_else(malformed)?;
+    let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
+        return Err(malformed());
+    }
+    Ok((name, Key::parse(prefix).map_err(|_| malformed())?))
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    tracing::error!("using its object store: {cause}");
+    Error::unavailable("the server's object store is not available; its log has the cause")
+}
+
+/// A full disk is told from the store's faults.
+fn transfer_failed(cause: io::Error) -> Error {
+    if cause.kind() == io::ErrorKind::StorageFull { sandlot_node::Error::DiskFull.into() } else { failed(cause) }
+}
+
+impl Bucket {
+    /// Proves that it can be written.
+    pub(super) async fn open(location: &str, node: &str) -> Result<Self> {
+        let (name, prefix) = parse_location(location)?;
+        if CREDENTIALS.iter().all(|name| std::env::var_os(name).is_none_or(|value| value.is_empty())) {
+            return Err(Error::invalid(
+                "--object-store needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            ));
+        }
+        let unusable = |cause| Error::unavailable(format!("cannot use --object-store {location}: {cause}"));
+        sandlot_api::client::install_tls_provider();
+        let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_FOR, ..RetryConfig::default() };
+        let client = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry).build().map_err(unusable)?;
+        let bucket = Self { client: Arc::new(client), prefix };
+        let trial = bucket.key("trials", node);
+        bucket.client.put(&trial, "trial".into()).await.map_err(unusable)?;
+        bucket.client.delete(&trial).await.map_err(unusable)?;
+        Ok(bucket)
+    }
+
+    fn key(&self, folder: &str, name: &str) -> Key {
+        self.prefix.parts().chain([folder.into(), name.into()]).collect()
+    }
+
+    pub(crate) async fn put(&self, folder: &str, name: &str, bytes: Vec<u8>) -> Result<()> {
+        self.client.put(&self.key(folder, name), bytes.into()).await.map(drop).map_err(failed)
+    }
+
+    pub(crate) async fn get(&self, folder: &str, name: &str) -> Result<Option<Bytes>> {
+        match self.client.get(&self.key(folder, name)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => found.map_err(failed)?.bytes().await.map(Some).map_err(failed),
+        }
+    }
+
+    /// One that is not there is no error.
+    pub(crate) async fn delete(&self, folder: &str, names: &[String]) -> Result<()> {
+        let keys: Vec<_> = names.iter().map(|name| self.key(folder, name)).collect();
+        let delete = |key| async move {
+            match self.client.delete(&key).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(()),
+                deleted => deleted.map_err(failed),
+            }
+        };
+        stream::iter(keys).map(Ok).try_for_each_concurrent(DELETES_IN_FLIGHT, delete).await
+    }
+
+    /// Returns the file's digest.
+    pub(super) async fn upload(&self, folder: &str, name: &str, file: File) -> Result<String> {
+        let writer = BufWriter::with_capacity(self.client.clone(), self.key(folder, name), PART_BYTES);
+        let mut bridge = SyncIoBridge::new(writer.with_max_concurrency(PARTS_IN_FLIGHT));
+        let (digest, mut writer) =
+            blocking(move || Ok((packing::pack(&file, &mut bridge), bridge.into_inner()))).await?;
+        match digest {
+            Ok(digest) => writer.shutdown().await.map(|()| digest).map_err(failed),
+            Err(cause) => {
+                // The parts of an unfinished upload would be billed for good.
+                let _ = writer.abort().await;
+                Err(transfer_failed(cause))
+            }
+        }
+    }
+
+    pub(super) async fn download(&self, folder: &str, name: &str, digest: &str, into: File) -> Result<()> {
+        let found = self.client.head(&self.key(folder, name)).await.map_err(failed)?;
+        let (bridge, digest) =
+            (SyncIoBridge::new(BufReader::with_capacity(self.client.clone(), &found, PART_BYTES)), digest.to_owned());
+        blocking(move || Ok(packing::unpack(bridge, &digest, &into))).await?.map_err(transfer_failed)
+    }
+}
