@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart, crowded, forks, idle, local, pulls, starts, traffic
+from benchmarks import chart, cluster, crowded, forks, idle, local, pulls, starts, traffic
 from benchmarks.results import HEADER, NotHere, Row
 
 MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
@@ -27,6 +27,7 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "idle": idle.on_gvisor,
     "pull": pulls.on_gvisor,
     "local": local.on_gvisor,
+    "cluster": cluster.on_gvisor,
 }
 
 

@@ -9,7 +9,7 @@ import secrets
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,8 +19,10 @@ DEADLINE_SECONDS = 1800
 
 
 class Server:
-    def __init__(self, pid: int, port: int, key: str, data_dir: Path, pool: int) -> None:
+    def __init__(self, pid: int, port: int, key: str, data_dir: Path, pool: int, nodes: Sequence[str] = ()) -> None:
+        """`nodes` are the names of those behind it, if it is a replica of a cluster."""
         self.pid, self.port, self.key, self.data_dir, self.pool = pid, port, key, data_dir, pool
+        self._hosts = [f"/v1/admin/host?node={node}" for node in nodes] or ["/v1/admin/host"]
         self._per_thread = threading.local()
 
     def send(self, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> tuple[int, bytes]:
@@ -67,9 +69,9 @@ class Server:
         return self.send("GET", "/", None, {"host": urlsplit(url).netloc})[0]
 
     def settle(self) -> None:
-        """Waits until the pool is full and the last sample's clean-up is over."""
+        """Waits until every pool is full and the last sample's clean-up is over."""
         deadline = time.monotonic() + DEADLINE_SECONDS
-        while self.call("GET", "/v1/admin/host")["pooled_sandboxes"] < self.pool:
+        while any(self.call("GET", host)["pooled_sandboxes"] < self.pool for host in self._hosts):
             if time.monotonic() > deadline:
                 raise RuntimeError("the pool did not fill")
             time.sleep(0.05)

@@ -124,9 +124,10 @@ impl Replica {
 
     async fn read_message(&self, head: &Parts, body: Body) -> ApiResult<Payload> {
         match (Payload::up_to(body, KEYLESS_MCP_BYTES).await?, key_of(&head.headers)) {
-            (Payload::Stream(Some(body)), Some(key)) if self.directory.knows_key(key).await? => {
-                Payload::up_to(body, MAX_JSON_BYTES).await
-            }
+            (Payload::Stream(Some(body)), Some(key)) => match self.directory.knows_key(key).await? {
+                true => Payload::up_to(body, MAX_JSON_BYTES).await,
+                false => Ok(Payload::Stream(Some(body))),
+            },
             (payload, _) => Ok(payload),
         }
     }

@@ -51,7 +51,7 @@ impl Replica {
         });
         replica.clone().survey().await.map_err(|cause| StartError::setting("--database-url", cause))?;
         replica.repeat("survey the nodes", SURVEY_EVERY, Self::survey);
-        replica.repeat("look for nodes", DISCOVER_EVERY, async |replica| {
+        replica.repeat("look for nodes", DISCOVER_EVERY, |replica: Arc<Self>| async move {
             replica.discovery.look().await.map(|found| drop(replica.found.send_replace(Arc::new(found))))
         });
         replica.repeat("act on the nodes' states", SURVEY_EVERY, Self::judge);
