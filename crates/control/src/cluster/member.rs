@@ -58,6 +58,8 @@ pub struct Member {
     /// Held for each beat, so that none comes after the last.
     beating: tokio::sync::Mutex<()>,
     gone: CancellationToken,
+    /// Fires when another folder has taken its name.
+    pub(super) replaced: CancellationToken,
 }
 
 impl Member {
@@ -67,10 +69,20 @@ impl Member {
         let own = settings.cluster.clone().ok_or_else(|| Error::invalid("the server is not a cluster's node"))?;
         let store = Store::open(settings, Opener::of(settings)).await?;
         own.key.check(&store).await?;
+        let shelf = Arc::new(Shelf::open(&own, &settings.data_dir, store.clone())?);
+        if settings.data_dir.join(IDENTITY_FILE).exists() {
+            // Guests may be waiting to be adopted, and an outage of the bucket must not cost them.
+            let (shelf, name) = (shelf.clone(), own.name.clone());
+            tokio::spawn(
+                async move { shelf.bucket().try_out(&name).await.inspect_err(|error| tracing::error!("{error}")) },
+            );
+        } else {
+            shelf.bucket().try_out(&own.name).await?;
+        }
         let folder_id = identify(&settings.data_dir, &own.name)?;
-        let shelf = Arc::new(Shelf::open(&own, &settings.data_dir, store.clone()).await?);
         share_authority(&store, &Vault::open(settings)?, &settings.data_dir).await?;
         let (last_seen, revision) = register(&store, &own, &folder_id).await?;
+        store.fence(&folder_id);
         let member = Arc::new(Self {
             settings: own,
             folder_id,
@@ -88,6 +100,7 @@ impl Member {
             control: OnceLock::new(),
             beating: tokio::sync::Mutex::default(),
             gone: CancellationToken::new(),
+            replaced: CancellationToken::new(),
         });
         tokio::spawn(member.clone().keep_lease());
         Ok(member)
@@ -153,7 +166,10 @@ impl Member {
         let renew = renew.bind(self.name()).bind(&self.folder_id).bind(rand::random::<i64>());
         let renew = renew.bind(clock::millis(lease)).bind(to_json(&report)?).fetch_optional(self.store.out_of_turn());
         let renewed = timeout(BEAT_DEADLINE, renew).await.map_err(|_| Error::unavailable("the database is silent"))?;
-        let (is_cordoned, revision) = renewed?.ok_or_else(|| name_taken(self.name()))?;
+        let Some((is_cordoned, revision)) = renewed? else {
+            self.replaced.cancel();
+            return Err(name_taken(self.name()));
+        };
         self.is_cordoned.store(is_cordoned, Ordering::Relaxed);
         self.heard.send_replace(revision);
         Ok(())

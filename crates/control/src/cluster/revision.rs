@@ -25,11 +25,17 @@ impl Control {
     pub(crate) fn follow_revisions(self: &Arc<Self>, member: Arc<Member>) {
         let (control, mut heard) = (self.clone(), member.heard.subscribe());
         self.operations.spawn(self.closing.clone().run_until_cancelled_owned(async move {
-            while heard.changed().await.is_ok() {
+            while let Some(Ok(())) = member.replaced.run_until_cancelled(heard.changed()).await {
                 let revision = *heard.borrow_and_update();
                 if let Err(error) = control.catch_up(&member, revision).await {
                     tracing::warn!(%error, "could not catch up with the cluster; will try again");
                 }
+            }
+            tracing::error!(
+                "another machine has taken this node's name; it can write no more, and drops its sandboxes"
+            );
+            if let Err(error) = control.drop_all(control.sandboxes.all()).await {
+                tracing::error!(%error, "could not remove a guest");
             }
         }));
     }

@@ -127,7 +127,7 @@ impl Records {
         }
         let runs = rows.try_map(run_of).fetch_all(self.store.reader()).await?;
         for run in &runs {
-            if !self.read_output(run).await? {
+            if !self.read_output(run).await.unwrap_or(false) {
                 // The guest still has it, and is asked from the start.
                 run.progress.send_replace(Progress::default());
             }

@@ -105,7 +105,7 @@ async fn pull(
 ) -> Result<Named> {
     // An earlier pull may have ended between the caller's look and its joining.
     if let Some(named) = names::find(control, account, &reference).await?.filter(|_| when == When::Missing) {
-        return Ok(named);
+        return Ok(Named { image: control.fetch_image(&named.image.id).await?, ..named });
     }
     let pull = Pull {
         credentials: logins::find(control, account, reference.registry()).await?,

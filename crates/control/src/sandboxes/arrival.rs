@@ -69,7 +69,9 @@ impl Control {
             None => self.take_over(member, id).await?,
         };
         let Some(live) = live else { return Ok(None) };
-        if live.status() == Status::Paused && is_short() && self.pass_on_if_unused(&live).await {
+        // One that is to wake has its room counted already.
+        let is_asleep = live.status() == Status::Paused && !live.wakes.load(Ordering::SeqCst);
+        if is_asleep && is_short() && self.pass_on_if_unused(&live).await {
             return Ok(None);
         }
         Ok(live.doorway.enter().map(|inside| Pass { _inside: Some(inside), _arrival: None }))
@@ -93,6 +95,17 @@ impl Control {
         let arrivals = self.cluster.as_ref().map_or(0, |member| member.arrivals.load(Ordering::SeqCst));
         let room = self.host.max_sandboxes.saturating_sub(taken + arrivals.max(starting));
         if self.node.check_room().is_ok() { room } else { 0 }
+    }
+
+    /// Finishes each take-over that failed after the record had changed hands.
+    pub(crate) async fn take_over_unfinished(self: &Arc<Self>, member: &Arc<Member>) -> Result<()> {
+        let own =
+            store::query_scalar("SELECT id FROM sandboxes WHERE node = $1 AND ended_at IS NULL AND status = 'paused'");
+        let own: Vec<String> = own.bind(member.name()).fetch_all(self.store.reader()).await?;
+        for id in own.into_iter().map(SandboxId::from).filter(|id| self.sandboxes.get(id).is_none()) {
+            self.take_over(member, &id).await?;
+        }
+        Ok(())
     }
 
     /// `None` if another node has it, or it has ended.

@@ -82,7 +82,9 @@ impl Control {
     pub(super) async fn pass_on(self: &Arc<Self>, live: &Arc<Live>, turn: &Turn) -> Result<()> {
         let Some(member) = &self.cluster else { return self.pause(live, turn).await };
         live.wakes.fetch_or(live.status() == Status::Running, Ordering::SeqCst);
-        self.pause(live, turn).await?;
+        let paused = self.pause(live, turn).await;
+        live.wakes.fetch_and(self.holding_snapshot(live).is_some(), Ordering::SeqCst);
+        paused?;
         let writing = live.writing.lock().await;
         live.check_alive()?;
         let free = store::query("UPDATE sandboxes SET node = NULL, wakes = $3 WHERE id = $1 AND node = $2");
@@ -92,6 +94,16 @@ impl Control {
         drop(writing);
         self.see_off(live).await;
         tracing::info!(sandbox = %live.id, "sandbox given up for another node");
+        Ok(())
+    }
+
+    /// A caller's pause outranks the wish to wake that a move left.
+    pub(super) async fn let_sleep(&self, live: &Live) -> Result<()> {
+        if live.wakes.load(Ordering::SeqCst) {
+            let clear = store::query("UPDATE sandboxes SET wakes = FALSE WHERE id = $1").bind(live.id.as_str());
+            clear.execute(self.store.writer()).await?;
+            live.wakes.store(false, Ordering::SeqCst);
+        }
         Ok(())
     }
 
@@ -116,9 +128,13 @@ impl Control {
         );
         let ids = all.iter().map(|live| live.id.as_str()).collect::<Vec<_>>().join(" ");
         let taken: Vec<String> = taken.bind(ids).bind(member.name()).fetch_all(self.store.reader()).await?;
-        let taken: Vec<_> = all.iter().filter(|live| taken.iter().any(|id| id == live.id.as_str())).collect();
+        self.drop_all(all.into_iter().filter(|live| taken.iter().any(|id| id == live.id.as_str())).collect()).await
+    }
+
+    /// Leaves their records alone.
+    pub(crate) async fn drop_all(self: &Arc<Self>, taken: Vec<Arc<Live>>) -> Result<()> {
         taken.iter().for_each(|live| live.leave());
-        for live in taken {
+        for live in &taken {
             self.node.destroy(&live.node_id).await?;
             if let Some(snapshot) = live.record().pause_snapshot {
                 let control = self.clone();

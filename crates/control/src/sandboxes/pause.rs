@@ -27,7 +27,7 @@ impl Control {
         let (control, live) = (self.clone(), self.live(caller, id, Access::Manage).await?);
         self.detach(async move {
             let turn = live.transition().await?;
-            live.wakes.store(false, Ordering::SeqCst);
+            control.let_sleep(&live).await?;
             control.pause(&live, &turn).await?;
             Ok(live.record().view(&control.host))
         })
@@ -68,6 +68,13 @@ impl Control {
 
     /// If this fails, the sandbox still runs.
     async fn put_away(self: &Arc<Self>, live: &Arc<Live>) -> Result<()> {
+        // An earlier try did all but record it.
+        if self
+            .holding_snapshot(live)
+            .is_some_and(|held| self.node.inventory().snapshots.contains(&node_snapshot(&held)))
+        {
+            return self.change(live, |record| record.pause(clock::now(), 0)).await;
+        }
         let guest = self.node.guest(&live.node_id).map_err(|error| live.explain(error))?;
         for hooks in self.hooks() {
             hooks.pausing(self, live, &guest).await;

@@ -52,6 +52,11 @@ impl Control {
             let slot = self.accounts.get(&record.owner.account)?.occupy_slot();
             self.sandboxes.add(Live::new(record, slot));
         }
+        let waking = store::query_scalar("SELECT id FROM sandboxes WHERE node = $1 AND ended_at IS NULL AND wakes");
+        let waking: Vec<String> = waking.bind(self.node_name()).fetch_all(self.store.reader()).await?;
+        for live in waking.into_iter().filter_map(|id| self.sandboxes.get(&id.into())) {
+            live.wakes.store(true, Ordering::SeqCst);
+        }
         let all = self.sandboxes.all();
         let outcomes = join_all(all.iter().map(|live| self.reconcile_one(live, &findings))).await;
         // One sandbox must not keep the server down. Its record is unchanged, and calls on it report what is wrong.

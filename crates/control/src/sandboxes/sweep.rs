@@ -141,6 +141,9 @@ impl Control {
 
     async fn tidy(self: &Arc<Self>) -> Result<()> {
         self.note_alive().await?;
+        if let Some(member) = &self.cluster {
+            self.take_over_unfinished(member).await?;
+        }
         self.forget_old_claims().await?;
         self.forget_spent_keys().await?;
         while rows::purge(&self.store, clock::now().saturating_sub(clock::millis(self.settings.retention))).await? {}

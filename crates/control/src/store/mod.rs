@@ -113,6 +113,13 @@ impl Store {
         sqlite::exists(data_dir) || pairing::exists(data_dir)
     }
 
+    /// From now on a node writes only while its name belongs to this folder.
+    pub(crate) fn fence(&self, folder_id: &str) {
+        if let Self::Postgres(database) = self {
+            database.folder_id.get_or_init(|| folder_id.to_owned());
+        }
+    }
+
     pub(crate) fn reader(&self) -> Side<'_> {
         Side { store: self, writes: false }
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
@@ -31,6 +31,8 @@ pub(crate) struct Postgres {
     /// Holds when a writer last failed to reach the database.
     turn: Arc<Mutex<Option<Instant>>>,
     opener: Opener,
+    /// A node's folder, once it has its name. It gets no turn after another has taken that.
+    pub(super) folder_id: Arc<OnceLock<String>>,
 }
 
 pub(crate) struct Transaction {
@@ -99,7 +101,8 @@ impl Postgres {
         let pool = pool.after_release(|connection, _| {
             Box::pin(async { within(MAX_CONNECTION_WAIT, connection.ping()).await.map(|()| true) })
         });
-        let database = Self { pool: pool.connect_lazy_with(options), turn: Arc::default(), opener };
+        let database =
+            Self { pool: pool.connect_lazy_with(options), turn: Arc::default(), opener, folder_id: Arc::default() };
         migrations::for_postgres().run(&database.pool).await.map_err(|cause| unusable(&name, cause))?;
 
         // This also waits for any commit that a killed server left on its way.
@@ -130,14 +133,18 @@ impl Postgres {
                 (begun?, matches!(self.opener, Opener::Server | Opener::Node(_)).then(rand::random));
             let take_turn = match &self.opener {
                 Opener::Node(name) => sqlx::query(
-                    "INSERT INTO writers SELECT $2, $1 FROM pairing FOR UPDATE
+                    "INSERT INTO writers SELECT $2, $1 FROM pairing
+                     WHERE NOT EXISTS (SELECT 1 FROM nodes WHERE name = $2 AND folder_id <> $3) FOR UPDATE
                      ON CONFLICT (name) DO UPDATE SET last_write = $1",
                 )
                 .bind(mark)
-                .bind(name),
+                .bind(name)
+                .bind(self.folder_id.get()),
                 _ => sqlx::query("UPDATE pairing SET last_write = COALESCE($1, last_write)").bind(mark),
             };
-            take_turn.execute(&mut *inner).await?;
+            if take_turn.execute(&mut *inner).await?.rows_affected() == 0 {
+                return Err(io::Error::other("another data folder has taken this node's name").into());
+            }
             Ok(Transaction { inner, write: mark.map(|mark| Write { database: self.clone(), mark, _turn: turn }) })
         })
         .await

@@ -186,7 +186,7 @@ impl Replica {
                 serving(&fleet, owner).map(|node| (node, has_choice(node)))
             }
             (_, Target::Node(name)) if fleet.named(name).is_none() => {
-                return Err(Error::not_found("node: the cluster has no such node; GET /v1/admin/nodes lists them"));
+                return Err(Error::not_found(format!("there is no node {name:.253?}; GET /v1/admin/nodes lists them")));
             }
             (_, Target::Node(name)) => serving(&fleet, name).map(|node| (node, false)),
             (_, Target::Steady(seed)) => any(*seed),
@@ -234,7 +234,7 @@ impl Replica {
 }
 
 fn serving<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a super::placement::Node> {
-    fleet.named(name).filter(|node| matches!(node.record.status(), NodeStatus::Ready | NodeStatus::Draining))
+    fleet.named(name).filter(|node| node.record.is_serving())
 }
 
 /// Removes what concerns only the client's own connection.

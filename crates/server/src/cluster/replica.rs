@@ -5,7 +5,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use sandlot_api::accounts::NodeStatus;
@@ -22,6 +22,8 @@ use crate::StartError;
 const SURVEY_EVERY: Duration = Duration::from_millis(500);
 const SURVEY_DEADLINE: Duration = Duration::from_secs(3);
 const DISCOVER_EVERY: Duration = Duration::from_secs(1);
+/// A replica that has not heard from Kubernetes for this long leaves cordons to the others.
+const STALE_AFTER: Duration = Duration::from_secs(5);
 /// For one round of any other chore.
 const CHORE_DEADLINE: Duration = Duration::from_secs(120);
 const CONCURRENT_KNOCKS: usize = 8;
@@ -31,7 +33,8 @@ pub struct Replica {
     pub(super) client: link::Client,
     pub(super) fleet: watch::Sender<Arc<Fleet>>,
     discovery: Discovery,
-    found: watch::Sender<Arc<Found>>,
+    /// With when it was.
+    found: watch::Sender<(Arc<Found>, Instant)>,
     /// Whether the last survey succeeded.
     has_database: AtomicBool,
 }
@@ -46,13 +49,17 @@ impl Replica {
             client: link::client(key)?,
             fleet: watch::Sender::default(),
             discovery,
-            found: watch::Sender::new(Arc::new(found)),
+            found: watch::Sender::new((Arc::new(found), Instant::now())),
             has_database: AtomicBool::new(false),
         });
         replica.clone().survey().await.map_err(|cause| StartError::setting("--database-url", cause))?;
         replica.repeat("survey the nodes", SURVEY_EVERY, Self::survey);
         replica.repeat("look for nodes", DISCOVER_EVERY, |replica: Arc<Self>| async move {
-            replica.discovery.look().await.map(|found| drop(replica.found.send_replace(Arc::new(found))))
+            replica
+                .discovery
+                .look()
+                .await
+                .map(|found| drop(replica.found.send_replace((Arc::new(found), Instant::now()))))
         });
         replica.repeat("act on the nodes' states", SURVEY_EVERY, Self::judge);
         replica.repeat("find nodes for sandboxes", SURVEY_EVERY, Self::house_strays);
@@ -93,7 +100,7 @@ impl Replica {
         let silent = |_| Err(sandlot_control::Error::unavailable("the database is silent"));
         let nodes = timeout(SURVEY_DEADLINE, self.directory.survey()).await.unwrap_or_else(silent);
         self.has_database.store(nodes.is_ok(), Ordering::Relaxed);
-        let fleet = Fleet::new(nodes?, &self.found.borrow().addresses);
+        let fleet = Fleet::new(nodes?, &self.found.borrow().0.addresses);
         self.fleet.send_replace(Arc::new(fleet));
         Ok(())
     }
@@ -103,13 +110,13 @@ impl Replica {
         if self.fleet.subscribe().changed().await.is_err() {
             return Ok(());
         }
-        let (fleet, found) = (self.fleet.borrow().clone(), self.found.borrow().clone());
+        let (fleet, (found, found_at)) = (self.fleet.borrow().clone(), self.found.borrow().clone());
         for node in fleet.nodes() {
             if node.record.status() == NodeStatus::Lost {
                 self.directory.give_up(node.name()).await?;
             }
             let is_cordoned = found.cordoned.contains(node.name());
-            if is_cordoned != node.record.is_cordoned {
+            if is_cordoned != node.record.is_cordoned && found_at.elapsed() < STALE_AFTER {
                 self.directory.set_cordoned(node.name(), is_cordoned).await?;
             }
         }

@@ -58,24 +58,31 @@ fn transfer_failed(cause: io::Error) -> Error {
     if cause.kind() == io::ErrorKind::StorageFull { sandlot_node::Error::DiskFull.into() } else { failed(cause) }
 }
 
+/// For the operator, at start.
+fn unusable(cause: object_store::Error) -> Error {
+    Error::unavailable(format!("cannot use --object-store: {cause}"))
+}
+
 impl Bucket {
-    /// Proves that it can be written.
-    pub(super) async fn open(location: &str, node: &str) -> Result<Self> {
+    pub(super) fn open(location: &str) -> Result<Self> {
         let (name, prefix) = parse_location(location)?;
         if CREDENTIALS.iter().all(|name| std::env::var_os(name).is_none_or(|value| value.is_empty())) {
             return Err(Error::invalid(
                 "--object-store needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
             ));
         }
-        let unusable = |cause| Error::unavailable(format!("cannot use --object-store {location}: {cause}"));
+
         sandlot_api::client::install_tls_provider();
         let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_FOR, ..RetryConfig::default() };
         let client = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry).build().map_err(unusable)?;
-        let bucket = Self { client: Arc::new(client), prefix };
-        let trial = bucket.key("trials", node);
-        bucket.client.put(&trial, "trial".into()).await.map_err(unusable)?;
-        bucket.client.delete(&trial).await.map_err(unusable)?;
-        Ok(bucket)
+        Ok(Self { client: Arc::new(client), prefix })
+    }
+
+    /// Proves that it can be written.
+    pub(crate) async fn try_out(&self, node: &str) -> Result<()> {
+        let trial = self.key("trials", node);
+        self.client.put(&trial, "trial".into()).await.map_err(unusable)?;
+        self.client.delete(&trial).await.map_err(unusable)
     }
 
     fn key(&self, folder: &str, name: &str) -> Key {

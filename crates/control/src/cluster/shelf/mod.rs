@@ -96,8 +96,8 @@ pub(crate) struct Shelf {
 }
 
 impl Shelf {
-    pub(super) async fn open(settings: &NodeSettings, data_dir: &Path, store: Store) -> Result<Self> {
-        let bucket = Bucket::open(&settings.object_store, &settings.name).await?;
+    pub(super) fn open(settings: &NodeSettings, data_dir: &Path, store: Store) -> Result<Self> {
+        let bucket = Bucket::open(&settings.object_store)?;
         let objects = Objects::open(bucket, store.clone(), data_dir.join("shelf"))?;
         Ok(Self { objects, store, node: settings.name.clone() })
     }
@@ -167,9 +167,19 @@ impl Shelf {
         let mut transaction = self.store.begin().await?;
         for entry in entries {
             // What only this file has goes as soon as the file does.
+            let settle = store::query(
+                "UPDATE shelf_objects SET kept_until = CASE WHEN $2 THEN kept_until ELSE 0 END
+                 WHERE key = $1 AND digest IS NOT NULL",
+            )
+            .bind(&entry.key)
+            .bind(entry.is_common);
+            if entry.key.is_some() && settle.execute(&mut transaction).await?.rows_affected() == 0 {
+                return Err(Error::unavailable(
+                    "a file was removed from the object store as it was put there: try again",
+                ));
+            }
             store::query(
-                "WITH own AS (UPDATE shelf_objects SET kept_until = 0 WHERE key = $4 AND NOT $8)
-                 INSERT INTO shelf_files VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, now_ms())
+                "INSERT INTO shelf_files VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, now_ms())
                  ON CONFLICT (kind, folder, name) DO UPDATE SET object_key = $4, bytes = $7, put_at = now_ms()",
             )
             .bind(kind.as_str())
@@ -233,9 +243,15 @@ impl Shelf {
         if !self.has(self.store.reader(), kind, folder).await? {
             return Ok(false);
         }
-        let mut remove = store::query("DELETE FROM shelf_files f WHERE kind = $1 AND folder = $2 AND NOT ");
-        remove.push(IS_NEEDED);
-        Ok(remove.bind(kind.as_str()).bind(folder).execute(self.store.writer()).await?.rows_affected() == 0)
+        let mut remove =
+            store::query("WITH gone AS (DELETE FROM shelf_files f WHERE kind = $1 AND folder = $2 AND NOT ");
+        // No later snapshot can want a removed image, and its account no longer pays for it.
+        remove.push(IS_NEEDED).push(
+            " RETURNING object_key),
+             ended AS (UPDATE shelf_objects SET kept_until = 0 WHERE $1 = 'image' AND key IN (SELECT * FROM gone))
+             SELECT 1 FROM gone LIMIT 1",
+        );
+        Ok(remove.bind(kind.as_str()).bind(folder).fetch_optional(self.store.writer()).await?.is_none())
     }
 
     pub(super) async fn collect(&self) -> Result<()> {
@@ -251,6 +267,7 @@ impl Shelf {
             remove.push(IS_NEEDED);
             remove.bind(kind).bind(folder).bind(GRACE).execute(self.store.writer()).await?;
         }
-        self.objects.collect().await
+        self.objects.collect().await?;
+        self.objects.drop_links().await
     }
 }

@@ -118,12 +118,22 @@ impl Objects {
         Ok(())
     }
 
-    /// Removes the objects that no file refers to, and this node's links that have gone unused.
-    pub(super) async fn collect(&self) -> Result<()> {
-        let unused: Vec<_> = lock(&self.common).extract_if(|_, (_, used)| used.elapsed() > LINGER).collect();
-        for (_, (digest, _)) in unused {
+    /// Removes this node's links to what has left the shelf, or has gone unused.
+    pub(super) async fn drop_links(&self) -> Result<()> {
+        let known: Vec<_> = lock(&self.common).values().map(|(digest, _)| digest.clone()).collect();
+        let gone =
+            store::query_scalar("SELECT unnest(string_to_array($1, ' ')) EXCEPT SELECT digest FROM shelf_objects");
+        let gone: Vec<String> = gone.bind(known.join(" ")).fetch_all(self.store.reader()).await?;
+        for (_, (digest, _)) in
+            lock(&self.common).extract_if(|_, (digest, used)| used.elapsed() > LINGER || gone.contains(digest))
+        {
             let _ = fs::remove_file(self.dir.join(digest));
         }
+        Ok(())
+    }
+
+    /// Removes the objects that no file refers to.
+    pub(super) async fn collect(&self) -> Result<()> {
         loop {
             // Without its digest, no new file can come to refer to it.
             let condemn = store::query_scalar(

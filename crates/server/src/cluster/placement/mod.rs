@@ -67,7 +67,7 @@ impl Fleet {
         let mut fleet = Self::default();
         for (place, record) in records.into_iter().enumerate() {
             let (address, report) = (addresses.get(&record.name).copied(), &record.report);
-            match address.map(|_| record.status()) {
+            match address.filter(|_| record.is_serving()).map(|_| record.status()) {
                 Some(NodeStatus::Ready) => {
                     fleet.ready.push(place);
                     for kind in [&report.runtime, &report.backend] {
@@ -111,7 +111,7 @@ impl Fleet {
             let drawn = (0..MAX_DRAWS).map_while(|_| pool.get(random.random_range(0..pool.len().max(1))));
             emptiest(drawn.map(|&place| &self.nodes[place]).filter(fits).take(COMPARED))
         };
-        let is_ready = |node: &&Node| node.address.is_some() && node.record.status() == NodeStatus::Ready;
+        let is_ready = |node: &&Node| node.address.is_some() && node.record.takes_sandboxes();
         let maker = wish.maker.as_ref().and_then(|maker| self.named(&maker.node)).filter(is_ready).filter(fits);
         let chosen = maker
             .or_else(|| draw(self.by_template.get(&wish.template?)?))
