@@ -1,0 +1,40 @@
+"""A replica or node with bad settings does not start, and names the one at fault."""
+
+import contextlib
+
+import pytest
+
+from harness.cluster import new_keys, node, replica
+from harness.relay import unused_ports
+from test_serve import refusal
+
+KEYS = {"SANDLOT_CLUSTER_KEY": None}, {"SANDLOT_CLUSTER_KEY": "k" * 31}
+BOTH = [{"database_url": None}, {"role": "boss"}, *KEYS]
+NODE = [
+    {"SANDLOT_ADMIN_KEY": None},
+    {"object_store": None},
+    {"object_store": "ftp://bucket"},
+    {"node_name": ""},
+    {"node_lease": "2s"},
+]
+API = [{"nodes": None}, {"nodes": "no-address"}, {"nodes": "a=127.0.0.1"}, {"node_service": "beside-nodes"}]
+
+
+@pytest.mark.parametrize(
+    ("role", "fault"), [("node", fault) for fault in BOTH + NODE] + [("api", fault) for fault in BOTH + API], ids=str
+)
+def test_a_bad_setting_is_named(role, fault):
+    # Nothing listens there: a setting is checked before anything is dialled.
+    [port] = unused_ports(1)
+    flags = {"database_url": f"postgres://127.0.0.1:{port}/none", "public_url": "http://localhost"}
+    store = {"AWS_ENDPOINT": f"http://127.0.0.1:{port}", "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+    member = node("a", new_keys(), store, **flags) if role == "node" else replica({"a": port}, new_keys(), **flags)
+    [name] = fault
+    (member.env if name.isupper() else member.flags).update(fault)
+    member.env["KUBERNETES_SERVICE_HOST"] = None
+
+    with contextlib.closing(member):
+        said = refusal(member)
+
+    assert (name if name.isupper() else "--" + name.replace("_", "-")) in said
+    assert "unexpected argument" not in said and "panicked" not in said
