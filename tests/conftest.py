@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,19 @@ def pytest_collection_modifyitems(config, items):
         kept = core.for_cluster(items)
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
         items[:] = kept
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A cluster is slow to start, so the files that share one go to one worker."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduler(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            file = super()._split_scope(nodeid)
+            return "cluster" if Path(file).stem in core.SHARING else file
+
+    return Scheduler(config, log) if config.getoption("dist") == "loadfile" else None
 
 
 def pytest_generate_tests(metafunc):
@@ -139,8 +153,7 @@ def new_server(backend):
         yield start
 
 
-# Unless every test needs it, it does not stay to compete with the others for the processors.
-@pytest.fixture(scope=lambda fixture_name, config: "session" if on_cluster(config) else "module")
+@pytest.fixture(scope="session")
 def shared_ingress(request):
     if not s3.WEED:
         (pytest.fail if on_cluster(request.config) else pytest.skip)(s3.MISSING)

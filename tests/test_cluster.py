@@ -20,6 +20,9 @@ from test_dashboard import browser, page, press, sign_in  # noqa: F401
 from test_executions import GATE, WAIT, look, stream, text
 from test_terminal import PROTOCOL, farewell, shown, terminal
 
+# The first test starts the cluster, which on a new machine waits for the default image.
+pytestmark = pytest.mark.timeout(BUILD_SECONDS)
+
 
 @pytest.fixture
 def pairs(ingress, replicas):
@@ -107,7 +110,6 @@ def test_mcp_tools_reach_each_node_through_each_replica(pairs, replicas):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(BUILD_SECONDS)
 def test_hosted_mcp_servers_and_their_urls_work_through_every_replica_and_on_both_nodes(ingress, cluster):
     local = acquire(ingress, ["filesystem", "localmemory"])
     local.initialize({"notes.txt": "first"})

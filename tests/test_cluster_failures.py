@@ -12,9 +12,13 @@ import pytest
 from harness import Sandbox, ok, until
 from harness.accounts import new_account, refused
 from harness.books import assert_books_balance, credit
+from harness.cluster import MAX_SANDBOXES, node
 from harness.counter import count, start_counter
+from harness.database import records
 from harness.waiting import PATIENCE
+from local.client import BUILD_SECONDS, acquire, archive, download
 from test_executions import GATE, WAIT, look, stream, text
+from test_serve import refusal
 
 
 class Work:
@@ -123,13 +127,13 @@ def test_an_upgrade_of_the_nodes_leaves_sandboxes_running_and_holds_their_calls(
     works = [Work(sandbox) for sandbox in ingress.create_on_each(user)]
     paused = Work(user.create())
     paused.sandbox.post("/pause")
-    guests = [ingress.guests(node) for node in cluster.node_names]
+    guests = [ingress.guests(name) for name in cluster.node_names]
 
     with repeating(*(lambda work=work: work.sandbox.read("counter.pl") for work in works)):
         cluster.upgrade_nodes()
 
     ingress.await_nodes()
-    assert [ingress.guests(node) for node in cluster.node_names] == guests
+    assert [ingress.guests(name) for name in cluster.node_names] == guests
     assert paused.sandbox.get()["status"] == "paused"
     for work in [*works, paused]:
         work.assert_goes_on()
@@ -241,10 +245,10 @@ def test_a_database_that_is_away_for_longer_than_a_lease_loses_no_node(ingress, 
 
 @pytest.mark.slow
 def test_a_partition_shorter_than_the_lease_loses_nothing(ingress, cluster, user):
-    node = cluster.node_names[0]
-    work = Work(ingress.create_on(node, user))
+    name = cluster.node_names[0]
+    work = Work(ingress.create_on(name, user))
 
-    with broken(cluster.partition, cluster.heal, node):
+    with broken(cluster.partition, cluster.heal, name):
         let_pass(cluster.lease_seconds / 5)
 
     let_pass(cluster.lease_seconds)
@@ -277,17 +281,98 @@ def test_a_node_that_is_cut_off_while_it_writes_does_not_hold_up_the_other(ingre
 @pytest.mark.slow
 def test_a_killed_node_adopts_its_guests_within_its_lease_and_destroys_them_after_it(ingress, processes, user):
     name = processes.node_names[0]
-    node, work = processes.nodes[name], Work(ingress.create_on(name, user))
-    node.kill()
-    node.start()
+    member, work = processes.nodes[name], Work(ingress.create_on(name, user))
+    member.kill()
+    member.start()
     ingress.await_nodes()
     work.assert_goes_on()
 
-    with broken(node.kill, node.start):
+    with broken(member.kill, member.start):
         end = ended(work.sandbox)
         assert end["end_reason"] == "node_lost"
         assert work.sandbox.id in ingress.guests(name)
 
     until(lambda: not ingress.guests(name), "the node to destroy what was ended")
     assert work.sandbox.get() == end
+    settle(user)
+
+
+@pytest.mark.slow
+def test_a_drain_that_just_fills_the_other_node_wakes_every_sandbox_without_a_call(ingress, cluster):
+    drained, other = cluster.node_names
+    moving, staying = ingress.create_on_each()
+    start_counter(moving)
+    moved = [moving, *moving.fork(count=4)]
+    staying.fork(count=MAX_SANDBOXES - len(moved) - 1)
+    assert len(ingress.guests(drained)) == len(moved)
+
+    with broken(cluster.drain, cluster.undrain, drained):
+        until(lambda: {each.get()["status"] for each in moved} == {"running"}, "all to wake")
+        assert (len(ingress.guests(drained)), len(ingress.guests(other))) == (0, MAX_SANDBOXES)
+        assert [count(each) for each in moved] == [1] * len(moved)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(BUILD_SECONDS)
+def test_a_local_sandbox_keeps_its_servers_upload_and_dump_through_a_drain(ingress, cluster):
+    local = acquire(ingress, ["filesystem", "localmemory"])
+    home = ingress.node_of(local.sandbox)
+    local.call("filesystem", "write_file", path="/data/before", content="1")
+    dump_url = ok(local.request("GET", "/dump"))["download_url"]
+    ok(local.upload(archive({"uploaded": "2"})))
+
+    with broken(cluster.drain, cluster.undrain, home):
+        ok(local.request("POST", "/initialize"))
+        assert ingress.node_of(local.sandbox) != home
+        assert local.call("filesystem", "read_text_file", path="/data/uploaded") == "2"
+        assert download(dump_url) == {"before": b"1"}
+        assert local.dump() == {"before": b"1", "uploaded": b"2"}
+
+
+@pytest.mark.slow
+def test_a_pause_that_the_bucket_missed_is_made_up_for_and_a_restart_needs_no_bucket(ingress, processes, user):
+    name = processes.node_names[0]
+    running, paused = (Work(ingress.create_on(name, user)) for _ in range(2))
+    pause = f"SELECT pause_snapshot_id FROM sandboxes WHERE id = '{paused.sandbox.id}'"
+
+    with broken(processes.s3.crash, processes.s3.start):
+        refused(running.sandbox.request("POST", "/snapshots"), 503)
+        refused(paused.sandbox.request("POST", "/pause"), 503)
+        assert (user.get("/snapshots")["data"], paused.sandbox.get()["status"]) == ([], "paused")
+        processes.upgrade_nodes()
+        assert count(running.sandbox) == 2
+        running.count += 1
+
+    running.assert_goes_on()
+    shelved = f"SELECT 1 FROM shelf_files WHERE folder = ({pause})"
+    until(lambda: records(processes.data_dir(name), shelved), "the pause to reach the bucket", 240)
+    with broken(processes.nodes[name].kill, processes.nodes[name].start):
+        assert ended(running.sandbox)["end_reason"] == "node_lost"
+        paused.assert_goes_on()
+    settle(user)
+
+
+@pytest.mark.slow
+def test_another_data_folder_takes_a_nodes_name_only_once_it_is_lost_and_so_fences_it(ingress, processes, user):
+    name = processes.node_names[0]
+    first, sandbox = processes.nodes[name], ingress.create_on(name, user)
+    flags = {"database_url": processes.database_url, "public_url": ingress.url}
+
+    with contextlib.closing(node(name, processes.keys, processes.s3.environment(), **flags)) as second:
+        assert "another data folder" in refusal(second)
+        with broken(processes.partition, processes.heal, name):
+            end = ended(sandbox)
+            second.start()
+        until(lambda: not ingress.guests(name), "the first to destroy its guest")
+        assert sandbox.get() == end
+        until(lambda: "has taken this node's name" in first.log(), "the first to say why")
+        first.kill()
+        assert "another data folder" in refusal(first)
+        # A stop would extend its lease.
+        second.kill()
+
+    until(lambda: ingress.nodes()[name]["status"] == "lost", "the name to be free")
+    first.start()
+    ingress.await_nodes()
+    assert ingress.create_on(name, user).run("echo back") == "back"
     settle(user)

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from harness import Server
 from harness.cluster import new_keys, node, replica
 from harness.relay import unused_ports
 from test_serve import refusal
@@ -38,3 +39,18 @@ def test_a_bad_setting_is_named(role, fault):
 
     assert (name if name.isupper() else "--" + name.replace("_", "-")) in said
     assert "unexpected argument" not in said and "panicked" not in said
+
+
+@pytest.mark.slow
+@pytest.mark.one_backend
+def test_a_cluster_and_a_single_server_refuse_each_others_database(new_server, backend, postgres):
+    singles, clusters = (postgres.url(postgres.new_database()) for _ in range(2))
+    ports, flags = {"a": unused_ports(1)[0]}, {"public_url": "http://localhost"}
+    new_server(database_url=singles).stop()
+    with contextlib.closing(replica(ports, new_keys(), database_url=clusters, **flags)) as member:
+        member.start().stop()
+
+        member.flags["database_url"] = singles
+        assert "belongs to a single server" in refusal(member)
+    with contextlib.closing(Server(backend, database_url=clusters)) as server:
+        assert "belongs to a cluster" in refusal(server)

@@ -113,27 +113,42 @@ def test_a_built_image_has_its_start_command_up_on_both_nodes(ingress, tmp_path)
 
 
 @pytest.mark.slow
-def test_the_bucket_lets_go_of_a_deleted_snapshot_and_a_destroyed_sandbox(ingress, processes):
-    def objects_of(folders):
+def test_the_bucket_and_the_nodes_let_go_of_what_was_deleted_and_keep_the_rest(ingress, processes, tmp_path):
+    folders = [processes.data_dir(node) for node in processes.node_names]
+
+    def objects_of(*names):
         """Less the image and runtime, which other snapshots share."""
-        sql = f"SELECT object_key FROM shelf_files WHERE NOT is_common AND bytes > 0 AND folder IN ({folders})"
-        return {key for (key,) in records(processes.data_dir(processes.node_names[0]), sql) if key}
+        files = records(folders[0], "SELECT folder, object_key FROM shelf_files WHERE NOT is_common")
+        return {key for folder, key in files if folder in names and key}
 
     def held(objects):
         listed = processes.s3.keys()
         return {key for key in objects if any(name.endswith(key) for name in listed)}
 
+    def copies(*names):
+        return [path for folder in folders for name in names for path in folder.glob(f"*/{name}")]
+
+    image = load(ingress.api, Layout(tmp_path / "layout").of(busybox(), Env=["PATH=/bin"]), "brief")["id"]
     sandbox = ingress.create()
     start_counter(sandbox)
     kept, deleted = (sandbox.post("/snapshots")["id"] for _ in range(2))
+    for origin in [{"image": "brief"}, {"snapshot_id": deleted}]:
+        for each in ingress.create_on_each(**origin):
+            each.destroy()
     sandbox.post("/pause")
-    needed = objects_of(f"'{kept}'")
-    spare = objects_of(f"'{deleted}', (SELECT pause_snapshot_id FROM sandboxes WHERE id = '{sandbox.id}')") - needed
+    [(paused,)] = records(folders[0], f"SELECT pause_snapshot_id FROM sandboxes WHERE id = '{sandbox.id}'")
+    needed = objects_of(kept)
+    spare = objects_of(deleted, paused) - needed
     assert spare and held(needed | spare) == needed | spare
+    assert len(copies(image)) == len(copies(deleted)) == 2
 
     sandbox.destroy()
     ok(ingress.api.delete(f"/snapshots/{deleted}"))
+    ok(ingress.api.delete(route("brief")))
 
-    until(lambda: not held(spare), lambda: f"objects to go: {held(spare)}", 240)
+    def left():
+        return [*held(spare), *objects_of(image), *copies(image, deleted, paused)]
+
+    until(lambda: not left(), lambda: f"these to go: {left()}", 240)
     assert held(needed) == needed
     assert [count(copy) for copy in ingress.create_on_each(snapshot_id=kept)] == [1, 1]

@@ -11,6 +11,7 @@ from harness.postgres import Postgres
 from harness.relay import Wire, unused_ports
 from harness.s3 import S3
 from harness.server import Server
+from harness.waiting import until
 
 # Long enough that a busy machine does not lose a node by chance.
 LEASE_SECONDS = 15
@@ -28,12 +29,17 @@ class Member(Server):
         super().__init__(backend, **options)
         self.port = self.port or unused_ports(1)[0]
 
+    def leaks(self):
+        """What it holds of guests. A copy of a snapshot that another node deleted may stay for a minute."""
+        found = leaks.find(self.data_dir, self.process.pid if self.is_running() else None)
+        return {kind: things for kind, things in found.items() if kind != "snapshots"}
+
     def close(self):
         """It ends no sandbox, so the cluster must have none by now."""
         try:
             if self.is_running():
                 self.stop()
-            self.assert_no_leak()
+            until(lambda: not self.leaks(), lambda: f"no leak: {self.leaks()}", 60)
             assert "panicked at" not in self.log(), self.log()
         finally:
             self._remove()
@@ -64,7 +70,7 @@ class ProcessCluster:
     node_names = ["node-a", "node-b"]
 
     def __init__(self, public_url, *, wired=True, **flags):
-        keys = new_keys()
+        self.keys = keys = new_keys()
         self.key = keys["SANDLOT_ADMIN_KEY"]
         self.nodes, self._wires = {}, {name: [] for name in self.node_names}
         with contextlib.ExitStack() as closing:
@@ -80,7 +86,7 @@ class ProcessCluster:
 
             self.postgres, self.s3 = own(Postgres()), own(S3())
             database, ports = self.postgres.new_database(), {}
-            direct = self.postgres.url(database)
+            self.database_url = direct = self.postgres.url(database)
             for name in self.node_names:
                 url = self.postgres.url(database, port=through_wire(name, self.postgres.port))
                 store = self.s3.environment(f"http://127.0.0.1:{through_wire(name, self.s3.port)}")
@@ -98,10 +104,7 @@ class ProcessCluster:
         return self.nodes[name].data_dir
 
     def leaks(self, name):
-        """What the node holds of guests. Snapshots may be another's, which it lets go of in its own time."""
-        member = self.nodes[name]
-        found = leaks.find(member.data_dir, member.process.pid if member.is_running() else None)
-        return {kind: things for kind, things in found.items() if kind != "snapshots"}
+        return self.nodes[name].leaks()
 
     def kill_replica(self, index):
         self.replicas[index].kill()

@@ -15,8 +15,9 @@ CORE = [
     "test_mcp_tools",
     "test_saas_client",
 ]
-# Failures come last, so that they hit a cluster that has been in use.
-MODULES = [*CORE, "test_cluster", "test_cluster_state", "test_cluster_failures"]
+# These share one cluster. Failures come last, so that they hit one that has been in use.
+SHARING = ["test_cluster", "test_cluster_state", "test_cluster_failures"]
+MODULES = CORE + SHARING
 
 
 def for_cluster(items):

@@ -43,14 +43,24 @@ class S3:
         flags |= {"s3.localSocket": self.folder / "s3.sock", "filer.localSocket": self.folder / "filer.sock"}
         # By default it stops writing when the disk is 99% full, and a bucket wants more volumes than there are.
         flags |= {"volume.minFreeSpace": "0", "volume.max": 64}
-        with (self.folder / "log").open("w") as log:
-            command = [WEED, "server", *(f"-{name}={value}" for name, value in flags.items())]
-            self.process = subprocess.Popen(command, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self._command = [WEED, "server", *(f"-{name}={value}" for name, value in flags.items())]
         try:
-            until(self._takes_objects, lambda: f"SeaweedFS to start:\n{self.log()}")
+            self.start()
         except BaseException:
             self.close()
             raise
+
+    def start(self):
+        with (self.folder / "log").open("w") as log:
+            output = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.process = subprocess.Popen(self._command, cwd=self.folder, **output)
+        until(self._takes_objects, lambda: f"SeaweedFS to start:\n{self.log()}")
+
+    def crash(self):
+        self.process.kill()
+        self.process.wait()
+        for path in self._sockets:
+            path.unlink(missing_ok=True)
 
     def _takes_objects(self):
         assert self.process.poll() is None, self.log()
@@ -80,8 +90,5 @@ class S3:
         return (self.folder / "log").read_text(errors="replace")
 
     def close(self):
-        self.process.kill()
-        self.process.wait()
-        for path in self._sockets:
-            path.unlink(missing_ok=True)
+        self.crash()
         shutil.rmtree(self.folder)
