@@ -54,20 +54,21 @@ impl Control {
         let mut plans: Vec<_> = (0..count).map(|_| parent.child_plan()).collect();
         plans.iter_mut().for_each(|plan| plan.lifetime = Some(lifetime));
         let children = self.fork_once(&parent, plans, request.memory.unwrap_or(true), ticket).await?;
-        let (mut value, deadline) = (Vec::new(), Instant::now() + SURPLUS_WAIT);
-        for child in &children {
-            value.push(self.once_started(child, deadline).await);
-        }
-        Ok(Created { value, replayed: false })
+        Ok(Created { value: self.once_started(&children).await, replayed: false })
     }
 
-    async fn once_started(&self, child: &Live, deadline: Instant) -> Sandbox {
-        let mut record = child.record();
-        while child.wakes.load(Ordering::SeqCst) && record.status == Status::Paused && Instant::now() < deadline {
-            tokio::time::sleep(LOOK_EVERY).await;
-            record = rows::find(&self.store, &child.id).await.ok().flatten().unwrap_or(record);
+    /// Waits for those that other nodes start.
+    async fn once_started(&self, children: &[Arc<Live>]) -> Vec<Sandbox> {
+        let (mut views, deadline) = (Vec::new(), Instant::now() + SURPLUS_WAIT);
+        for child in children {
+            let mut record = child.record();
+            while child.wakes.load(Ordering::SeqCst) && record.status == Status::Paused && Instant::now() < deadline {
+                tokio::time::sleep(LOOK_EVERY).await;
+                record = rows::find(&self.store, &child.id).await.ok().flatten().unwrap_or(record);
+            }
+            views.push(record.view(&self.host));
         }
-        record.view(&self.host)
+        views
     }
 
     /// `plans` come from [`Live::child_plan`]. Without `memory` the children get the disk alone.
@@ -77,7 +78,9 @@ impl Control {
         plans: Vec<Plan>,
         memory: bool,
     ) -> Result<Vec<Arc<Live>>> {
-        self.fork_once(parent, plans, memory, Ticket::default()).await
+        let children = self.fork_once(parent, plans, memory, Ticket::default()).await?;
+        self.once_started(&children).await;
+        Ok(children)
     }
 
     async fn fork_once(

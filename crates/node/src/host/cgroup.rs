@@ -26,6 +26,19 @@ pub struct Limits {
     pub tasks: u32,
 }
 
+/// In a Kubernetes pod, the entrances to the top of each v1 hierarchy that we do not use. A pod's end
+/// kills whatever is in its group of any hierarchy, and guests are to outlive it.
+fn pod_exits() -> Vec<PathBuf> {
+    if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+        return Vec::new();
+    }
+    let used: Vec<_> = V1_CONTROLLERS.iter().flat_map(|name| Path::new(MOUNT).join(name).canonicalize()).collect();
+    let tops = fs::read_dir(MOUNT).into_iter().flatten().flatten().flat_map(|entry| entry.path().canonicalize());
+    let entrance =
+        |top: PathBuf| ["tasks", "cgroup.procs"].map(|name| top.join(name)).into_iter().find(|file| file.exists());
+    tops.filter(|top| !used.contains(top)).filter_map(entrance).collect()
+}
+
 /// The groups of one server.
 #[derive(Clone, Debug)]
 pub struct Cgroups(Cgroup);
@@ -142,8 +155,15 @@ impl Cgroup {
     /// per-thread files, which spare it a wait on a lock that every fork on the host takes.
     pub fn entrances(&self) -> Result<Vec<File>> {
         let name = if self.unified { "cgroup.procs" } else { "tasks" };
-        let open = |dir: PathBuf| OpenOptions::new().write(true).open(dir.join(name));
-        self.dirs().into_iter().map(open).collect::<io::Result<_>>().context("opening a control group")
+        let files = self.dirs().into_iter().map(|dir| dir.join(name)).chain(if self.unified {
+            Vec::new()
+        } else {
+            pod_exits()
+        });
+        files
+            .map(|file| OpenOptions::new().write(true).open(file))
+            .collect::<io::Result<_>>()
+            .context("opening a control group")
     }
 
     pub fn processes(&self) -> Vec<Pid> {

@@ -3,6 +3,7 @@
 //! A request is sent again only if it is certain that no node acted on it, or if doing so twice is
 //! harmless. A body too long to keep is sent once, after a knock has found the node that will take it.
 
+use std::error::Error as _;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -225,6 +226,9 @@ impl Replica {
         match answer {
             Ok(response) if response.headers().contains_key(HEADER) => Sent::Declined,
             Ok(response) => Sent::Answered(response.map(Body::new)),
+            Err(error) if error.source().and_then(|cause| cause.downcast_ref()).is_some_and(hyper::Error::is_user) => {
+                Sent::Answered(ApiError::invalid("the body was cut off").into_response())
+            }
             Err(error) => {
                 tracing::debug!(node = route.node, ?error, "a call did not get through");
                 if error.is_connect() { Sent::Declined } else { Sent::Broken }
