@@ -113,7 +113,7 @@ def test_mcp_tools_reach_each_node_through_each_replica(pairs, replicas):
 def test_hosted_mcp_servers_and_their_urls_work_through_every_replica_and_on_both_nodes(ingress, cluster):
     local = acquire(ingress, ["filesystem", "localmemory"])
     local.initialize({"notes.txt": "first"})
-    children = local.fork(count=MAX_SANDBOXES)
+    children = ingress.spread(lambda: local.fork(count=MAX_SANDBOXES))
     by_node = {ingress.node_of(child.sandbox): child for child in children}
     assert set(by_node) == set(cluster.node_names)
 
@@ -158,6 +158,7 @@ def test_an_admin_sees_each_node_through_each_replica(ingress, cluster, replicas
     refused(new_account(ingress).api.get("/admin/nodes"), 403, "admin")
 
 
+@pytest.mark.slow
 def test_a_sandbox_expires_once_on_either_node_unless_it_was_extended(ingress, cluster):
     user = new_account(ingress, credit_usd=1)
     # Forks stay on their source's node, and their time starts only now.

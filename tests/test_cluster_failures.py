@@ -123,6 +123,7 @@ def test_a_killed_replica_takes_nothing_with_it(ingress, cluster, replicas):
         work.assert_goes_on()
 
 
+@pytest.mark.slow
 def test_an_upgrade_of_the_nodes_leaves_sandboxes_running_and_holds_their_calls(ingress, cluster, user):
     works = [Work(sandbox) for sandbox in ingress.create_on_each(user)]
     paused = Work(user.create())
@@ -207,6 +208,7 @@ def test_a_partitioned_node_loses_only_what_ran_on_it_and_revives_nothing(ingres
     settle(user)
 
 
+@pytest.mark.slow
 def test_a_restart_of_the_database_loses_nothing(ingress, cluster, user):
     works = [Work(sandbox) for sandbox in ingress.create_on_each(user)]
     paused = Work(user.create())

@@ -53,7 +53,7 @@ def test_a_large_fork_puts_the_surplus_on_the_other_node_or_else_makes_nothing(i
 
     refused(source.request("POST", "/fork", json={"count": 2 * MAX_SANDBOXES}), 429, "max_sandboxes")
     assert [each["id"] for each in ok(ingress.api.get("/sandboxes"))["data"]] == [source.id]
-    children = source.fork(count=MAX_SANDBOXES + 1)
+    children = ingress.spread(lambda: source.fork(count=MAX_SANDBOXES + 1))
 
     assert (len(ingress.guests(home)), len(ingress.guests(ingress.other_node(home)))) == (MAX_SANDBOXES, 2)
     assert [count(child) for child in children] == [2] * len(children)
@@ -87,6 +87,7 @@ def test_a_snapshot_and_a_paused_sandbox_use_the_other_node_when_theirs_is_full(
     refused(ingress.api.post("/sandboxes", json={"snapshot_id": snapshot}), 404, "snapshot")
 
 
+@pytest.mark.slow
 def test_an_imported_image_runs_on_both_nodes_until_it_is_removed(ingress, tmp_path):
     load(ingress.api, Layout(tmp_path / "layout").of(busybox(), Env=["PATH=/bin", "FROM=image"]), "imported")
 

@@ -9,13 +9,14 @@ class Endpoint:
     """A subclass sets `url`, and `api` to the admin's client."""
 
     verify = False
-    limits = httpx.Limits(max_connections=None)
+    transport = None
 
     def client(self, key):
         """An httpx client whose paths are below /v1."""
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        options = {"timeout": 400, "trust_env": False, "verify": self.verify, "limits": self.limits}
-        return httpx.Client(base_url=f"{self.url}/v1", headers=headers, **options)
+        limits = httpx.Limits(max_connections=None)
+        options = {"timeout": 400, "trust_env": False, "verify": self.verify, "limits": limits}
+        return httpx.Client(base_url=f"{self.url}/v1", headers=headers, transport=self.transport, **options)
 
     def create(self, **body):
         return Sandbox(self, ok(self.api.post("/sandboxes", json=body), 201))

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import socket
+import time
 
 import httpx
 
@@ -12,6 +13,18 @@ from harness.endpoint import Endpoint
 from harness.relay import Wire
 from harness.sandbox import Sandbox, ok
 from harness.waiting import until
+
+# How long a fork waits for the children that other nodes start.
+SURPLUS_SECONDS = 30
+
+
+class _ConnectionEach(httpx.BaseTransport):
+    """A kept connection would stay with one replica. A shared pool that keeps none closes other threads' new ones."""
+
+    def handle_request(self, request):
+        return httpx.HTTPTransport(verify=False, limits=httpx.Limits(max_keepalive_connections=0)).handle_request(
+            request
+        )
 
 
 class Replica(Endpoint):
@@ -36,8 +49,7 @@ class Ingress(Endpoint):
     """Stands in for a `Server`. `start` makes the cluster, given the public URL."""
 
     backend = "gvisor"
-    # A kept connection would stay with one replica.
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    transport = _ConnectionEach()
 
     def __init__(self, start):
         self._turns = itertools.count()
@@ -98,6 +110,19 @@ class Ingress(Endpoint):
 
     def create_on_each(self, caller=None, **body):
         return [self.create_on(node, caller, **body) for node in self.cluster.node_names]
+
+    def spread(self, fork):
+        """The children that `fork` returns, once all run. Only a fork whose wait ran out may return sooner."""
+        began = time.monotonic()
+        children = fork()
+        waited = time.monotonic() - began
+
+        def all_run():
+            return all(ok(self.api.get(f"/sandboxes/{child.id}"))["status"] == "running" for child in children)
+
+        assert waited >= SURPLUS_SECONDS or all_run()
+        until(all_run, "every child to run")
+        return children
 
     def other_node(self, node):
         [other] = set(self.cluster.node_names) - {node}
