@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from harness import s3
 from harness.cluster import new_keys, node, replica
 from harness.hosts import FIRST, PRIVATE, SERVER
 from harness.outbound import greeting, log
@@ -16,7 +15,7 @@ from harness.waiting import PATIENCE
 from test_serve import refusal
 
 pytest_plugins = ["harness.outbound"]
-pytestmark = [pytest.mark.one_backend, pytest.mark.skipif(not s3.WEED, reason=s3.MISSING)]
+pytestmark = [pytest.mark.one_backend, pytest.mark.one_machine]
 
 
 class Link:
@@ -26,26 +25,22 @@ class Link:
         def own(thing):
             return closing.enter_context(contextlib.closing(thing))
 
-        keys = new_keys()
-        self.flags = {"database_url": postgres.socket_url(postgres.new_database()), "public_url": "http://localhost"}
+        keys, database = new_keys(), postgres.new_database()
+        self.flags = {"database_url": postgres.socket_url(database), "public_url": "http://localhost"}
         wire = own(Wire(lambda: socket.create_connection(("127.0.0.1", store.port)), hosts.netns))
         options = {"allow_private": PRIVATE, **hosts.server_options(), **self.flags}
+        options["object_store"] = f"s3://{store.bucket}/{database}"
         self.node = own(node("only", keys, store.environment(f"http://127.0.0.1:{wire.port}"), **options)).start()
         self.replica = own(replica({"only": self.node.port}, keys, **self.flags))
         self.key = self.replica.key = keys["SANDLOT_ADMIN_KEY"]
         closing.callback(self.replica.start().destroy_all)
 
 
-@pytest.fixture(scope="module")
-def store():
-    with contextlib.closing(s3.S3()) as store:
-        yield store
-
-
 @pytest.fixture
-def link(hosts, postgres, store):
+def link(processes, hosts):
+    """It borrows the shared cluster's servers, since a new S3 server takes no writes for 15 s."""
     with contextlib.ExitStack() as closing:
-        yield Link(hosts, postgres, store, closing)
+        yield Link(hosts, processes.postgres, processes.s3, closing)
 
 
 def ask(link, tls=None):
