@@ -47,7 +47,9 @@ impl Control {
                 .bind(&target)
                 .bind(to_json(&created)?)
                 .bind(status);
-            if let Err(error) = insert.execute(control.store.writer()).await {
+            // Most calls write nothing else, and need not queue behind a whole cluster for this.
+            let side = if control.cluster.is_some() { control.store.out_of_turn() } else { control.store.writer() };
+            if let Err(error) = insert.execute(side).await {
                 tracing::error!(%error, %account, %key, action, ?target, ?created, status, "not in the audit trail");
             }
             Ok(())

@@ -113,6 +113,7 @@ impl Control {
                 .execute(control.store.writer())
                 .await?;
             control.accounts.keyring.forget(|known| known.id == key.id).await;
+            control.spread_revision().await;
             control.store.flush().await?;
             Ok(Deleted::new("key", key.id))
         })

@@ -100,6 +100,7 @@ impl Control {
             revoke.bind(account.as_str()).bind(id.as_str()).execute(&mut transaction).await?;
             transaction.commit().await?;
             control.accounts.keyring.forget(|key| key.project.as_ref() == Some(&id)).await;
+            control.spread_revision().await;
             control.store.flush().await?;
             Ok(Deleted::new("project", id))
         })

@@ -80,7 +80,7 @@ impl Member {
             shelf.bucket().try_out(&own.name).await?;
         }
         let folder_id = identify(&settings.data_dir, &own.name)?;
-        share_authority(&store, &Vault::open(settings)?, &settings.data_dir).await?;
+        share_authority(&store, &Vault::of(settings)?, &settings.data_dir).await?;
         let (last_seen, revision) = register(&store, &own, &folder_id).await?;
         store.fence(&folder_id);
         let member = Arc::new(Self {
@@ -109,6 +109,10 @@ impl Member {
     /// Tells the replicas that calls may come.
     pub async fn announce(&self, control: &Arc<Control>) {
         let _ = self.control.set(Arc::downgrade(control));
+        self.report_now().await;
+    }
+
+    pub(super) async fn report_now(&self) {
         // A failure is made up for by the next beat.
         let _ = self.beat(self.settings.lease).await;
     }

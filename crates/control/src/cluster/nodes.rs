@@ -30,6 +30,8 @@ pub struct Report {
     pub is_short: bool,
     /// What it has lately started sandboxes from, as the replicas name it.
     pub templates: Vec<u64>,
+    /// The one that it has caught up with.
+    pub revision: i64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -141,6 +143,7 @@ impl Control {
             most: self.host.max_sandboxes as u64,
             room: self.room() as u64,
             is_short: self.node.check_room().is_err(),
+            revision: self.cluster.as_ref().map_or(0, |member| member.revision.reached()),
             templates: self.cluster.as_ref().map(|member| member.templates()).unwrap_or_default(),
         }
     }

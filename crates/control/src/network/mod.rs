@@ -42,7 +42,7 @@ impl State {
     pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
         let link = settings.cluster.as_ref().map(|node| format!("*:{}", node.link_port).parse()).transpose();
         let link = link.map_err(|cause| Error::invalid(format!("--listen: {cause}")))?;
-        Ok(Self { vault: Vault::open(settings)?, ceilings: Mutex::new(stored_ceilings(store).await?), link })
+        Ok(Self { vault: Vault::of(settings)?, ceilings: Mutex::new(stored_ceilings(store).await?), link })
     }
 
     /// The ceiling as guests get it.
@@ -143,6 +143,7 @@ impl Control {
             let enforced = join_all(own.map(|live| control.enforce_network(live))).await;
             control.store.flush().await?;
             enforced.into_iter().collect::<Result<()>>()?;
+            control.spread_revision().await;
             Ok(stored::view_rules(&rules))
         })
         .await

@@ -24,16 +24,17 @@ pub(crate) enum Sealed {
 pub(crate) struct Vault(LessSafeKey);
 
 impl Vault {
-    pub(crate) fn open(settings: &Settings) -> Result<Self> {
-        let data_dir = &settings.data_dir;
+    pub(crate) fn of(settings: &Settings) -> Result<Self> {
+        let Some(node) = &settings.cluster else { return Self::open(&settings.data_dir) };
+        let key = UnboundKey::new(&AES_256_GCM, &node.key.derive("secrets"));
+        Ok(Self(LessSafeKey::new(key.map_err(|cause| Error::internal("deriving a key", cause))?)))
+    }
+
+    pub(super) fn open(data_dir: &Path) -> Result<Self> {
         let path = data_dir.join(KEY_FILE);
         let unusable =
             |cause: &dyn ToString| Error::unavailable(format!("cannot use {}: {}", path.display(), cause.to_string()));
-        let key = match settings
-            .cluster
-            .as_ref()
-            .map_or_else(|| fs::read(&path), |node| Ok(node.key.derive("secrets").to_vec()))
-        {
+        let key = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => create_key(data_dir, &path),
             key => key,
         };

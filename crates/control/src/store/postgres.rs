@@ -21,6 +21,7 @@ const MAX_CONNECTION_WAIT: Duration = Duration::from_secs(10);
 const MAX_IDLE_TURN: Duration = Duration::from_secs(10);
 const PAIRING: &str = "SELECT id, claimed, EXISTS (SELECT 1 FROM cluster) FROM pairing";
 const PAIRING_BEFORE_CLUSTERS: &str = "SELECT id, claimed, FALSE FROM pairing";
+const TRUSTED_FOR: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// Connection exception, insufficient resources, operator intervention, a standby, an idle transaction ended.
 const OUTAGE_CODES: [&str; 5] = ["08", "53", "57", "25006", "25P03"];
@@ -100,6 +101,14 @@ impl Postgres {
         // The pool's own check has no deadline, so a silent link would take its connections one by one.
         let pool = pool.after_release(|connection, _| {
             Box::pin(async { within(MAX_CONNECTION_WAIT, connection.ping()).await.map(|()| true) })
+        });
+        // A cluster uses the database for every call, so it does not check again what it has only just checked.
+        let trusted_for =
+            if matches!(opener, Opener::Node(_) | Opener::Replica) { TRUSTED_FOR } else { Duration::ZERO };
+        let pool = pool.test_before_acquire(false).before_acquire(move |connection, facts| {
+            Box::pin(async move {
+                if facts.idle_for < trusted_for { Ok(true) } else { connection.ping().await.map(|()| true) }
+            })
         });
         let database =
             Self { pool: pool.connect_lazy_with(options), turn: Arc::default(), opener, folder_id: Arc::default() };

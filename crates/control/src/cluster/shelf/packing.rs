@@ -117,6 +117,17 @@ mod tests {
     }
 
     #[test]
+    fn an_object_of_the_first_format_is_read() {
+        let plain = [&b"sandlot-file-1"[..], &65_538_u64.to_le_bytes(), &65_536_u64.to_le_bytes(), b"hi"].concat();
+        let (object, mut copy) = (zstd::encode_all(&plain[..], 0).unwrap(), file_with(0, &[]));
+        unpack(&object[..], &hex::encode(Sha256::digest(&plain)), &copy).unwrap();
+
+        let mut found = Vec::new();
+        copy.read_to_end(&mut found).unwrap();
+        assert_eq!(found, [&vec![0; 65_536][..], b"hi"].concat());
+    }
+
+    #[test]
     fn a_digest_follows_the_contents_and_not_the_holes() {
         let of = |length, pieces: &[(u64, &[u8])]| digest(&file_with(length, pieces)).unwrap();
         let sparse = of(4 * BLOCK, &[(3 * BLOCK, b"x")]);

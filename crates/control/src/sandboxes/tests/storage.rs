@@ -116,7 +116,7 @@ async fn on_sqlite_no_call_walks_through_a_hundred_thousand_ended_sandboxes() {
     assert_short("usage");
     control.destroy_sandbox(user, &live.id).await.unwrap();
     assert_short("destroy");
-    rows::unended(&control.store).await.unwrap();
+    rows::unended(control.store.reader(), None).await.unwrap();
     assert_short("a start");
     assert!(rows::purge(&control.store, i64::MAX).await.unwrap());
     assert_short("a batch of the purge");
