@@ -82,6 +82,9 @@ mod tests {
     #[test]
     fn keys_are_derived_as_stored_data_expects() {
         let key = ClusterKey::new(&format!("{}\n", "k".repeat(32))).unwrap();
-        assert_eq!(hex::encode(key.derive("secrets")), "be4d27b8bb0647b7c091e2109ba24a4b6731b5db73abed8213cc26153c180e48");
+        assert_eq!(
+            hex::encode(key.derive("secrets")),
+            "be4d27b8bb0647b7c091e2109ba24a4b6731b5db73abed8213cc26153c180e48"
+        );
     }
 }

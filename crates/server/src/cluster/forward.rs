@@ -1,4 +1,4 @@
-//! One request through a replica: finding its node, and carrying it there and the reply back.
+//! One request through a replica: carrying it to its node, and the reply back.
 //!
 //! A request is sent again only if it is certain that no node acted on it, or if doing so twice is
 //! harmless. A body too long to keep is sent once, after a knock has found the node that will take it.
@@ -17,15 +17,14 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sandlot_api::ErrorKind;
 use sandlot_api::accounts::NodeStatus;
-use sandlot_control::Error;
-use sandlot_control::cluster::Errand;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::Replica;
 use super::body::Payload;
 use super::link::{Envelope, HEADER};
-use super::placement::{Fleet, Wish};
+use super::placement::Fleet;
+use super::routing::{Attempts, Route, unavailable};
 use super::target::Target;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{MAX_JSON_BYTES, key_of};
@@ -33,28 +32,11 @@ use crate::{Urls, request_id};
 
 /// How long a call waits for a node that is restarting, a sandbox that is moving, or the database.
 const HOLD: Duration = Duration::from_secs(30);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// Nodes that a start is offered to before one is asked to make it wait for room.
-const MAX_OFFERS: usize = 4;
 const KNOCK_DEADLINE: Duration = Duration::from_secs(15);
 const KEPT_BYTES: usize = 64 << 10;
 /// An MCP call names its sandbox in its body, so more of that is read; with a known key, all.
 const KEYLESS_MCP_BYTES: usize = 1 << 20;
 const TUNNEL_BUFFER_BYTES: usize = 32 << 10;
-
-struct Route {
-    node: String,
-    address: SocketAddr,
-    errand: Errand,
-}
-
-/// The nodes that a call has been to in vain.
-#[derive(Default)]
-struct Attempts {
-    tried: Vec<String>,
-    /// All have been tried once, so the next is not told that there is a choice.
-    insists: bool,
-}
 
 enum Sent {
     Answered(Response),
@@ -62,10 +44,6 @@ enum Sent {
     Declined,
     /// The node may have acted.
     Broken,
-}
-
-fn unavailable(message: &str) -> ApiError {
-    Error::unavailable(message).with_retry_after(Duration::from_secs(1)).into()
 }
 
 impl Replica {
@@ -146,65 +124,6 @@ impl Replica {
         matches!(timeout(KNOCK_DEADLINE, self.send(route, &head, None, Body::empty())).await, Ok(Sent::Answered(_)))
     }
 
-    async fn wait_for_route(&self, target: &Target, attempts: &mut Attempts, deadline: Instant) -> ApiResult<Route> {
-        let mut fault = None;
-        while Instant::now() < deadline {
-            match timeout_at(deadline, self.route(target, attempts)).await {
-                Ok(Ok(Some(route))) if !attempts.tried.contains(&route.node) => return Ok(route),
-                Ok(Err(error)) if error.kind() != ErrorKind::ServiceUnavailable => return Err(error.into()),
-                Ok(outcome) => fault = outcome.err(),
-                Err(_) => {}
-            }
-            attempts.insists |= !attempts.tried.is_empty();
-            attempts.tried.clear();
-            sleep(LOOK_EVERY).await;
-        }
-        let none =
-            || unavailable(self.fault().unwrap_or("no node could take the call in time: see GET /v1/admin/nodes"));
-        Err(fault.map_or_else(none, Into::into))
-    }
-
-    /// `None` if there is no node for it now.
-    async fn route(&self, target: &Target, attempts: &Attempts) -> Result<Option<Route>, Error> {
-        let (subject, needs_room, template, snapshot) = match target {
-            Target::Sandbox { subject, wakes } => (Some(subject), *wakes, None, None),
-            Target::New { template, snapshot } => (None, true, *template, snapshot.as_ref()),
-            _ => (None, false, None, None),
-        };
-        let location = self.directory.locate(subject).await?;
-        let maker = match snapshot.or(location.snapshot.as_ref().filter(|_| location.node.is_none())) {
-            Some(snapshot) => self.directory.maker_of(snapshot).await?,
-            None => None,
-        };
-        let (fleet, tried) = (self.fleet.borrow().clone(), &attempts.tried[..]);
-        let may_choose = !attempts.insists && tried.len() < MAX_OFFERS;
-        let is_homeless = location.sandbox.is_some() || matches!(target, Target::New { .. });
-        let needs_room = needs_room && is_homeless;
-        let any = |seed| fleet.pick(seed, tried).map(|node| (node, false));
-        let chosen = match (&location.node, target) {
-            (Some(owner), _) => {
-                let has_choice = |node| location.snapshot.is_some() && fleet.has_room_beside(node);
-                serving(&fleet, owner).map(|node| (node, has_choice(node)))
-            }
-            (_, Target::Node(name)) if fleet.named(name).is_none() => {
-                return Err(Error::not_found(format!("there is no node {name:.253?}; GET /v1/admin/nodes lists them")));
-            }
-            (_, Target::Node(name)) => serving(&fleet, name).map(|node| (node, false)),
-            (_, Target::Steady(seed)) => any(*seed),
-            _ if is_homeless => match fleet.place(&Wish { template, maker }, tried, &mut rand::rng()) {
-                None if !needs_room => any(rand::random()),
-                placed => placed.inspect(|(node, _)| needs_room.then(|| node.count_start()).unwrap_or_default()),
-            },
-            _ => any(rand::random()),
-        };
-        Ok(chosen.and_then(|(node, has_choice)| {
-            let (revision, sandbox, has_choice) =
-                (location.revision, location.sandbox.clone(), has_choice && may_choose);
-            let errand = Errand { revision, sandbox, needs_room, has_choice, template };
-            Some(Route { node: node.name().to_owned(), address: node.address?, errand })
-        }))
-    }
-
     async fn send(&self, route: &Route, head: &Parts, peer: Option<SocketAddr>, body: Body) -> Sent {
         let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
         let envelope = HeaderValue::try_from(json!(Envelope { errand: route.errand.clone(), peer }).to_string());
@@ -235,10 +154,6 @@ impl Replica {
             }
         }
     }
-}
-
-fn serving<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a super::placement::Node> {
-    fleet.named(name).filter(|node| node.record.is_serving())
 }
 
 /// Removes what concerns only the client's own connection.
