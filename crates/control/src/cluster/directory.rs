@@ -91,6 +91,13 @@ impl Directory {
         Ok(found.map(|(node, runtime)| Maker { node, runtime }))
     }
 
+    /// For a template that is newer than the last survey. Any node could make it, so no runtime is named.
+    pub async fn holder_of(&self, template: u64) -> Result<Option<Maker>> {
+        let query = store::query_scalar("SELECT name FROM nodes WHERE strpos(report, $1) > 0 LIMIT 1");
+        let found = query.bind(template.to_string()).fetch_optional(self.store.reader()).await?;
+        Ok(found.map(|node| Maker { node, runtime: String::new() }))
+    }
+
     /// Only to decide how much of a request to read. The node authenticates it.
     pub async fn knows_key(&self, secret: &str) -> Result<bool> {
         let query = store::query("SELECT 1 FROM api_keys WHERE digest = $1").bind(ids::digest(secret.trim()));

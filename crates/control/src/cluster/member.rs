@@ -137,11 +137,19 @@ impl Member {
         lock(&self.templates).iter().copied().collect()
     }
 
-    pub(crate) fn note_template(&self, template: u64) {
-        let mut templates = lock(&self.templates);
-        templates.retain(|known| *known != template);
-        templates.push_front(template);
-        templates.truncate(MAX_TEMPLATES);
+    /// A new one is reported at once, since the next create may follow at once.
+    pub(crate) async fn note_template(&self, template: u64) {
+        let was_known = {
+            let mut templates = lock(&self.templates);
+            let place = templates.iter().position(|known| *known == template);
+            let was_known = place.and_then(|place| templates.remove(place)).is_some();
+            templates.push_front(template);
+            templates.truncate(MAX_TEMPLATES);
+            was_known
+        };
+        if !was_known {
+            self.report_now().await;
+        }
     }
 
     async fn keep_lease(self: Arc<Self>) {

@@ -78,8 +78,10 @@ impl Control {
     }
 
     /// For a create that has succeeded.
-    pub fn note_template(&self, template: u64) {
-        self.cluster.iter().for_each(|member| member.note_template(template));
+    pub async fn note_template(&self, template: u64) {
+        if let Some(member) = &self.cluster {
+            member.note_template(template).await;
+        }
     }
 
     /// How many more sandboxes could start, counting those that are about to.

@@ -32,7 +32,7 @@ pub(crate) async fn receive(doors: Doors, mut request: Request) -> Response {
     // A preview's app may send any header.
     response.headers_mut().remove(HEADER);
     if let Some(template) = errand.template.filter(|_| response.status().is_success()) {
-        control.note_template(template);
+        control.note_template(template).await;
     }
     response.map(|body| {
         Body::new(body.map_err(move |error| {

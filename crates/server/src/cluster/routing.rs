@@ -67,11 +67,12 @@ impl Replica {
             _ => (None, false, None, None),
         };
         let location = self.directory.locate(subject).await?;
-        let maker = match snapshot.or(location.snapshot.as_ref().filter(|_| location.node.is_none())) {
-            Some(snapshot) => self.directory.maker_of(snapshot).await?,
-            None => None,
-        };
         let (fleet, tried) = (self.fleet.borrow().clone(), &attempts.tried[..]);
+        let maker = match (snapshot.or(location.snapshot.as_ref().filter(|_| location.node.is_none())), template) {
+            (Some(snapshot), _) => self.directory.maker_of(snapshot).await?,
+            (_, Some(template)) if !fleet.knows(template) => self.directory.holder_of(template).await?,
+            _ => None,
+        };
         let may_choose = !attempts.insists && tried.len() < MAX_OFFERS;
         let is_homeless = location.sandbox.is_some() || matches!(target, Target::New { .. });
         let needs_room = needs_room && is_homeless;

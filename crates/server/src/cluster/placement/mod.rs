@@ -46,7 +46,7 @@ impl Node {
 #[derive(Default)]
 pub(super) struct Wish {
     pub template: Option<u64>,
-    /// Of the snapshot that is to be restored.
+    /// Of the snapshot that is to be restored, or of a new template.
     pub maker: Option<Maker>,
 }
 
@@ -90,6 +90,10 @@ impl Fleet {
 
     pub(super) fn named(&self, name: &str) -> Option<&Node> {
         self.by_name.get(name).map(|&place| &self.nodes[place])
+    }
+
+    pub(super) fn knows(&self, template: u64) -> bool {
+        self.by_template.contains_key(&template)
     }
 
     /// The same node for the same `seed`, for a call that starts nothing.
