@@ -107,7 +107,7 @@ def _create_and_node(server: Server) -> float:
 
 
 def a_hundred(scratch: Path) -> Iterator[Row]:
-    for mode, gap, aim in [("in turn", None, 1.4), ("200 ms apart", 0.2, 1.0), ("at once", 0.0, 1.4)]:
+    for mode, gap, aim in [("in turn", None, 1.4), ("staggered by 200 ms", 0.2, 1.0), ("at once", 0.0, 1.4)]:
         with serving(scratch, "gvisor", pool=DEFAULT_POOL) as pooled, serving(scratch, "gvisor") as unpooled:
             pooled.settle()
             runsc = Runsc(pooled.default_root(), scratch)
