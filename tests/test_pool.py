@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import leaks, ok, until
+from harness.images import Layout, busybox_binary, entry, layer, load
 
 
 def pooled(server, count):
@@ -56,6 +57,21 @@ def test_the_pool_follows_demand_for_another_size_and_for_a_snapshot(new_server)
     pooled(server, 3)
     ok(server.api.delete(f"/snapshots/{snapshot}"))
     assert len(pooled(server, 2)) == 2
+
+
+@pytest.mark.one_backend
+def test_the_pool_follows_demand_for_another_image(new_server, tmp_path):
+    server = new_server(pool=1)
+    load(server.api, Layout(tmp_path / "layout").of(layer(entry("echo", busybox_binary(), mode=0o755))), "bare")
+    default = pooled(server, 1)
+    for _ in range(2):
+        server.create(image="bare")
+
+    [member] = pooled(server, 2) - default
+    sandbox = server.create(image="bare")
+
+    assert server.slot(sandbox.id)[0] == member
+    assert sandbox.run(argv=["/echo", "hello"]) == "hello"
 
 
 @pytest.mark.slow("qemu")

@@ -13,6 +13,7 @@ mod machine;
 pub mod network;
 mod owner;
 mod pool;
+mod precedence;
 mod retry;
 mod settings;
 pub mod slot;

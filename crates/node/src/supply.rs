@@ -5,21 +5,20 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use sandlot_image::ImageId;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::pool::Pool;
+use crate::precedence::Precedence;
 use crate::snapshots::Snapshots;
 use crate::templates::Templates;
 use crate::{Context, Error, Origin, Resources, Result, SnapshotId};
 
 /// How long a start waits for its turn before it is refused.
 const QUEUE_DEADLINE: Duration = Duration::from_secs(120);
-/// Refilling waits this long after a claim, so that the first commands have the CPU.
-const REFILL_DELAY: Duration = Duration::from_millis(50);
 const REFILL_RETRY: Duration = Duration::from_secs(5);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 
@@ -37,8 +36,7 @@ pub struct Supply {
     demand: Notify,
     /// More restores at once than this only make each slower.
     turns: Semaphore,
-    /// Each restore that a caller waits for holds a receiver, so that refilling can wait for none.
-    urgent: watch::Sender<()>,
+    precedence: Precedence,
 }
 
 impl Supply {
@@ -50,7 +48,7 @@ impl Supply {
             snapshots,
             demand: Notify::new(),
             turns: Semaphore::new(2 * cpus as usize),
-            urgent: watch::Sender::new(()),
+            precedence: Precedence::default(),
         }
     }
 
@@ -74,6 +72,7 @@ impl Supply {
             Origin::Image { id, resources } => (Kind::Image(id, resources), true),
             Origin::Snapshot { id, processes } => (Kind::Snapshot(id), processes),
         };
+        let _present = self.precedence.caller();
         let member = self.pool().take(&kind, Instant::now());
         self.demand.notify_one();
         if let Some(member) = member {
@@ -83,7 +82,6 @@ impl Supply {
                 Err(error) => tracing::warn!(%error, "a pooled guest had died"),
             }
         }
-        let _urgent = self.urgent.subscribe();
         let (machine, memory_lost, _turn) = self.restore(&kind, cancel).await?;
         // A new sandbox has no memory to lose.
         let lost = memory_lost && processes && matches!(kind, Kind::Snapshot(_));
@@ -126,26 +124,29 @@ impl Supply {
 
     /// Keeps the pool filled until `stop`, and then empties it.
     pub async fn refill(self: Arc<Self>, stop: CancellationToken) {
-        let mut tidy = tokio::time::interval(TIDY_EVERY);
-        while !stop.is_cancelled() {
-            stop.run_until_cancelled(async {
-                sleep(REFILL_DELAY).await;
-                while self.urgent.receiver_count() > 0 {
-                    self.urgent.closed().await;
-                    sleep(REFILL_DELAY).await;
-                }
-            })
-            .await;
+        // Side by side, because under steady demand the pool is never full.
+        tokio::join!(self.keep_filled(&stop), self.keep_tidy(&stop));
+        let members = self.pool().close();
+        self.dispose(members).await;
+    }
+
+    async fn keep_tidy(&self, stop: &CancellationToken) {
+        let mut turns = tokio::time::interval(TIDY_EVERY);
+        while stop.run_until_cancelled(turns.tick()).await.is_some() {
+            self.tidy().await;
+            // What was removed may leave room for another kind.
+            self.demand.notify_one();
+        }
+    }
+
+    async fn keep_filled(self: &Arc<Self>, stop: &CancellationToken) {
+        while stop.run_until_cancelled(self.precedence.lull()).await.is_some() {
             let shortage = self.pool().shortage();
             let Some(kind) = shortage else {
-                tokio::select! {
-                    () = stop.cancelled() => {}
-                    () = self.demand.notified() => {}
-                    _ = tidy.tick() => self.tidy().await,
-                }
+                stop.run_until_cancelled(self.demand.notified()).await;
                 continue;
             };
-            if let Err(error) = self.add_member(&kind, &stop).await {
+            if let Err(error) = self.add_member(&kind, stop).await {
                 let members = self.pool().forget(&kind);
                 self.dispose(members).await;
                 if !matches!(error, Error::Missing(_) | Error::NotRunning) {
@@ -156,8 +157,6 @@ impl Supply {
                 }
             }
         }
-        let members = self.pool().close();
-        self.dispose(members).await;
     }
 
     async fn add_member(self: &Arc<Self>, kind: &Kind, stop: &CancellationToken) -> Result<()> {
