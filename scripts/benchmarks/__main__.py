@@ -4,7 +4,10 @@ import argparse
 import os
 import platform
 import re
+import subprocess
+import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -12,6 +15,8 @@ from pathlib import Path
 from benchmarks import chart, cluster, crowded, forks, idle, local, pulls, starts, traffic
 from benchmarks.results import HEADER, NotHere, Row
 
+# Not /tmp, which is often in memory, where durability is free, and `nodev`, where Firecracker cannot run.
+SCRATCH = os.environ.get("TMPDIR", "/var/tmp")
 MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "create": starts.on_gvisor,
     "create-qemu": partial(starts.on_vm, "qemu"),
@@ -41,19 +46,25 @@ def main() -> None:
         parser.error(f"no measure is called {', '.join(unknown)}")
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{os.cpu_count()} cores of {model[1] if model else 'a CPU'}, Linux {platform.release()}", end=", ")
-    print(f"load {os.getloadavg()[0]:.1f} at the start\n\n{HEADER}")
-    rows, skipped = [], []
+    disk = subprocess.check_output(["findmnt", "-no", "FSTYPE", "--target", SCRATCH], text=True).split()[-1]
+    print(f"{disk}, load {os.getloadavg()[0]:.1f} at the start\n\n{HEADER}")
+    rows, skipped, failed = [], [], []
     for name in chosen:
-        with tempfile.TemporaryDirectory(prefix="sandlot-bench-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="sandlot-bench-", dir=SCRATCH) as scratch:
             try:
                 for row in MEASURES[name](Path(scratch).resolve()):
                     print(row, flush=True)
                     rows.append(row)
             except NotHere as reason:
                 skipped.append(f"\nSkipped {name}: {reason}.")
+            except Exception:  # The other measures are still worth having.
+                traceback.print_exc()
+                failed.append(name)
     print("".join(skipped))
     if arguments.chart:
         arguments.chart.write_text(chart.draw(rows))
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

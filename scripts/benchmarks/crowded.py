@@ -44,12 +44,19 @@ def _read(server: Server, route: str) -> Callable[[], float]:
 
 
 def on_gvisor(scratch: Path) -> Iterator[Row]:
-    with serving(scratch, "gvisor", pool=3) as crowded, serving(scratch, "gvisor", pool=3) as empty:
+    yield from _measure(scratch, pool=0)
+    yield from _measure(scratch, pool=3)
+
+
+def _measure(scratch: Path, pool: int) -> Iterator[Row]:
+    with serving(scratch, "gvisor", pool=pool) as crowded, serving(scratch, "gvisor", pool=pool) as empty:
         _add_history(crowded)
         live = [crowded.create(timeout_minutes=60) for _ in range(LIVE)]
         name = f"with {LIVE} live and {ENDED:,} ended"
         ours, theirs = in_turns(RUNS, lambda: _create(crowded), lambda: _create(empty))
-        yield Row(f"Create from the pool, {name}", ours, "An empty server", theirs, 1.3)
+        yield Row(f"Create{' from the pool' if pool else ', no pool'}, {name}", ours, "An empty server", theirs, 1.3)
+        if not pool:
+            return
         # A page of one, so that both servers send as much.
         only = empty.create(labels={"run": "old"})
         empty.settle()

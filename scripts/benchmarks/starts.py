@@ -14,11 +14,12 @@ from benchmarks.vms import bare_vm, name_of, require_kvm
 RUNS = 30
 VM_RUNS = 7
 DEFAULT_POOL = 3
-# What gVisor itself takes to run a program, which no API can beat.
+# What gVisor itself takes to run a program. A process's first spawn costs more, so the second counts.
 SPAWN = """
 import os, time
-began = time.perf_counter()
-os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+for _ in range(2):
+    began = time.perf_counter()
+    os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
 print(time.perf_counter() - began)
 """
 
