@@ -187,11 +187,15 @@ def test_a_crowd_of_creates_gets_exactly_the_room_that_the_account_has(ingress, 
     replies = crowd(user, 30, "/sandboxes")
 
     made = [Sandbox(user, reply.json()) for reply in replies if reply.status_code == 201]
+    nodes = [ingress.node_of(sandbox) for sandbox in made]
+    # A node that happened to fill up may name its own limit.
+    reached = [room] + [MAX_SANDBOXES for node in set(nodes) if nodes.count(node) == MAX_SANDBOXES]
     for reply in replies:
         if reply.status_code != 201:
-            refused(reply, 429, f"max_sandboxes = {room}")
+            message = refused(reply, 429)
+            assert any(f"max_sandboxes = {limit}" in message for limit in reached), message
     assert len(made) == len(user.get("/sandboxes", include_deleted=True)["data"]) == room
-    assert {ingress.node_of(sandbox) for sandbox in made} == set(cluster.node_names)
+    assert set(nodes) == set(cluster.node_names)
     assert credit(user) == 1_000_000 - room * 900 * PER_SECOND
 
 
