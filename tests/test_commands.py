@@ -13,6 +13,8 @@ import pytest
 
 from harness import ok, until
 
+pytestmark = pytest.mark.slow("qemu")
+
 MIB = 1 << 20
 KERNEL_THREAD = 0x200000
 # Each process forks until it is refused and then sleeps, so the limit is held without burning the host's CPU.
@@ -186,7 +188,6 @@ def test_a_memory_hog_is_killed_and_the_rest_of_the_sandbox_carries_on(server):
     assert ok(sandbox.api.get(f"/executions/{bystander['id']}"))["status"] == "running"
 
 
-@pytest.mark.slow("qemu")
 def test_a_fork_bomb_and_a_busy_loop_leave_the_agent_and_the_neighbours_working(server, sandbox, tmp_path):
     neighbour = server.create()
     subprocess.run(["cc", "-xc", "-static", "-o", tmp_path / "bomb", "-"], input=BOMB, check=True)

@@ -12,6 +12,8 @@ import pytest
 from harness import ok, until
 from harness.web import events
 
+pytestmark = pytest.mark.slow("qemu")
+
 WAIT = {"wait_ms": 120_000}
 # Goes on when the test makes the file `go`.
 GATE = "until [ -e go ]; do sleep 0.1; done"

@@ -14,6 +14,8 @@ import pytest
 
 from harness import ok, until
 
+pytestmark = pytest.mark.slow("qemu")
+
 MIB = 1 << 20
 LONG = "deep/" + "n" * 120 + "/" + "m" * 150
 

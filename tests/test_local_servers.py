@@ -86,9 +86,8 @@ def atlas(server, tmp_path):
     logged_in(server, tmp_path)("env", "import", "MCP_Atlas", "data")
 
 
-@pytest.mark.parametrize(
-    "benchmark", [pytest.param(name, marks=[] if name == "MCP_Atlas" else pytest.mark.slow) for name in SETS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("benchmark", SETS)
 def test_every_server_lists_the_tools_that_its_benchmark_expects_and_completes_a_call(server, atlas, benchmark):
     local = acquire(server, SETS[benchmark], benchmark=benchmark)
     calls = real_calls(benchmark)
@@ -108,6 +107,7 @@ def test_every_server_lists_the_tools_that_its_benchmark_expects_and_completes_a
     assert stand_ins == {"code-executor"} | others[benchmark]
 
 
+@pytest.mark.slow
 def test_atlas_has_a_read_only_terminal_its_own_executor_and_calls_that_do_not_trample_each_other(server, atlas):
     local = acquire(server, SETS["MCP_Atlas"], benchmark="MCP_Atlas")
     assert "not allowed" in local.call("terminal", "run_command", command="touch x")

@@ -13,6 +13,8 @@ from harness import Sandbox, ok, until
 from harness.waiting import PATIENCE
 from harness.web import seen_headers, start_app, streamed, websocket
 
+pytestmark = pytest.mark.slow("qemu")
+
 fetch = Sandbox.fetch
 BROWSER = {"accept": "text/html"}
 
