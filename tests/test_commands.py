@@ -16,18 +16,8 @@ from harness import ok, until
 pytestmark = pytest.mark.slow("qemu")
 
 MIB = 1 << 20
-KERNEL_THREAD = 0x200000
 # Each process forks until it is refused and then sleeps, so the limit is held without burning the host's CPU.
 BOMB = b'#include <unistd.h>\nint main(void) { while (fork() >= 0) {} return write(1, "!", 1) + pause(); }'
-
-
-def processes(sandbox):
-    """The names of the guest's processes, zombies too, without the agent and the one that asks."""
-    table = sandbox.exec(argv=["sh", "-c", "exec cat /proc/[0-9]*/stat"])["stdout"]
-    rows = re.findall(r"^(\d+) \((.*)\)(?: \S+){6} (\d+)", table, re.MULTILINE)
-    names = [name for pid, name, flags in rows if pid != "1" and not int(flags) & KERNEL_THREAD]
-    names.remove("cat")
-    return names
 
 
 def events(sandbox, command, **body):
@@ -69,7 +59,7 @@ def test_a_command_returns_when_its_shell_exits_and_its_children_live_on(sandbox
     sandbox.run("touch ticks go")
     until(lambda: sandbox.read("ticks").count("t") >= 2, "the loop to go on")
     ok(sandbox.api.delete(f"/executions/{execution['id']}"))
-    until(lambda: not processes(sandbox), "stopping the execution to end the loop")
+    until(lambda: not sandbox.processes(), "stopping the execution to end the loop")
 
 
 def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(sandbox):
@@ -80,7 +70,7 @@ def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(sandbox):
         if (execution := sandbox.exec(script, timeout_ms=timeout_ms))["stdout"]:
             break
     assert (execution["status"], execution["exit_code"], execution["stdout"]) == ("timeout", 124, "a\n")
-    until(lambda: processes(sandbox) == ["tail"], "only the bystander to be left", 60)
+    until(lambda: sandbox.processes() == ["tail"], "only the bystander to be left", 60)
     assert sandbox.run("ls") == ""
     assert ok(sandbox.api.get(f"/executions/{bystander['id']}"))["status"] == "running"
 
@@ -89,7 +79,7 @@ def test_hanging_up_on_a_stream_kills_its_command(sandbox):
     stream = events(sandbox, "echo begun; sleep 999 & sleep 999")
     assert next(data for name, data in stream if name == "stdout")["data"] == "begun\n"
     stream.close()
-    until(lambda: not processes(sandbox), "the command to be killed")
+    until(lambda: not sandbox.processes(), "the command to be killed")
 
 
 @pytest.mark.one_machine
@@ -207,7 +197,7 @@ def test_a_fork_bomb_and_a_busy_loop_leave_the_agent_and_the_neighbours_working(
     assert sum(name.isdigit() for name in sandbox.run(argv=["ls", "/proc"]).split()) > 1000
     stopped = ok(sandbox.api.delete(f"/executions/{bomb['id']}"))
     assert stopped["status"] == "cancelled" and stopped["stdout_bytes"] <= 1025
-    until(lambda: processes(sandbox) == ["bash"], "only the busy loop to be left")
+    until(lambda: sandbox.processes() == ["bash"], "only the busy loop to be left")
 
 
 def test_commands_are_fresh_have_no_terminal_and_run_side_by_side(sandbox):
@@ -277,7 +267,7 @@ assert os.isatty(device) and os.read(device, 99) == b"typed\\n"
     sandbox.run(argv=["python3", "-c", script])
     assert sandbox.run("cat <(echo x)") == "x"
     sandbox.run("(sleep 0.1 &); true")
-    until(lambda: not processes(sandbox), "the orphan to be reaped")
+    until(lambda: not sandbox.processes(), "the orphan to be reaped")
 
 
 @pytest.mark.one_backend

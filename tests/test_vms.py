@@ -72,6 +72,7 @@ def test_memory_made_on_another_cpu_is_left_behind_and_the_disk_boots(sandbox):
     noise = os.urandom(3000).hex()
     sandbox.write("kept", noise)
     sandbox.exec("sleep 600", background=True)
+    until(lambda: "sleep" in sandbox.processes(), "the command to start")
     maker = sandbox.server.pause_and_locate(sandbox) / "maker.json"
     edited = json.dumps(json.loads(maker.read_text()) | {"cpu": "another model"})
     # The file is linked to the template's.
@@ -81,7 +82,7 @@ def test_memory_made_on_another_cpu_is_left_behind_and_the_disk_boots(sandbox):
     assert sandbox.post("/resume")["memory_lost"] is True
 
     assert sandbox.run("sha256sum <kept").split()[0] == hashlib.sha256(noise.encode()).hexdigest()
-    assert "sleep" not in sandbox.run("cat /proc/[0-9]*/comm")
+    assert "sleep" not in sandbox.processes()
     assert sandbox.fork()[0].read("kept") == noise
 
 

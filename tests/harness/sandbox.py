@@ -1,8 +1,12 @@
 """One sandbox, through the REST API."""
 
+import re
+
 import httpx
 
 from harness.waiting import PATIENCE, until
+
+KERNEL_THREAD = 0x200000
 
 
 def ok(response, status=None):
@@ -49,6 +53,15 @@ class Sandbox:
         execution = self.exec(command, **body)
         assert execution["exit_code"] == 0, execution
         return execution["stdout"].strip()
+
+    def processes(self):
+        """The names of the guest's processes, zombies too, without the agent and the one that asks."""
+        # `cat` fails if one ends after it was listed, as the kernel's workers do at any time.
+        table = self.exec(argv=["sh", "-c", "exec cat /proc/[0-9]*/stat"])["stdout"]
+        rows = re.findall(r"^(\d+) \((.*)\)(?: \S+){6} (\d+)", table, re.MULTILINE)
+        names = [name for pid, name, flags in rows if pid != "1" and not int(flags) & KERNEL_THREAD]
+        names.remove("cat")
+        return names
 
     def write(self, path, content, **body):
         return ok(self.request("PUT", "/files", json={"path": path, "content": content, **body}))
