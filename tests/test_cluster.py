@@ -180,23 +180,21 @@ def test_a_sandbox_expires_once_on_either_node_unless_it_was_extended(ingress, c
     assert_books_balance(user)
 
 
-def test_a_crowd_of_creates_gets_exactly_the_room_that_the_account_has(ingress, cluster):
+def test_a_crowd_of_creates_gets_exactly_the_room_that_the_account_has(ingress):
     room = MAX_SANDBOXES + 1
     user = new_account(ingress, credit_usd=1, limits={"max_sandboxes": room})
+    # So a node can fill up only together with the account.
+    left = room - len(ingress.create_on_each(user))
+    records, before = len(user.get("/sandboxes", include_deleted=True)["data"]), credit(user)
 
     replies = crowd(user, 30, "/sandboxes")
 
-    made = [Sandbox(user, reply.json()) for reply in replies if reply.status_code == 201]
-    nodes = [ingress.node_of(sandbox) for sandbox in made]
-    # A node that happened to fill up may name its own limit.
-    reached = [room] + [MAX_SANDBOXES for node in set(nodes) if nodes.count(node) == MAX_SANDBOXES]
+    made = [reply for reply in replies if reply.status_code == 201]
     for reply in replies:
         if reply.status_code != 201:
-            message = refused(reply, 429)
-            assert any(f"max_sandboxes = {limit}" in message for limit in reached), message
-    assert len(made) == len(user.get("/sandboxes", include_deleted=True)["data"]) == room
-    assert set(nodes) == set(cluster.node_names)
-    assert credit(user) == 1_000_000 - room * 900 * PER_SECOND
+            refused(reply, 429, f"max_sandboxes = {room}")
+    assert len(made) == len(user.get("/sandboxes", include_deleted=True)["data"]) - records == left
+    assert credit(user) == before - left * 900 * PER_SECOND
 
 
 def test_a_crowd_of_extensions_on_both_nodes_spends_exactly_the_credit(ingress):

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from harness import Server, disks, ok, until
-from harness.accounts import refused
+from harness.accounts import new_account, refused
 from harness.consistency import assert_consistent, settled
 
 pytestmark = pytest.mark.one_backend
@@ -29,6 +29,16 @@ def test_a_create_on_a_full_host_waits_for_room(new_server):
         first.destroy()
 
         assert second.result().run("echo alive") == "alive"
+
+
+def test_an_account_at_its_own_limit_is_told_so_and_does_not_queue(new_server):
+    server = new_server(max_sandboxes=2, queue_time="2m")
+    user = new_account(server, credit_usd=1, limits={"max_sandboxes": 1})
+    own = user.create()
+    server.create()
+
+    refused(user.api.post("/sandboxes"), 429, "the account", "max_sandboxes = 1")
+    refused(own.request("POST", "/fork"), 429, "the account", "max_sandboxes = 1")
 
 
 def test_a_caller_who_leaves_the_queue_gets_no_sandbox(new_server):

@@ -9,7 +9,7 @@ use sandlot_api::accounts::{LimitChanges, Limits};
 
 use super::Account;
 use crate::clock::{Millis, SECOND};
-use crate::store::{self, Transaction};
+use crate::store::{self, Executor};
 use crate::{Control, Error, Result, cluster, input};
 
 pub(super) const STANDARD: Limits = Limits {
@@ -100,10 +100,10 @@ impl Account {
     }
 
     /// Slots count only this node's sandboxes, so a cluster counts the records too.
-    pub(crate) async fn check_slots(&self, transaction: &mut Transaction, count: usize) -> Result<()> {
+    pub(crate) async fn check_slots(&self, database: impl Executor<'_>, count: usize) -> Result<()> {
         let Some(most) = self.limits().max_sandboxes else { return Ok(()) };
         let active = store::query_scalar("SELECT COUNT(*) FROM sandboxes WHERE account_id = $1 AND ended_at IS NULL");
-        let active = active.bind(self.id.as_str()).fetch_one(transaction).await.map(i64::cast_unsigned)?;
+        let active = active.bind(self.id.as_str()).fetch_one(database).await.map(i64::cast_unsigned)?;
         if active + count as u64 <= most { Ok(()) } else { Err(too_many(active, count, most)) }
     }
 
@@ -149,6 +149,16 @@ impl Control {
             Error::limit(format!("too many requests for this account (max_requests_per_minute = {most})"))
                 .with_retry_after(wait)
         })
+    }
+
+    /// Whether `count` more sandboxes would be refused now. It reserves nothing.
+    pub(crate) async fn check_account_room(&self, account: &AccountId, count: usize) -> Result<()> {
+        let account = self.accounts.get(account)?;
+        if self.cluster.is_some() {
+            return account.check_slots(self.store.reader(), count).await;
+        }
+        let (active, most) = (account.active.load(Ordering::SeqCst), account.limits().max_sandboxes);
+        most.filter(|most| active + count as u64 > *most).map_or(Ok(()), |most| Err(too_many(active, count, most)))
     }
 
     pub(crate) async fn stored_bytes(&self, account: &AccountId) -> Result<u64> {

@@ -92,7 +92,7 @@ impl Control {
     ) -> Result<Vec<Arc<Live>>> {
         let (control, parent) = (self.clone(), parent.clone());
         let surplus = if memory { self.surplus(plans.len()).await? } else { 0 };
-        let room = self.wait_for_room(plans.len() - surplus).await?;
+        let room = self.wait_for_room(&plans, surplus).await?;
         self.detach(async move {
             let _activity = parent.activity();
             let batch = control.admit(&plans, ticket, room).await?;

@@ -73,7 +73,7 @@ impl Control {
 
     async fn launch_once(self: &Arc<Self>, mut plan: Plan, ticket: Ticket) -> Result<Arc<Live>> {
         // Not detached, so that a caller who leaves the queue gets nothing.
-        let (control, room) = (self.clone(), self.wait_for_room(1).await?);
+        let (control, room) = (self.clone(), self.wait_for_room(std::slice::from_ref(&plan), 0).await?);
         self.detach(async move {
             let origin = plan.origin.take();
             let batch = control.admit(std::slice::from_ref(&plan), ticket, room).await?;

@@ -9,6 +9,7 @@ use sandlot_api::sandboxes::Status;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep};
 
+use super::plan::Plan;
 use crate::{Control, Error, Result};
 
 /// The kernel does not say when memory comes free.
@@ -48,7 +49,10 @@ impl Control {
     }
 
     /// Those ahead give up sooner, so the wait for the front is bounded too.
-    pub(super) async fn wait_for_room(&self, count: usize) -> Result<Room> {
+    ///
+    /// The last `surplus` of the plans are for other nodes.
+    pub(super) async fn wait_for_room(&self, plans: &[Plan], surplus: usize) -> Result<Room> {
+        let count = plans.len() - surplus;
         if count > self.host.max_sandboxes {
             // No wait would help.
             self.check_room(count)?;
@@ -64,6 +68,10 @@ impl Control {
             let Err(full) = self.check_room(count) else { return Ok(front) };
             // A large fork must not hold up those that fit.
             kept = (count == 1).then_some(front);
+            // Nor must an account that could not use the room.
+            if let Some(plan) = plans.first() {
+                self.check_account_room(&plan.owner.account, plans.len()).await?;
+            }
             self.queue.bear(full, deadline).await?;
         }
     }
