@@ -1,5 +1,6 @@
 """The process that runs a sandbox is itself confined. These tests read that from /proc, on the host."""
 
+import contextlib
 import os
 import signal
 import stat
@@ -43,8 +44,10 @@ def test_a_runtime_has_no_privileges_and_a_seccomp_filter(pair):
         assert "0" not in status["Uid"] + status["Gid"] + status["Groups"]
         assert [status[kind] for kind in ("CapPrm", "CapEff", "CapAmb")] == [NO_CAPABILITIES] * 3
         for thread in (runtime.proc / "task").iterdir():
-            status = runtime.fields(f"task/{thread.name}/status")
-            assert (status["Seccomp"], status["NoNewPrivs"]) == (["2"], ["1"]), status["Name"]
+            # A worker thread may have ended since the listing.
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                status = runtime.fields(f"task/{thread.name}/status")
+                assert (status["Seccomp"], status["NoNewPrivs"]) == (["2"], ["1"]), status["Name"]
         assert b"SANDLOT" not in (runtime.proc / "environ").read_bytes()
 
 
@@ -100,7 +103,8 @@ def test_a_flooded_console_is_cut_back(sandbox, backend):
         assert b"flood" not in console.read_bytes()
     else:
         until(lambda: console.stat().st_size < 64 << 10, "the console to be trimmed")
-        assert b"flood" in console.read_bytes()
+        # A trim empties the file before it writes the tail back.
+        until(lambda: b"flood" in console.read_bytes(), "its tail to be kept")
     assert sandbox.run("echo alive") == "alive"
 
 

@@ -73,7 +73,8 @@ def test_a_person_signs_in_by_link_and_takes_a_sandbox_through_its_life(new_serv
     [created] = ok(server.api.get("/sandboxes"))["data"]
     sandbox = Sandbox(server, created)
 
-    until(lambda: httpx.get(server.url + "/dashboard/xterm/xterm.js").is_success, "xterm.js to be fetched", 600)
+    xterm = server.url + "/dashboard/xterm/xterm.js"
+    until(lambda: httpx.get(xterm, timeout=PATIENCE).is_success, "xterm.js to be fetched", 600)
     press(page, "Terminal")
     screen = page.frame_locator("iframe").locator(".xterm-rows")
     expect(screen).to_contain_text("$")
@@ -102,7 +103,7 @@ def test_a_person_signs_in_by_link_and_takes_a_sandbox_through_its_life(new_serv
     with page.context.expect_page() as opened:
         page.get_by_role("link", name=".localhost").click()
     expect(opened.value.get_by_role("heading")).to_have_text("From the guest")
-    assert opened.value.title() == "0"
+    expect(opened.value).to_have_title("0")
     assert opened.value.evaluate("opener") is None
     opened.value.close()
 
@@ -203,7 +204,7 @@ def test_pausing_from_the_files_tab_holds_and_a_link_cannot_swap_the_account(ser
 
 
 def test_the_reference_lists_every_route(server, page):
-    document = httpx.get(server.url + "/openapi.json").json()
+    document = httpx.get(server.url + "/openapi.json", timeout=PATIENCE).json()
     sign_in(page, server)
 
     page.get_by_role("link", name="API reference").click()

@@ -6,11 +6,11 @@ import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from harness import ok, until
-from harness.web import events
+from harness.waiting import STALL
+from harness.web import events, unanswered
 
 pytestmark = pytest.mark.slow("qemu")
 
@@ -91,7 +91,7 @@ def test_a_call_ends_with_its_output_and_the_reason_when_the_sandbox_does(sandbo
 
 @pytest.mark.one_backend
 def test_expiry_ends_a_stream_with_the_reason(server):
-    sandbox = server.create(ttl_seconds=5)
+    sandbox = server.create(ttl_seconds=STALL + 5)
     with stream(sandbox, "echo so far; sleep 999") as received:
         *_, (name, ended) = received
     assert (name, ended["stdout"]) == ("exit", "so far\n") and "expired" in ended["message"]
@@ -103,9 +103,8 @@ def test_hanging_up_cancels_a_command_unless_it_is_in_the_background(sandbox):
         _, background = next(received)
     with stream(sandbox, "sleep 999") as received:
         _, streamed = next(received)
-    with pytest.raises(httpx.ReadTimeout):
-        sandbox.request("POST", "/exec", json={"command": "sleep 998"}, timeout=1)
-    blocking = until(lambda: [each for each in listed(sandbox)["data"] if "998" in each["command"]], "its record")[0]
+    with unanswered(sandbox.server, f"/v1{sandbox.path}/exec", {"command": "sleep 998"}):
+        [blocking] = until(lambda: [each for each in listed(sandbox)["data"] if "998" in each["command"]], "its record")
 
     for execution in [streamed, blocking]:
         ended = look(sandbox, execution, **WAIT)
@@ -201,9 +200,8 @@ def test_one_idempotency_key_runs_one_command(new_server):
     def attempt(**options):
         return sandbox.request("POST", "/exec", **{"json": body, "headers": key, **options})
 
-    with pytest.raises(httpx.ReadTimeout):
-        attempt(timeout=1)
-    until(lambda: sandbox.exec("test -e runs")["exit_code"] == 0, "the command to start")
+    with unanswered(server, f"/v1{sandbox.path}/exec", body, key):
+        until(lambda: sandbox.exec("test -e runs")["exit_code"] == 0, "the command to start")
     server.kill()
     server.start()
     with ThreadPoolExecutor() as pool:

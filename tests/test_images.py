@@ -19,6 +19,7 @@ from harness.images import (
     refusal,
     route,
     stored,
+    stored_for_good,
     symlink,
     tenant,
 )
@@ -130,7 +131,7 @@ def test_an_archive_is_imported_under_its_own_tag(server, layout, tmp_path, kind
 @pytest.mark.one_backend
 def test_a_bad_archive_is_refused_with_its_fault_and_leaves_nothing(server, layout, tmp_path):
     layout.of(layer(entry("file", "original"))).copy(f"docker-archive:{tmp_path}/saved.tar")
-    saved, before = (tmp_path / "saved.tar").read_bytes(), stored(server)
+    saved, before = (tmp_path / "saved.tar").read_bytes(), stored_for_good(server)
     for name, content, fault in [
         ("bad", b"PK\3\4 a zip file", "not a tar archive"),
         ("bad", layer(entry("etc/passwd")), "no manifest.json or index.json"),
@@ -175,7 +176,7 @@ def test_rm_and_prune_spare_what_a_sandbox_or_snapshot_needs(new_server, layout,
 @pytest.mark.one_backend
 def test_images_belong_to_one_account_and_count_against_its_storage(server, layout):
     load(server.api, layout.of(busybox()), "mine")
-    other, before = tenant(server, "image-stranger", limits={"max_stored_bytes": 1 << 20}), stored(server)
+    other, before = tenant(server, "image-stranger", limits={"max_stored_bytes": 1 << 20}), stored_for_good(server)
     assert [image["name"] for image in ok(other.get("/images"))["data"]] == ["default"]
     assert "mine:latest" in refusal(other.post("/sandboxes", json={"image": "mine"}), 404)
     refusal(other.delete(route("mine")), 404)

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from harness import ok, until
-from harness.images import Layout, busybox, cli, entry, layer, load, refusal, route, stored, tenant
+from harness.images import Layout, busybox, cli, entry, layer, load, refusal, route, stored, stored_for_good, tenant
 
 MULTI_STAGE = r"""
 ARG BASE=base
@@ -122,7 +122,7 @@ def test_only_a_changed_step_and_those_after_it_run_again(server, base, tmp_path
 
 @pytest.mark.one_backend
 def test_a_failed_build_names_its_line_and_leaves_nothing(server, base):
-    before = stored(server)
+    before = stored_for_good(server)
     for steps, status, fault in [
         ("RUN echo why >&2; exit 7", 400, "line 2: RUN failed: exit code 7\nwhy"),
         ('RUN ["no-such-program"]', 400, "line 2: RUN failed: the program"),
@@ -155,7 +155,8 @@ def test_the_archives_that_a_build_adds_share_one_limit(new_server):
 
 @pytest.mark.one_backend
 def test_the_log_streams_and_hanging_up_stops_the_build(server, base):
-    before, context = stored(server), layer(entry("Dockerfile", "FROM base\nCOPY . /\nRUN echo $((6*7)); sleep 600"))
+    before = stored_for_good(server)
+    context = layer(entry("Dockerfile", "FROM base\nCOPY . /\nRUN echo $((6*7)); sleep 600"))
     with server.api.stream("POST", "/images/build?name=slow&stream=true", content=context) as response:
         logs = (json.loads(line[5:])["data"] for line in response.iter_lines() if line.startswith("data:"))
         assert any("42\n" in log for log in logs)

@@ -8,12 +8,12 @@ import tarfile
 import uuid
 from datetime import datetime
 
-import httpx
 import pytest
 
 from clients.cli import logged_in
 from harness import Server, ok, until
 from harness.server import ROOT
+from harness.web import unanswered
 from local.client import BUILD_SECONDS, acquire, archive, download, keyless, request
 
 pytestmark = pytest.mark.timeout(BUILD_SECONDS)
@@ -293,10 +293,11 @@ def test_an_operator_adds_a_benchmark_whose_data_is_fetched_at_its_pin_or_else_i
     cli("env", "forget", "Lost")
     assert "imported" not in cli("env", "ls")
 
-    with pytest.raises(httpx.TimeoutException):
-        request(server, "POST", json={"server_names": SERVERS, "benchmark": "Mine"}, timeout=0.3)
+    before = len(server.log())
+    with unanswered(server, "/local-sandbox", {"server_names": SERVERS, "benchmark": "Mine"}):
+        until(lambda: "building a set of servers" in server.log()[before:], server.log, BUILD_SECONDS)
     until(lambda: "a set of servers is built" in server.log(), server.log, BUILD_SECONDS)
-    assert "building a set of servers" in server.log() and ok(request(server, "GET"))["total_count"] == 0
+    assert ok(request(server, "GET"))["total_count"] == 0
     prepared = cli.run("env", "prepare", *SERVERS, "--benchmark", "Mine")
     assert (prepared.stdout, prepared.stderr) == (b"Ready to acquire\n", b"")
 

@@ -1,5 +1,6 @@
 """The bridge, in front of a fixture server that an operator's catalogue adds."""
 
+import contextlib
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -152,8 +153,10 @@ def test_a_malformed_message_is_refused(local, body, code):
 
 def test_a_call_in_flight_goes_on_through_a_fork_and_a_pause_and_ends_at_a_reset(local):
     url = local.url("fixture")
-    with exchange(url, waiting_call("go")) as messages, exchange(url, waiting_call("never")) as doomed:
-        next(messages), next(doomed)
+    with exchange(url, waiting_call("go")) as messages, contextlib.ExitStack() as later:
+        next(messages)
+        doomed = later.enter_context(exchange(url, waiting_call("never")))
+        next(doomed)
         (child,) = local.fork()
         local.sandbox.post("/pause")
         local.sandbox.write("/data/go", "")

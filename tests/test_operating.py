@@ -2,13 +2,13 @@
 
 import json
 
-import httpx
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from clients.tools import connect, over_http
 from harness import ok, until
 from harness.accounts import new_account, refused
+from harness.web import unanswered
 
 pytestmark = pytest.mark.one_backend
 
@@ -79,8 +79,8 @@ def test_the_trail_says_who_did_what_and_survives_a_kill(new_server):
 
 
 def test_a_call_whose_caller_left_is_in_the_trail_too(server, sandbox):
-    with pytest.raises(httpx.ReadTimeout):
-        sandbox.request("POST", "/exec", json={"command": "sleep 60"}, timeout=httpx.Timeout(60, read=3))
+    with unanswered(server, f"/v1{sandbox.path}/exec", {"command": "sleep 60"}):
+        until(lambda: ok(sandbox.request("GET", "/executions"))["data"], "the command to start")
 
     until(lambda: [each["status"] for each in trail(server, target=sandbox.id)] == [201, None], "its entry")
 

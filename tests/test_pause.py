@@ -11,7 +11,7 @@ import pytest
 from harness import Sandbox, leaks, ok, until
 from harness.counter import count, start_counter
 from harness.disks import mounted
-from harness.waiting import CLOCK_SLACK
+from harness.waiting import CLOCK_SLACK, STALL
 
 
 def test_a_paused_sandbox_holds_nothing_and_resumes_with_the_right_clock(server, sandbox):
@@ -67,7 +67,7 @@ def test_an_idle_sandbox_pauses_by_itself_but_not_during_a_call(server):
 @pytest.mark.one_backend
 @pytest.mark.one_machine
 def test_the_deadline_holds_while_paused(server):
-    sandbox = server.create(ttl_seconds=8)
+    sandbox = server.create(ttl_seconds=STALL + 8)
     folder = server.pause_and_locate(sandbox)
 
     until(lambda: sandbox.get()["status"] == "deleted", "expiry")

@@ -1,5 +1,6 @@
 """The pool of ready guests, and the freezer."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -38,7 +39,9 @@ def test_a_pool_member_that_died_does_not_fail_a_create(new_server):
     server = new_server(pool=1)
     [member] = pooled(server, 1)
     for pid in leaks.processes(server.data_dir, member.name):
-        os.kill(pid, signal.SIGKILL)
+        # Some die with the first.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
     assert server.create().run("echo alive") == "alive"
     assert not member.exists()
@@ -87,7 +90,7 @@ def test_a_pooled_copy_of_a_snapshot_stands_still_and_a_pause_earns_none(new_ser
         server.create(snapshot_id=snapshot)
 
     [copy] = pooled(server, 2) - default
-    assert is_frozen(server, copy)
+    until(lambda: is_frozen(server, copy), "the kernel to finish freezing it")
     assert server.slot(server.create(snapshot_id=snapshot).id)[0] == copy
 
 

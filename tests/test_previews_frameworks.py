@@ -55,6 +55,8 @@ def test_chromium_sees_vite_reload_through_a_private_https_preview(new_server, t
         assert tab.evaluate("performance.getEntriesByType('navigation')[0].nextHopProtocol") == "h2"
         tab.evaluate("document.querySelector('#counter').click()")
 
+        # Vite tells of a change only those who are connected by then.
+        until(lambda: tab.has_logged("[vite] connected."), "the page's WebSocket")
         sandbox.write("app/src/style.css", "h1 { color: rgb(1, 2, 3) }")
         colour = "getComputedStyle(document.querySelector('h1')).color"
         until(lambda: tab.evaluate(colour) == "rgb(1, 2, 3)", "the hot reload")

@@ -76,7 +76,8 @@ def test_a_killed_runtime_ends_its_sandbox_and_the_command_in_it(server, sandbox
         server.kill_runtime(*server.slot(sandbox.id))
 
         assert "crashed" in command.result().text
-    assert sandbox.get()["end_reason"] == "crashed"
+    # Calls hear of an ending before it is stored.
+    assert until(lambda: sandbox.get()["end_reason"], "the ending to be stored") == "crashed"
 
 
 def test_a_guest_that_does_not_answer_holds_up_neither_a_restart_nor_its_destruction(server, sandbox):

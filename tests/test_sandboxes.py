@@ -10,6 +10,7 @@ import pytest
 
 from harness import Sandbox, ok, until
 from harness.accounts import refused
+from harness.waiting import STALL
 
 one_backend = pytest.mark.one_backend
 
@@ -136,7 +137,7 @@ def test_an_extension_adds_to_the_deadline_up_to_a_month_ahead(sandbox):
 
 
 def test_expiry_ends_a_command_with_its_output_so_far_and_the_reason(server, backend):
-    sandbox = server.create(ttl_seconds=4 if backend == "gvisor" else 10)
+    sandbox = server.create(ttl_seconds=STALL + (4 if backend == "gvisor" else 10))
     reply = sandbox.request("POST", "/exec", json={"command": "echo so far; sleep 300", "timeout_ms": 300_000})
     assert "so far" in reply.text and "expired" in reply.text
     ended = until(lambda: (now := sandbox.get())["deleted_at"] and now, "the sandbox to end")

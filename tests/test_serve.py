@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from harness import Server, binary, database, ok
+from harness.waiting import PATIENCE
 
 pytestmark = pytest.mark.one_backend
 
@@ -30,7 +31,7 @@ def test_the_first_start_shows_the_backend_the_key_and_how_to_connect(new_server
 
     assert re.search(rf"Backend +{server.backend} \(.+\)", first)
     assert server.key not in server.log()[len(first) :]
-    assert httpx.get(server.url + "/healthz").status_code == 200
+    assert httpx.get(server.url + "/healthz", timeout=PATIENCE).status_code == 200
     assert server.create().created["backend"] == server.backend
     assert server.key.encode() not in database.stored(server.data_dir)
 
@@ -41,7 +42,8 @@ def test_a_generated_key_is_not_written_to_the_journal(backend):
         server.env["JOURNAL_STREAM"] = f"{output.st_dev}:{output.st_ino}"
 
         assert "sandlot account recover" in server.start().log()
-        assert "sk_" not in server.log()
+        # The folder's name is random.
+        assert "sk_" not in server.log().replace(server.folder.name, "")
 
 
 def test_flags_come_from_variables_and_a_config_file_too(new_server, tmp_path):

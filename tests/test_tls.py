@@ -3,7 +3,6 @@
 import contextlib
 import re
 import shutil
-import socket
 import ssl
 import subprocess
 from pathlib import Path
@@ -12,6 +11,7 @@ import httpx
 import pytest
 
 from harness import Sandbox, Server, ok, until
+from harness.relay import unused_ports
 from harness.waiting import PATIENCE
 from harness.web import events, seen_headers, start_app, streamed, websocket
 
@@ -93,7 +93,7 @@ def test_the_local_ca_says_how_to_trust_it_and_outlasts_a_restart(new_server):
 
     strict = ssl.create_default_context(cafile=trusted)
     strict.verify_flags |= ssl.VERIFY_X509_STRICT
-    assert httpx.get(f"{server.url}/healthz", verify=strict, trust_env=False).status_code == 200
+    assert httpx.get(f"{server.url}/healthz", verify=strict, trust_env=False, timeout=PATIENCE).status_code == 200
 
 
 def test_plain_http_beyond_loopback_draws_a_warning(backend, server):
@@ -129,8 +129,7 @@ def nginx(folder, port, upstream_port, cert, key):
 def test_everything_works_behind_nginx(new_server, tmp_path):
     cert, key = certify(tmp_path, "proxy")
     trust = ssl.create_default_context(cafile=cert)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    [port] = unused_ports(1)
     server = new_server(public_url=f"https://api.{DOMAIN}:{port}", preview_domain=DOMAIN)
     sandbox = server.create()
     with nginx(tmp_path, port, server.port, cert, key):

@@ -31,17 +31,23 @@ class Tab:
     def __init__(self, socket):
         self.socket = socket
         self.ids = itertools.count(1)
+        self.events = []
 
     def call(self, method, **params):
         number = next(self.ids)
         self.socket.send(json.dumps({"id": number, "method": method, "params": params}))
         while (reply := json.loads(self.socket.recv(PATIENCE))).get("id") != number:
-            pass
+            self.events.append(reply)
         return reply.get("result", {})
 
     def open(self, url):
         loaded = self.call("Page.navigate", url=url)
         assert "errorText" not in loaded, loaded
+
+    def has_logged(self, text):
+        # It repeats what the console already holds.
+        self.call("Runtime.enable")
+        return any(event.get("method") == "Runtime.consoleAPICalled" and text in str(event) for event in self.events)
 
     def evaluate(self, script):
         """None if the script throws, as it may while a page loads."""

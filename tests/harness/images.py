@@ -222,5 +222,11 @@ def stored(server):
     return {path.name for path in (server.data_dir / "images").iterdir()} - {"steps"}
 
 
+def stored_for_good(server):
+    """The same, once those without a name are pruned, which a shared server would remove at a time of its own."""
+    ok(server.api.post("/images/prune"))
+    return stored(server)
+
+
 def tenant(server, name, **fields):
     return server.client(ok(server.api.post("/admin/accounts", json={"name": name, "credit_usd": 5, **fields}))["key"])

@@ -9,6 +9,8 @@ import tempfile
 import threading
 from pathlib import Path
 
+from harness.relay import unused_ports
+
 PASSWORD = "s3cret-of-the-database"
 
 
@@ -19,8 +21,7 @@ class Postgres:
         self.programs = max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name))
         self.folder = Path(tempfile.mkdtemp(prefix="sandlot-postgres-"))
         self.certificate = self.folder / "data/server.crt"
-        with socket.create_server(("127.0.0.1", 0)) as unused:
-            self.port = unused.getsockname()[1]
+        [self.port] = unused_ports(1)
         shutil.chown(self.folder, "postgres")
         # A locale that does not sort by bytes, as most real ones do not.
         locale = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]

@@ -4,6 +4,8 @@ import time
 
 # Generous, because emulated guests share a busy machine. A passing test never waits this long.
 PATIENCE = 120
+# Seconds that a busy machine may stand still. A lifetime that a test must act within is longer.
+STALL = 10
 # Seconds that a guest's clock may be off: it is behind by as long as the call that set it took.
 CLOCK_SLACK = 3
 

@@ -1,7 +1,9 @@
 """A web app for a guest, and the clients that previews and terminals are tested with."""
 
 import contextlib
+import http.client
 import json
+import select
 import socket
 from pathlib import Path
 
@@ -43,6 +45,18 @@ def streamed(url, verify=False):
     options = {"timeout": PATIENCE, "trust_env": False, "verify": verify, "headers": {"host": url.netloc.decode()}}
     with httpx.stream("GET", url.copy_with(host="127.0.0.1"), **options) as response:
         yield (line for line in response.raise_for_status().iter_lines() if line)
+
+
+@contextlib.contextmanager
+def unanswered(server, path, body, headers=None):
+    """A POST whose caller hangs up after the block, with no reply. A timeout might hang up before it was let in."""
+    headers = {"authorization": f"Bearer {server.key}", "content-type": "application/json", **(headers or {})}
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, PATIENCE)) as caller:
+        caller.request("POST", path, json.dumps(body).encode(), headers)
+        yield
+        replies = select.poll()
+        replies.register(caller.sock, select.POLLIN)
+        assert not replies.poll(0), caller.getresponse().read()
 
 
 def events(response):
