@@ -11,6 +11,7 @@ import pytest
 from harness import Server, disks, ok, until
 from harness.accounts import new_account, refused
 from harness.consistency import assert_consistent, settled
+from harness.waiting import STALL
 
 pytestmark = pytest.mark.one_backend
 
@@ -45,7 +46,7 @@ def test_a_caller_who_leaves_the_queue_gets_no_sandbox(new_server):
     server = new_server(max_sandboxes=1, queue_time="2m")
     first = server.create()
     with pytest.raises(httpx.ReadTimeout):
-        server.api.post("/sandboxes", timeout=httpx.Timeout(60, read=1))
+        server.api.post("/sandboxes", timeout=httpx.Timeout(60, read=STALL + 1))
     until(lambda: ok(server.api.get("/admin/audit"))["data"][0]["status"] is None, "the server to notice")
     first.destroy()
 
