@@ -38,8 +38,8 @@ def kvm_works():
 
 def run_tests(backend, tests):
     with tempfile.NamedTemporaryFile() as report:
-        command = [*PYTEST, "-v", f"--backend={backend}", f"--junit-xml={report.name}", *tests]
-        if subprocess.run(command, cwd=ROOT).returncode:
+        command = [*PYTEST, "-v", "-p", "nested.report_at_once", f"--backend={backend}", f"--junit-xml={report.name}"]
+        if subprocess.run([*command, *tests], cwd=ROOT).returncode:
             return "FAILED: see above"
         counts = ElementTree.parse(report.name).find("testsuite").attrib
     passed = int(counts["tests"]) - int(counts["skipped"])
