@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
@@ -29,14 +28,19 @@ def unpack_package(package: Path) -> None:
         sys.exit(f"{package.name} cannot be unpacked")
 
 
+def unpack_packages(folder: Path) -> None:
+    # In turn: a folder has mode 700 while tar fills it, and a second tar that finds it so would put that back.
+    for package in sorted(folder.glob("*.deb")):
+        unpack_package(package)
+
+
 def unpack_debian(packages: list[str], scratch: Path) -> None:
     for folder in ("lists/partial", "cache/archives/partial"):
         (scratch / folder).mkdir(parents=True)
     apt = ["apt-get", "-q", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}/cache"]
     run(*apt, "update", "-o", "Acquire::Languages=none")
     run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", "--", *packages)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(unpack_package, (scratch / "cache/archives").glob("*.deb")))
+    unpack_packages(scratch / "cache/archives")
 
 
 def install_python() -> None:
