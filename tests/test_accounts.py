@@ -9,6 +9,7 @@ import pytest
 
 from harness import Sandbox, binary, database, ok, until
 from harness.accounts import Caller, clear_account, new_account, refused
+from harness.ingress import Ingress
 
 pytestmark = pytest.mark.one_backend
 
@@ -185,9 +186,13 @@ def test_an_admin_lists_and_changes_accounts_and_sees_the_host(server, account, 
         refused(server.api.post("/admin/accounts", json=body), 400, field)
 
     older.create()
-    host = ok(server.api.get("/admin/host"))
-    assert (host["backend"], host["running_sandboxes"], host["paused_sandboxes"]) == (backend, 1, 0)
-    assert host["memory_available_mib"] > 0 and host["max_sandboxes"] > 0
+    # A cluster answers for one node, and either may have got the sandbox.
+    queries = [{"node": name} for name in server.nodes()] if isinstance(server, Ingress) else [{}]
+    hosts = [ok(server.api.get("/admin/host", params=query)) for query in queries]
+    assert sum(host["running_sandboxes"] for host in hosts) == 1
+    for host in hosts:
+        assert (host["backend"], host["paused_sandboxes"]) == (backend, 0)
+        assert host["memory_available_mib"] > 0 and host["max_sandboxes"] > 0
 
 
 def test_a_key_stops_working_once_revoked_or_expired(account):
