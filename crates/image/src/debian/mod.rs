@@ -1,7 +1,9 @@
-//! The default image and single packages, from Debian's signed archive through `mmdebstrap`.
+//! Debian's signed archive, reached through `mmdebstrap`.
+
+mod default_image;
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -13,11 +15,8 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::config::DEFAULT_PATH;
-use crate::digest::sha256;
 use crate::error::Context;
-use crate::store::image_id;
-use crate::{Config, Error, Image, Owner, Progress, Result, Store, files};
+use crate::{Error, Progress, Result};
 
 const SUITE: &str = "trixie";
 /// Each one's keyring package holds the keys of the next. Ubuntu 22.04 knows only the first.
@@ -25,93 +24,9 @@ const SUCCESSION: [&str; 3] = ["bullseye", "bookworm", SUITE];
 const KEYRINGS: &str = "usr/share/keyrings";
 const KEYRING: &str = "debian-archive-keyring.gpg";
 
-/// Names the cached bootstrap. Raise the revision when the packages, exclusions or script change.
-const BASE_LAYER: &str = "debian-13-r1";
-const PACKAGES: &str = "bash,bzip2,ca-certificates,curl,file,g++,gcc,git,iproute2,jq,less,libc6-dev,make,netbase,\
-    nodejs,npm,openssh-client,passwd,patch,procps,python-is-python3,python3,python3-dev,python3-pip,python3-venv,\
-    ripgrep,sqlite3,tzdata,unzip,wget,xz-utils,zip";
-const DPKG_OPTIONS: [&str; 5] = [
-    "path-exclude=/usr/share/doc/*",
-    "path-include=/usr/share/doc/*/copyright",
-    "path-exclude=/usr/share/info/*",
-    "path-exclude=/usr/share/locale/*/*",
-    "path-exclude=/usr/share/man/*/*.gz",
-];
-/// Runs inside the new root. `mmdebstrap` copies the host's name and resolver into it.
-const FINISH: &str = "set -eu
-useradd --uid 1000 --user-group --create-home --shell /bin/bash user
-install -d -o user -g user /workspace /home/user/.local /home/user/.local/bin /home/user/.local/lib
-echo 'prefix=/home/user/.local' >/home/user/.npmrc
-chown user:user /home/user/.npmrc
-rm -f /etc/hostname /etc/resolv.conf /var/log/*.log /var/log/apt/*";
-
 const MAX_SILENCE: Duration = Duration::from_secs(15 * 60);
 const REPORT_EVERY: Duration = Duration::from_secs(3);
 const LINES_KEPT_FOR_ERRORS: usize = 12;
-
-fn default_config() -> Config {
-    let mut config = Config { user: Some("user".into()), workdir: "/workspace".into(), ..Config::default() };
-    let env = [
-        // Last, so that the user's programs never shadow the system's for root.
-        ("PATH", format!("{DEFAULT_PATH}:/home/user/.local/bin")),
-        ("LANG", "C.UTF-8".into()),
-        // The system's Python is as disposable as the rest of the sandbox.
-        ("PIP_BREAK_SYSTEM_PACKAGES", "1".into()),
-        ("PIP_DISABLE_PIP_VERSION_CHECK", "1".into()),
-    ];
-    config.env.extend(env.map(|(name, value)| (name.to_owned(), value)));
-    config
-}
-
-impl Store {
-    /// Builds the image on first use, which takes minutes and needs root. After that it is a look-up.
-    pub async fn default_image(&self, progress: Progress) -> Result<Image> {
-        let config = default_config();
-        let recipe = image_id(&Owner::BuiltIn, BASE_LAYER, &config);
-        let pointer = self.folder(&Owner::BuiltIn).join(format!("default-{recipe}"));
-        let built = || self.get(&fs::read_to_string(&pointer).ok()?.parse().ok()?).ok();
-        if let Some(image) = built() {
-            return Ok(image);
-        }
-        progress.say("Preparing the default image. This happens once and takes a few minutes.");
-        let layers = self.settings.cache_dir.join("layers");
-        let _lock = files::lock(layers.join(format!("{BASE_LAYER}.lock"))).await?;
-        if let Some(image) = built() {
-            return Ok(image);
-        }
-        let layer = layers.join(format!("{BASE_LAYER}.tar"));
-        if !layer.exists() {
-            bootstrap(&self.folder(&Owner::BuiltIn), &layer, &progress).await?;
-        }
-        progress.say("Writing the root file system");
-        let mut draft = self.draft(&Owner::BuiltIn)?;
-        files::blocking(move || {
-            let open = || File::open(&layer).context(format!("reading {}", layer.display()));
-            // Two bootstraps differ, so the id comes from the bytes and not from the recipe.
-            let content = sha256(open()?).context("reading the base layer")?;
-            draft.tree.apply_layer(open()?).map_err(|error| error.about(layer.display()))?;
-            let image = draft.publish(image_id(&Owner::BuiltIn, &content, &config), config)?;
-            fs::write(&pointer, image.id.as_str()).context(format!("writing {}", pointer.display()))?;
-            Ok(image)
-        })
-        .await
-    }
-}
-
-async fn bootstrap(work: &Path, layer: &Path, progress: &Progress) -> Result<()> {
-    let (scratch, keys) = (files::scratch(work)?, keys_folder()?);
-    let partial = scratch.path().join("base.tar");
-    let mut command = mmdebstrap(&keyring(keys.path(), progress).await?);
-    command
-        .args(["--variant=apt", "--format=tar", &format!("--include={PACKAGES}")])
-        .args(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")))
-        .arg(r#"--customize-hook=chroot "$1" sh -c "$SANDLOT_FINISH""#)
-        .env("SANDLOT_FINISH", FINISH)
-        .arg(SUITE)
-        .arg(&partial);
-    run(command, progress).await?;
-    files::publish(&partial, layer)
-}
 
 /// Unpacks the packages that an apt name or pattern matches, without their dependencies or scripts.
 pub async fn unpack_package(pattern: &str, into: &Path, progress: &Progress) -> Result<()> {
