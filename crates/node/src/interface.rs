@@ -60,6 +60,9 @@ pub trait Node: Send + Sync + 'static {
 
     async fn metrics(&self, sandbox: &SandboxId) -> Result<Metrics>;
 
+    /// The space on the host that each running guest's write layer takes now. It asks no guest, and is cheap.
+    fn disk_usage(&self) -> Vec<(SandboxId, u64)>;
+
     /// Waits for the next sandbox that died by itself, those found dead at start included. Its
     /// resources are already free. For one consumer; cancelling the wait loses nothing.
     async fn next_death(&self) -> (SandboxId, Ending);

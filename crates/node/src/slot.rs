@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -20,6 +20,8 @@ use crate::{Context, Resources, Result, steps};
 pub const MAX_GUEST_PROCESSES: u32 = 1024;
 /// Above the ranges of logins and containers, and so wide that two servers do not meet in it.
 const UIDS: Range<u32> = 0x7000_0000..0x7F00_0000;
+/// The file that holds the write layer: a VM's, and gVisor's.
+const WRITE_LAYERS: [&str; 2] = [crate::backend::vm::file::DISK, "disk.img"];
 const CONSOLE_LIMIT: u64 = 1 << 20;
 const CONSOLE_TAIL: u64 = 2048;
 
@@ -54,6 +56,11 @@ impl Slot {
         let tail = read_tail(&file)?;
         file.set_len(0)?;
         file.write_all_at(&tail, 0)
+    }
+
+    pub(crate) fn write_layer_bytes(&self) -> u64 {
+        let found = WRITE_LAYERS.iter().filter_map(|name| fs::metadata(self.dir.join(name)).ok());
+        found.filter(fs::Metadata::is_file).map(|file| file.blocks() * 512).sum()
     }
 
     pub(crate) fn name(&self) -> String {

@@ -261,6 +261,14 @@ impl Node for HostNode {
         Ok(Metrics { cpu_seconds, memory_bytes: status.memory_bytes, disk_bytes: status.disk_bytes })
     }
 
+    fn disk_usage(&self) -> Vec<(SandboxId, u64)> {
+        let measure = |id: SandboxId| {
+            let bytes = self.0.table.running(&id).ok()?.machine.slot.write_layer_bytes();
+            Some((id, bytes))
+        };
+        self.0.table.ids().into_iter().filter_map(measure).collect()
+    }
+
     async fn next_death(&self) -> (SandboxId, Ending) {
         match self.0.deaths.1.lock().await.recv().await {
             Some(death) => death,

@@ -202,6 +202,10 @@ impl Node for FakeNode {
         Err(Error::NotRunning)
     }
 
+    fn disk_usage(&self) -> Vec<(SandboxId, u64)> {
+        Vec::new()
+    }
+
     async fn next_death(&self) -> (SandboxId, Ending) {
         loop {
             let death = self.state().deaths.pop();
