@@ -11,7 +11,11 @@ use rustix::io::Errno;
 /// Makes `to`, which must not exist, with mode 0600: a reflink where the file system has them,
 /// and otherwise a copy that skips holes.
 pub fn copy_sparse(from: &Path, to: &Path) -> io::Result<()> {
-    let source = OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW).open(from)?;
+    copy_open_file(OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW).open(from)?, to)
+}
+
+/// [`copy_sparse`] from a file that may have been deleted since it was opened.
+pub fn copy_open_file(source: File, to: &Path) -> io::Result<()> {
     let mut target = OpenOptions::new().write(true).create_new(true).mode(0o600).open(to)?;
     if rustix::fs::ioctl_ficlone(&target, &source).is_ok() {
         return Ok(());
