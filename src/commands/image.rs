@@ -12,7 +12,7 @@ use sandlot_api::images::{
     BuildImage, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin, StartCommand,
 };
 use sandlot_api::{Deleted, ErrorBody, List};
-use sandlot_image::build::{PACKED_DOCKERFILE, pack_context};
+use sandlot_build_context::PACKED_DOCKERFILE;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
@@ -204,7 +204,8 @@ async fn build(client: &Client, options: Build) -> Result<Image> {
     let pack = tokio::task::spawn_blocking(move || {
         // Whole before it is sent, so that a file that cannot be read never yields a shorter context.
         let mut context = tempfile::tempfile().context("making a temporary file")?;
-        pack_context(&dir, &file.unwrap_or_else(|| dir.join("Dockerfile")), BufWriter::new(&mut context))?;
+        let dockerfile = file.unwrap_or_else(|| dir.join("Dockerfile"));
+        sandlot_build_context::pack(&dir, &dockerfile, BufWriter::new(&mut context))?;
         let bytes = context.stream_position()?;
         context.rewind()?;
         anyhow::Ok((context, bytes))

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io;
 
+use sandlot_build_context::ignore::PatternError;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The text of every variant but `Host` is fit to show to the account that asked.
@@ -38,6 +40,15 @@ impl Error {
             Self::TooLarge(text) => Self::TooLarge(prefixed(text)),
             Self::Unavailable(text) => Self::Unavailable(prefixed(text)),
             Self::Host { doing, cause } => Self::Host { doing: prefixed(doing), cause },
+        }
+    }
+}
+
+impl From<PatternError> for Error {
+    fn from(error: PatternError) -> Self {
+        match error {
+            PatternError::Invalid(_) => Self::Invalid(error.to_string()),
+            PatternError::TooLong | PatternError::TooMany => Self::TooLarge(error.to_string()),
         }
     }
 }

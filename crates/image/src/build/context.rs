@@ -1,20 +1,17 @@
-//! A build's context: packed from a folder by the client, and read into a tree by the server.
+//! A build's context: the archive that a client packed, read into a tree.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use sandlot_build_context::PACKED_DOCKERFILE;
+use sandlot_build_context::ignore::{self, Ignore};
+
 use super::dockerfile;
-use super::ignore::{self, Ignore};
-use crate::error::Context as _;
 use crate::tree::{InodeId, ROOT, Tree, shown};
 use crate::{Error, Owner, Result, Store, files};
-
-/// Where [`pack_context`] puts the Dockerfile, which may be ignored or lie outside the folder.
-pub const PACKED_DOCKERFILE: &str = ".sandlot-dockerfile";
 
 /// The files that `COPY` can see, and the Dockerfile.
 pub struct Context {
@@ -46,7 +43,8 @@ impl Store {
             tree.remove(ROOT, PACKED_DOCKERFILE.as_bytes());
             if let Some(rules) = tree.file(ignore::FILE_NAME.as_bytes()) {
                 let rules = rules.read_whole(ignore::MAX_BYTES).map_err(|error| error.about(ignore::FILE_NAME))?;
-                prune(&mut tree, ROOT, Path::new(""), &Ignore::parse(&rules)?);
+                let rules = Ignore::parse(&rules).map_err(|error| Error::from(error).about(ignore::FILE_NAME))?;
+                prune(&mut tree, ROOT, Path::new(""), &rules);
             }
             Ok(Context { tree: Arc::new(tree), dockerfile })
         };
@@ -69,34 +67,4 @@ fn prune(tree: &mut Tree, directory: InodeId, path: &Path, ignore: &Ignore) {
             tree.remove(directory, &name);
         }
     }
-}
-
-/// Writes `folder` as a tar archive, without what its `.dockerignore` excludes.
-pub fn pack_context(folder: &Path, dockerfile: &Path, output: impl Write) -> Result<()> {
-    let reading = |path: &Path| format!("reading {}", path.display());
-    let ignore = match fs::read(folder.join(ignore::FILE_NAME)) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ignore::parse(b"")?,
-        other => Ignore::parse(&other.context(reading(&folder.join(ignore::FILE_NAME)))?)?,
-    };
-    let mut archive = tar::Builder::new(output);
-    archive.follow_symlinks(false);
-    File::open(dockerfile)
-        .and_then(|mut file| archive.append_file(PACKED_DOCKERFILE, &mut file))
-        .context(reading(dockerfile))?;
-    let mut pending = vec![PathBuf::new()];
-    while let Some(relative) = pending.pop() {
-        let here = folder.join(&relative);
-        for entry in fs::read_dir(&here).context(reading(&here))? {
-            let entry = entry.context(reading(&here))?;
-            let (name, kind) = (relative.join(entry.file_name()), entry.file_type().context(reading(&here))?);
-            let excluded = ignore.excludes(&name);
-            if !excluded && (kind.is_dir() || kind.is_file() || kind.is_symlink()) {
-                archive.append_path_with_name(entry.path(), &name).context(reading(&entry.path()))?;
-            }
-            if kind.is_dir() && (!excluded || ignore.has_exceptions()) {
-                pending.push(name);
-            }
-        }
-    }
-    archive.into_inner().and_then(|mut output| output.flush()).context("packing the build context")
 }

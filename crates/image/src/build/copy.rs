@@ -6,7 +6,8 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use super::ignore::glob;
+use sandlot_build_context::ignore::glob;
+
 use crate::digest::{Key, sha256};
 use crate::error::Context;
 use crate::tree::{Attributes, Content, Extent, Inode, InodeId, ROOT, Tree, Usage, clean, decompressed, shown, split};

@@ -12,7 +12,6 @@ mod cache;
 mod context;
 mod copy;
 mod dockerfile;
-mod ignore;
 mod lines;
 mod run;
 mod stages;
@@ -26,7 +25,7 @@ use futures_util::stream::BoxStream;
 use serde::Serialize;
 
 pub use blueprint::Blueprint;
-pub use context::{Context, DockerfileSource, PACKED_DOCKERFILE, pack_context};
+pub use context::{Context, DockerfileSource};
 
 use crate::{Error, Image, Owner, Progress};
 

@@ -4,24 +4,44 @@ use std::path::Path;
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use crate::tree::clean;
-use crate::{Error, Result};
-
-pub(super) const FILE_NAME: &str = ".dockerignore";
-pub(super) const MAX_BYTES: u64 = 64 << 10;
+pub const FILE_NAME: &str = ".dockerignore";
+pub const MAX_BYTES: u64 = 64 << 10;
 const MAX_PATTERNS: usize = 1000;
 const MAX_PATTERN_BYTES: usize = 512;
 
-pub(super) fn glob(pattern: &str) -> Result<GlobMatcher> {
+#[derive(Debug, thiserror::Error)]
+pub enum PatternError {
+    #[error("{0:?} is not a valid pattern")]
+    Invalid(String),
+    #[error("a pattern is over the limit of {MAX_PATTERN_BYTES} bytes")]
+    TooLong,
+    #[error("it is over the limit of {MAX_PATTERNS} patterns")]
+    TooMany,
+}
+
+pub fn glob(pattern: &str) -> Result<GlobMatcher, PatternError> {
     if pattern.len() > MAX_PATTERN_BYTES {
-        return Err(Error::TooLarge(format!("a pattern is over the limit of {MAX_PATTERN_BYTES} bytes")));
+        return Err(PatternError::TooLong);
     }
     // To Docker braces are plain, and `**.log` reaches into folders.
     let part = |part: &str| part.strip_prefix("**").filter(|rest| !rest.is_empty()).map(|rest| format!("**/*{rest}"));
     let parts: Vec<_> = pattern.split('/').map(|text| part(text).unwrap_or(text.into())).collect();
     let translated = parts.join("/").replace('{', "\\{").replace('}', "\\}");
     let glob = GlobBuilder::new(&translated).literal_separator(true).backslash_escape(true).build();
-    glob.map(|glob| glob.compile_matcher()).map_err(|_| Error::Invalid(format!("{pattern:?} is not a valid pattern")))
+    glob.map(|glob| glob.compile_matcher()).map_err(|_| PatternError::Invalid(pattern.to_owned()))
+}
+
+/// The pattern as a path from the top of the context, with no `.` or `..` in it.
+fn clean(pattern: &str) -> String {
+    let mut names = Vec::new();
+    for name in pattern.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => _ = names.pop(),
+            _ => names.push(name),
+        }
+    }
+    names.join("/")
 }
 
 struct Rule {
@@ -29,21 +49,21 @@ struct Rule {
     excludes: bool,
 }
 
-pub(super) struct Ignore(Vec<Rule>);
+pub struct Ignore(Vec<Rule>);
 
 impl Ignore {
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, PatternError> {
         let text = String::from_utf8_lossy(bytes);
         let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with('#'));
         let mut rules = Vec::new();
         for line in lines.map(str::trim) {
             let (excludes, pattern) = line.strip_prefix('!').map_or((true, line), |rest| (false, rest.trim()));
-            let pattern = String::from_utf8_lossy(&clean(pattern.as_bytes()).join(&b'/')).into_owned();
+            let pattern = clean(pattern);
             if rules.len() == MAX_PATTERNS {
-                return Err(Error::TooLarge(format!("{FILE_NAME} is over the limit of {MAX_PATTERNS} patterns")));
+                return Err(PatternError::TooMany);
             }
             if !pattern.is_empty() {
-                rules.push(Rule { pattern: glob(&pattern).map_err(|error| error.about(FILE_NAME))?, excludes });
+                rules.push(Rule { pattern: glob(&pattern)?, excludes });
             }
         }
         Ok(Self(rules))
