@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, JsonObject, ListToolsResult,
-    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult, PaginatedRequestParams,
+    ProgressNotificationParam, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -13,34 +13,29 @@ use sandlot_control::Progress;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::tool::{Outcome, Tool, failure};
-use super::{Options, tools};
+use super::http::Direct;
+use super::tool::{Tool, failure};
+use super::{Options, Profile, tools};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Carries out a call: in this process, or by sending it to the server.
-pub(super) trait Runner: Send + Sync + 'static {
-    fn run(
-        &self,
-        tool: &'static Tool,
-        arguments: JsonObject,
-        progress: Progress,
-    ) -> impl Future<Output = Outcome> + Send;
-}
-
 #[derive(Clone)]
-pub(super) struct Handler<R> {
+pub(super) struct Handler {
     pub(super) options: Options,
-    pub(super) runner: R,
+    pub(super) runner: Direct,
     /// Not where the reply must be one JSON object.
     pub(super) reports_progress: bool,
 }
 
-impl<R: Runner> ServerHandler for Handler<R> {
+pub(super) fn server_info(profile: Profile) -> ServerConfig {
+    ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        .with_server_info(Implementation::new("sandlot", env!("CARGO_PKG_VERSION")).with_title("Sandlot"))
+        .with_instructions(tools::instructions(profile))
+}
+
+impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("sandlot", env!("CARGO_PKG_VERSION")).with_title("Sandlot"))
-            .with_instructions(tools::instructions(self.options.profile))
+        server_info(self.options.profile)
     }
 
     async fn list_tools(

@@ -24,7 +24,7 @@ use tracing::Instrument;
 use url::{Host, Url};
 
 use super::arguments::Arguments;
-use super::handler::{Handler, Runner};
+use super::handler::Handler;
 use super::tool::{Call, Effect, Outcome, Tool};
 use super::{Options, Transport};
 use crate::audit::{self, Pending};
@@ -99,7 +99,7 @@ fn escape_line_breaks(message: Bytes) -> Bytes {
 }
 
 #[derive(Clone)]
-struct Direct {
+pub(super) struct Direct {
     state: AppState,
     caller: ApiResult<Caller>,
     project: Option<ProjectId>,
@@ -109,8 +109,8 @@ struct Direct {
     span: tracing::Span,
 }
 
-impl Runner for Direct {
-    async fn run(&self, tool: &'static Tool, arguments: JsonObject, progress: Progress) -> Outcome {
+impl Direct {
+    pub(super) async fn run(&self, tool: &'static Tool, arguments: JsonObject, progress: Progress) -> Outcome {
         let Self { state, caller, project, request, span } = self.clone();
         let target = ["sandbox_id", "id"].into_iter().find_map(|name| arguments.get(name)?.as_str()).map(str::to_owned);
         let audited = caller.clone().ok().filter(|_| tool.effect != Effect::Reads);

@@ -2,20 +2,20 @@
 //!
 //! Each tool is one constant in `tools`, with its arguments and the function that runs it. `handler` offers a profile's
 //! tools through rmcp, which speaks both protocol eras. `http` makes a handler for each request and keeps nothing
-//! between them. `stdio` runs in the client's process: it lists the same tools, and relays each call to `http`.
+//! between them. `sandlot mcp` runs in the client's process: it lists the same tools, and relays each call to `http`.
 
 mod arguments;
 mod excerpt;
 mod handler;
 mod http;
-mod stdio;
 mod tool;
 mod tools;
 
+use rmcp::model::{self, ServerConfig};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::http::routes;
-pub use self::stdio::serve_stdio;
+use self::tool::Tool;
 
 /// A set of tools.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,12 @@ pub enum Profile {
     Default,
     /// Eight tools that run as root, for clients of cps.
     Cps,
+}
+
+/// What a stdio server says of itself, and the tools that it lists.
+pub fn describe_for_stdio(profile: Profile) -> (ServerConfig, Vec<model::Tool>) {
+    let options = Options { profile, transport: Transport::Stdio, project: None };
+    (handler::server_info(profile), tools::offered(&options).map(Tool::describe).collect())
 }
 
 /// How the client is connected.
