@@ -1,4 +1,5 @@
-//! Builds the guest agent as a static binary, which `sandlot` carries inside itself.
+//! Decides whether this build has the server. If so, builds the guest agent as a static binary, which `sandlot` carries
+//! inside itself.
 
 use std::env;
 use std::error::Error;
@@ -16,6 +17,12 @@ const AGENT_FLAGS: [&str; 2] = [
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=SANDLOT_AGENT_BINARY");
     println!("cargo::rustc-env=SANDLOT_TARGET={}", env::var("TARGET")?);
+    println!("cargo::rustc-check-cfg=cfg(server)");
+    // Cargo has no default features by target, and `cargo install` must need no flag on macOS.
+    if env::var_os("CARGO_FEATURE_SERVER").is_none() || env::var("CARGO_CFG_TARGET_OS")? != "linux" {
+        return Ok(());
+    }
+    println!("cargo::rustc-cfg=server");
     let agent = match env::var_os("SANDLOT_AGENT_BINARY") {
         Some(prebuilt) => PathBuf::from(prebuilt),
         None => build_agent()?,

@@ -1,6 +1,8 @@
 //! The `sandlot` binary: the server (`serve`) and its command-line client (`commands`).
+//! `build.rs` decides whether a build has the server.
 
 mod commands;
+#[cfg(server)]
 mod serve;
 
 use std::process::ExitCode;

@@ -1,9 +1,7 @@
 //! `sandlot account`.
 
 use std::io;
-use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
 use indicatif::HumanBytes;
 use sandlot_api::AccountId;
 use sandlot_api::accounts::{
@@ -14,7 +12,6 @@ use sandlot_api::client::Method;
 use super::output::{self, Format};
 use super::settings::connect;
 use super::{token, usage, values};
-use crate::serve::DEFAULT_DATA_DIR;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,14 +71,8 @@ enum Action {
         id: AccountId,
     },
     /// Make a new admin key without having one (as root on the server's host)
-    Recover {
-        /// The server's data folder
-        #[arg(long, value_name = "PATH", env = "SANDLOT_DATA_DIR", default_value = DEFAULT_DATA_DIR)]
-        data_dir: PathBuf,
-        /// The server's PostgreSQL database, if it has one
-        #[arg(long, value_name = "URL", env = "SANDLOT_DATABASE_URL", hide_env_values = true)]
-        database_url: Option<String>,
-    },
+    #[cfg(server)]
+    Recover(super::server::recover::Args),
 }
 
 /// A number, or `none`.
@@ -162,14 +153,8 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
         Action::Key { id } => {
             token::print_new(format, &connect()?.post(&of(&id, &["keys"]), &CreateKey::default()).await?)
         }
-        Action::Recover { data_dir, database_url } => {
-            ensure!(rustix::process::geteuid().is_root(), "only root can do this; use `sudo sandlot account recover`");
-            let settings = sandlot_control::Settings { data_dir: data_dir.clone(), database_url, ..Default::default() };
-            let key = sandlot_control::recover_admin_key(&settings).await;
-            let key = key.with_context(|| format!("cannot make a key in {}; see --data-dir", data_dir.display()))?;
-            output::remark("Made an admin key. Older keys stay valid: `sandlot token revoke` ends a lost one.");
-            format.print(&serde_json::json!({ "key": key }), |_| output::line(&key))
-        }
+        #[cfg(server)]
+        Action::Recover(args) => super::server::recover::run(args, format).await,
     }
 }
 

@@ -1,8 +1,10 @@
 //! The command line. Each command is a module with its `Args` and a `run`; `settings` finds the server and the key,
 //! `values` reads arguments, `output` prints, and `failure` turns an error into advice and an exit code.
+//! `server` lists the commands that only a build with the server has.
 
 mod account;
 mod copy;
+#[cfg(server)]
 mod doctor;
 mod env;
 mod exec;
@@ -16,6 +18,8 @@ mod network;
 mod output;
 mod project;
 mod sandbox;
+#[cfg(server)]
+mod server;
 mod settings;
 mod shell;
 mod snapshot;
@@ -32,7 +36,6 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use self::failure::report;
-use crate::serve;
 
 /// For commands that pass on another program's exit code, as `docker run` and `env` have it.
 const OWN_FAILURE: u8 = 125;
@@ -54,10 +57,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run the server (as root)
-    Serve(Box<serve::Args>),
-    /// Check whether this machine can run sandboxes
-    Doctor(Box<doctor::Args>),
+    #[cfg(server)]
+    #[command(flatten)]
+    Server(server::Command),
     /// Check a key and save it, with the server's address
     Login(login::Args),
     /// Forget the saved key
@@ -142,7 +144,11 @@ fn called_as() -> String {
 
 impl Command {
     pub fn needs_many_threads(&self) -> bool {
-        matches!(self, Self::Serve(_) | Self::Doctor(_))
+        match self {
+            #[cfg(server)]
+            Self::Server(_) => true,
+            _ => false,
+        }
     }
 
     pub fn failure_code(&self) -> ExitCode {
@@ -158,8 +164,8 @@ impl Command {
             Self::Run(args) => return exec::run(*args).await,
             Self::Shell(args) => return shell::run(args).await,
             Self::Rm(args) => return sandbox::remove(args).await,
-            Self::Serve(args) => serve::run(*args).await?,
-            Self::Doctor(args) => doctor::run(*args).await?,
+            #[cfg(server)]
+            Self::Server(command) => command.run().await?,
             Self::Login(args) => login::run(args).await?,
             Self::Logout => login::logout()?,
             Self::Create(args) => sandbox::create(*args).await?,

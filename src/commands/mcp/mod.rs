@@ -21,9 +21,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let endpoint = Endpoint { client: settings::connect()?, profile: args.profile, project: settings::project() };
     // With the server's code at hand, an MCP client can start even while the server is down.
+    #[cfg(server)]
     let (info, tools) = {
         use sandlot_server::mcp::{Profile, describe_for_stdio};
         describe_for_stdio(if endpoint.profile == "cps" { Profile::Cps } else { Profile::Default })
     };
+    #[cfg(not(server))]
+    let (info, tools) = endpoint.discover().await?;
     Relay { endpoint, info, tools }.serve_stdio().await
 }

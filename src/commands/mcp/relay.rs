@@ -65,6 +65,23 @@ impl Endpoint {
         }
         Err(ClientError::Protocol("it ended before the result"))
     }
+
+    /// Asks the server what it says of itself, and for its tools.
+    #[cfg(not(server))]
+    pub async fn discover(&self) -> anyhow::Result<(ServerConfig, Vec<Tool>)> {
+        use anyhow::Context;
+
+        const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
+        let this_program = json!({"name": "sandlot", "version": env!("CARGO_PKG_VERSION")});
+        let hello = json!({"protocolVersion": RELAY_REVISION, "capabilities": {}, "clientInfo": this_program});
+        let discovery = async {
+            let info = self.request("initialize", hello, None).await??;
+            let listed: ListToolsResult = self.request("tools/list", json!({}), None).await??;
+            Ok((info, listed.tools))
+        };
+        let silent = || format!("{} did not list its tools within {} s", self.client.url(), TIMEOUT.as_secs());
+        tokio::time::timeout(TIMEOUT, discovery).await.with_context(silent)?
+    }
 }
 
 pub struct Relay {

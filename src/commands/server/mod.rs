@@ -1,0 +1,25 @@
+//! The commands that run on the server's own host. A build with only the client has none of them.
+
+pub mod recover;
+
+use clap::Subcommand;
+
+use super::doctor;
+use crate::serve;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the server (as root)
+    Serve(Box<serve::Args>),
+    /// Check whether this machine can run sandboxes
+    Doctor(Box<doctor::Args>),
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(args) => serve::run(*args).await,
+            Self::Doctor(args) => doctor::run(*args).await,
+        }
+    }
+}
