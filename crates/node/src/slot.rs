@@ -21,7 +21,7 @@ pub const MAX_GUEST_PROCESSES: u32 = 1024;
 /// Above the ranges of logins and containers, and so wide that two servers do not meet in it.
 const UIDS: Range<u32> = 0x7000_0000..0x7F00_0000;
 /// The file that holds the write layer: a VM's, and gVisor's.
-const WRITE_LAYERS: [&str; 2] = [crate::backend::vm::file::DISK, "disk.img"];
+const WRITE_LAYERS: [&str; 2] = ["disk", "disk.img"];
 const CONSOLE_LIMIT: u64 = 1 << 20;
 const CONSOLE_TAIL: u64 = 2048;
 
