@@ -146,8 +146,9 @@ def test_snapshots_count_against_stored_bytes_until_they_are_deleted(server, acc
     user = account()
     sandbox = user.create()
     snapshot = sandbox.post("/snapshots")
-    assert user.get("/account")["stored_bytes"] == snapshot["size_bytes"] > 0
-    limit = {"max_stored_bytes": snapshot["size_bytes"] * 3 // 2}
+    stored = user.get("/account")["stored_bytes"]
+    assert stored >= snapshot["size_bytes"] > 0
+    limit = {"max_stored_bytes": stored + snapshot["size_bytes"] // 2}
     ok(server.api.patch(f"/admin/accounts/{user.id}", json={"limits": limit}))
 
     refused(sandbox.request("POST", "/snapshots"), 429, "max_stored_bytes")

@@ -378,3 +378,17 @@ def test_another_data_folder_takes_a_nodes_name_only_once_it_is_lost_and_so_fenc
     ingress.await_nodes()
     assert ingress.create_on(name, user).run("echo back") == "back"
     settle(user)
+
+
+def test_a_node_refuses_a_database_that_is_older_than_its_directory(ingress, processes):
+    name = processes.node_names[0]
+    node, sandbox = processes.nodes[name], ingress.create_on(name)
+    database = processes.database_url.rsplit("/", 1)[1]
+    node.stop()
+    processes.postgres.sql("UPDATE data_directories SET generation = generation - 1000000", database)
+    try:
+        assert "is older than the directory" in node.refusal()
+    finally:
+        processes.postgres.sql("UPDATE data_directories SET generation = generation + 1000000", database)
+        node.start()
+    assert sandbox.run("echo alive") == "alive"

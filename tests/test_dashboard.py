@@ -193,6 +193,7 @@ def test_pausing_from_the_files_tab_holds_and_a_link_cannot_swap_the_account(ser
 
     press(page, "Pause")
     expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    expect(page.get_by_text("Kept until")).to_be_visible()
     for tab, text in [("Metrics", "0 B of"), ("Network", "No connections yet"), ("Snapshots", "No snapshots")]:
         press(page, tab)
         expect(page.get_by_text(text).first).to_be_visible()

@@ -293,3 +293,22 @@ def test_a_bad_request_names_its_field_and_runs_nothing(sandbox):
         error = ok(sandbox.request("POST", "/exec", json=body), 400)["error"]
         assert error["type"] == "invalid_request" and field in error["message"], body
     assert listed(sandbox)["data"] == []
+
+
+def test_a_roll_back_brings_back_the_commands_that_ended_since_its_snapshot(sandbox):
+    earlier = sandbox.exec("echo earlier")
+    stopped = sandbox.exec("echo started; exec sleep 600", background=True)
+    completed = sandbox.exec(f"{GATE}; cat go", background=True)
+    snapshot = sandbox.post("/snapshots")["id"]
+    sandbox.run("echo first > next; mv next go")
+    assert look(sandbox, completed, **WAIT)["stdout"] == "first\n"
+    assert ok(sandbox.api.delete(f"/executions/{stopped['id']}"))["status"] == "cancelled"
+
+    sandbox.post("/restore", snapshot_id=snapshot)
+
+    assert [look(sandbox, each)["status"] for each in (stopped, completed)] == ["running", "running"]
+    assert look(sandbox, earlier) == earlier
+    sandbox.run("echo second > next; mv next go")
+    assert look(sandbox, completed, **WAIT)["stdout"] == "second\n"
+    again = ok(sandbox.api.delete(f"/executions/{stopped['id']}"))
+    assert (again["status"], again["stdout"]) == ("cancelled", "started\n") and "sleep" not in sandbox.processes()

@@ -4,14 +4,19 @@ import os
 import shutil
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from datetime import datetime
 
 import pytest
 
 from harness import Sandbox, leaks, ok, until
+from harness.accounts import clear_account, new_account, refused
+from harness.books import PER_SECOND, credit
 from harness.counter import count, start_counter
 from harness.disks import mounted
 from harness.waiting import CLOCK_SLACK, STALL
+
+DAY = 86_400
 
 
 def test_a_paused_sandbox_holds_nothing_and_resumes_with_the_right_clock(server, sandbox):
@@ -64,16 +69,61 @@ def test_an_idle_sandbox_pauses_by_itself_but_not_during_a_call(server):
     assert sandbox.run("echo awake") == "awake"
 
 
+def seconds_until(moment):
+    return datetime.fromisoformat(moment).timestamp() - time.time()
+
+
 @pytest.mark.one_backend
-@pytest.mark.one_machine
-def test_the_deadline_holds_while_paused(server):
-    sandbox = server.create(ttl_seconds=STALL + 8)
-    folder = server.pause_and_locate(sandbox)
+def test_the_owners_pause_stops_the_clock_and_an_idle_one_does_not(server):
+    kept, late, forgotten = (server.create(ttl_seconds=STALL + 5, idle_pause_seconds=idle) for idle in (None, 1, 1))
+    paused = kept.post("/pause")
+    assert (paused["expires_at"], paused["pause_reason"]) == (None, "requested")
+    assert seconds_until(paused["kept_until"]) == pytest.approx(30 * DAY, abs=60)
+    until(lambda: late.get()["pause_reason"] == "idle", "the idle pause")
+    assert late.get()["expires_at"] == late.created["expires_at"] and late.post("/pause")["expires_at"] is None
 
-    until(lambda: sandbox.get()["status"] == "deleted", "expiry")
+    until(lambda: forgotten.get()["end_reason"] == "expired", "the deadline of the one that was not paused by hand")
 
-    assert sandbox.get()["end_reason"] == "expired"
+    assert kept.get() == kept.post("/pause") == paused and late.get()["status"] == "paused"
+    extended = kept.post("/extend", additional_seconds=600)
+    assert extended["seconds_left"] == paused["seconds_left"] + 600 and extended["kept_until"] > paused["kept_until"]
+    asked = time.time()
+    resumed = kept.post("/resume")
+    assert (resumed["kept_until"], resumed["seconds_left"], resumed["pause_reason"]) == (None, None, None)
+    deadline = datetime.fromisoformat(resumed["expires_at"]).timestamp()
+    assert asked - 1 < deadline - extended["seconds_left"] < time.time() + 1
+
+
+@pytest.mark.one_backend
+def test_the_owners_pause_reserves_no_credit_and_a_resume_needs_it_back(server):
+    user = new_account(server, credit_usd=0.1)
+    sandbox = user.create(timeout_minutes=60)
+    spent = PER_SECOND * sandbox.post("/pause")["running_seconds"]
+    assert (credit(user), user.get("/usage")["reserved_usd"]) == (100_000 - spent, 0)
+    other = user.create(timeout_minutes=60)
+
+    refused(sandbox.request("POST", "/exec", json={"command": "true"}), 402, "stays paused")
+
+    assert sandbox.get()["status"] == "paused"
+    spent = PER_SECOND * other.destroy()["running_seconds"]
+    assert sandbox.run("echo awake") == "awake"
+    assert credit(user) == pytest.approx(100_000 - spent - 3600 * PER_SECOND, abs=PER_SECOND)
+    clear_account(server, user.id)
+
+
+@pytest.mark.one_backend
+def test_a_paused_sandbox_ends_at_kept_until_which_is_never_before_its_deadline(new_server):
+    server = new_server(keep_paused="1s")
+    brief, long = server.create(ttl_seconds=STALL), server.create(timeout_minutes=60)
+    folder = server.pause_and_locate(brief)
+    assert long.post("/pause")["kept_until"] == long.created["expires_at"]
+    server.kill()
+    server.start()
+
+    until(lambda: brief.get()["end_reason"] == "expired", "its end")
+
     until(lambda: not folder.exists(), "its snapshot to go")
+    assert (long.get()["status"], long.get()["expires_at"]) == ("paused", None)
 
 
 def test_a_snapshot_that_fills_the_disk_leaves_the_source_running(new_server, tmp_path):
@@ -153,8 +203,43 @@ def test_shutdown_pauses_and_a_restarted_host_resumes(new_server):
     assert leaks.find(server.data_dir) == {}
     server.start(on_shutdown="destroy")
 
-    assert sandbox.get()["status"] == "paused"
+    shown = sandbox.get()
+    assert (shown["pause_reason"], shown["expires_at"]) == ("server", sandbox.created["expires_at"])
     assert Sandbox.fetch(url + "/next").text == "2"
+
+
+@pytest.mark.one_backend
+def test_a_shutdown_whose_pause_does_not_fit_names_the_sandbox_and_fails(new_server, tmp_path):
+    with mounted(tmp_path, "ext4", gib=4) as disk:
+        server = new_server(parent=disk, reserve_disk_mib=0, on_shutdown="pause")
+        sandbox = server.create()
+        sandbox.run("head -c 40M /dev/urandom > /dev/shm/ballast")
+        with (disk / "filler").open("wb") as filler:
+            os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - (16 << 20))
+
+        server.process.terminate()
+
+        assert server.process.wait(300) == 1
+        assert f"{sandbox.id} is still running" in server.log()
+        (disk / "filler").unlink()
+        server.start(on_shutdown="destroy")
+        assert sandbox.run("stat -c %s /dev/shm/ballast") == str(40 << 20)
+        server.close()
+
+
+@pytest.mark.one_machine
+def test_a_guest_that_is_slow_to_give_its_metrics_holds_nothing_else_up(server, sandbox):
+    snapshot = sandbox.post("/snapshots")["id"]
+    os.kill(server.slot(sandbox.id)[1]["pid"], signal.SIGSTOP)
+    with ThreadPoolExecutor() as threads:
+        metrics = threads.submit(sandbox.request, "GET", "/metrics")
+        # Time for it to arrive. It cannot be answered.
+        assert not wait([metrics], 1).done
+
+        # A roll-back takes the same turn as commands and pauses, and needs nothing from the stopped guest.
+        sandbox.post("/restore", snapshot_id=snapshot)
+
+        assert ok(metrics.result())["status"] == "running"
 
 
 @pytest.mark.one_machine

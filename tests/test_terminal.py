@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -49,6 +50,24 @@ def test_a_shell_resizes_takes_ctrl_c_and_outlives_a_fork_and_a_pause(sandbox):
         shell.send(b"echo kept:$kept; exit 7\n")
         shown(shell, "kept:yes")
         assert farewell(shell) == {"type": "exit", "exit_code": 7}
+
+
+@pytest.mark.slow("qemu")
+def test_pauses_while_typing_lose_and_double_no_key(sandbox):
+    with terminal(sandbox) as shell, ThreadPoolExecutor() as threads:
+        shell.send(b"echo ready$?; sed /^end/q > typed; echo survived$?\n")
+        shown(shell, "ready0")
+        pausing = threads.submit(lambda: [sandbox.post("/pause") for _ in range(15)])
+        typed = 0
+        while not pausing.done():
+            for _ in range(20):
+                shell.send(f"{typed}\n".encode())
+                typed += 1
+            shown(shell, rf"\b{typed - 1}\r")
+        pausing.result()
+        shell.send(b"end\n")
+        shown(shell, "survived0")
+    assert sandbox.read("typed").split() == [*map(str, range(typed)), "end"]
 
 
 @pytest.mark.one_backend

@@ -43,6 +43,12 @@ pub struct Args {
     /// How long an ended sandbox's record and the audit trail stay readable
     #[arg(long, value_name = "TIME", default_value = "30d")]
     retention: Duration,
+    /// How long a sandbox that its owner paused is kept
+    #[arg(long, value_name = "TIME", default_value = "30d")]
+    keep_paused: Duration,
+    /// The most that unused images for sets of MCP servers may take of the cache
+    #[arg(long, value_name = "MIB", default_value_t = sandlot_control::Settings::default().local_image_cache_mib)]
+    local_image_cache_mib: u64,
     /// A folder of extra MCP servers and benchmarks for local sandboxes
     #[arg(long, value_name = "DIR")]
     catalogue_dir: Option<PathBuf>,
@@ -236,6 +242,8 @@ impl Args {
             admin_key: std::env::var("SANDLOT_ADMIN_KEY").ok(),
             sizes: if self.sizes.is_empty() { standard.sizes } else { self.sizes.clone() },
             retention: self.retention.into(),
+            keep_paused: self.keep_paused.into(),
+            local_image_cache_mib: self.local_image_cache_mib,
             queue_time: self.queue_time.into(),
             catalogue_dir: self.catalogue_dir.clone(),
             cluster: None,

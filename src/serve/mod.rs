@@ -4,7 +4,7 @@ mod args;
 mod cluster;
 mod config;
 mod dashboard;
-mod process;
+pub mod process;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -83,7 +83,7 @@ async fn serve_until(
     say(format!("Stopping, with --on-shutdown {}. Interrupt again to leave sandboxes as they are.", args.on_shutdown));
     closing.cancel();
     tokio::select! {
-        _ = async { tokio::join!(control.shut_down(args.on_shutdown), serving) } => Ok(()),
+        (stopped, _) = async { tokio::join!(control.shut_down(args.on_shutdown), serving) } => Ok(stopped?),
         () = process::stop_signal()? => Ok(()),
     }
 }

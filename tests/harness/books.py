@@ -1,5 +1,7 @@
 """Checks an account's credit against its sandboxes."""
 
+from collections import Counter
+
 # What the default size costs, in millionths of a dollar.
 PER_SECOND = 25
 
@@ -9,7 +11,7 @@ def credit(caller):
 
 
 def assert_books_balance(caller):
-    """Once all its sandboxes have ended: each has had at most one refund, and cost just its running time."""
+    """Once all its sandboxes have ended: no reservation was refunded twice, and each cost just its running time."""
     sandboxes = caller.get("/sandboxes", include_deleted=True, limit=100)
     ledger = caller.get("/ledger", limit=100)
     assert not sandboxes["has_more"] and not ledger["has_more"]
@@ -17,5 +19,8 @@ def assert_books_balance(caller):
     granted = sum(entry["amount_micro_usd"] for entry in ledger["data"] if entry["kind"] == "grant")
     spent = PER_SECOND * sum(each["running_seconds"] for each in sandboxes["data"])
     assert credit(caller) == granted - spent == sum(entry["amount_micro_usd"] for entry in ledger["data"])
-    refunded = [entry["sandbox_id"] for entry in ledger["data"] if entry["kind"] == "refund"]
-    assert len(refunded) == len(set(refunded))
+    reserved, refunded = (
+        Counter(entry["sandbox_id"] for entry in ledger["data"] if entry["kind"] == kind)
+        for kind in ("reserve", "refund")
+    )
+    assert refunded <= reserved

@@ -33,11 +33,12 @@ class Server(Endpoint):
     """Keywords become flags: `pool=2` is `--pool=2`, a list repeats its flag, and None leaves it out.
 
     `netns` is the file of a network namespace to run in, `parent` the folder that gets the data
-    folder, `env` more variables, and `verify` what httpx should trust under TLS.
+    folder, `env` more variables, and `verify` what httpx should trust under TLS. Set `program` to run another binary.
     """
 
     # With `--postgres`, where every server gets its database.
     postgres = None
+    program = None
 
     def __init__(self, backend, *, netns=None, parent=None, env=None, verify=False, **flags):
         self.backend = backend
@@ -66,7 +67,7 @@ class Server(Endpoint):
 
     def command(self):
         words = ["nsenter", f"--net={self.netns}"] if self.netns else []
-        words += [str(binary()), "serve"]
+        words += [str(self.program or binary()), "serve"]
         for name, value in {"listen": f"127.0.0.1:{self.port}", **self.flags}.items():
             for each in value if isinstance(value, list) else [] if value is None else [value]:
                 words.append(f"--{name.replace('_', '-')}={str(each).lower() if isinstance(each, bool) else each}")
@@ -101,6 +102,12 @@ class Server(Endpoint):
             self.api.close()
         self.api = self.client(self.key)
         return self
+
+    def refusal(self):
+        """What `serve` says when it will not start."""
+        done = subprocess.run(self.command(), env=self.environment(), capture_output=True, text=True, timeout=300)
+        assert done.returncode != 0, done
+        return done.stderr
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import random
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import httpx
 
@@ -13,6 +13,13 @@ from harness.sandbox import Sandbox, ok
 MOST_SANDBOXES = 3
 MOST_SNAPSHOTS = 2
 FILES = ["a", "b", "c"]
+
+
+def deadline_of(sandbox):
+    """While its clock is stopped, the deadline that a resume would give it now, less up to a second of rounding."""
+    if sandbox["expires_at"]:
+        return datetime.fromisoformat(sandbox["expires_at"])
+    return datetime.now(UTC) + timedelta(seconds=sandbox["seconds_left"])
 
 
 @dataclasses.dataclass
@@ -88,8 +95,7 @@ class Client:
         sandbox.post("/resume")
 
     def extend(self, sandbox):
-        expires_at = sandbox.post("/extend", additional_minutes=1)["expires_at"]
-        self.sandboxes[sandbox.id].expires_at = datetime.fromisoformat(expires_at)
+        self.sandboxes[sandbox.id].expires_at = deadline_of(sandbox.post("/extend", additional_minutes=1))
 
     def snapshot(self, sandbox):
         if len(self.snapshots) >= MOST_SNAPSHOTS:
@@ -132,7 +138,7 @@ class Client:
                 del self.sandboxes[sandbox_id]
                 continue
             promise.may_be_gone = False
-            assert datetime.fromisoformat(live[sandbox_id]["expires_at"]) >= promise.expires_at
+            assert deadline_of(live[sandbox_id]) > promise.expires_at - timedelta(seconds=1)
             values = sandbox.run(f'for name in {" ".join(FILES)}; do echo "=$(cat $name)"; done').split()
             for name, value in zip(FILES, values, strict=True):
                 assert value[1:] in promise.state.files[name], (sandbox_id, name)

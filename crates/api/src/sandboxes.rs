@@ -26,8 +26,15 @@ pub struct Sandbox {
     /// When it first ran. The lifetime counts from here.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ready_at: Option<Timestamp>,
+    /// Its deadline. Null if it has none, and while a pause has stopped its clock.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
+    /// While its clock is stopped, when it ends unless it is woken or extended.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub kept_until: Option<Timestamp>,
+    /// While its clock is stopped, the lifetime that a resume gives back.
+    pub seconds_left: Option<u64>,
+    pub pause_reason: Option<PauseReason>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub paused_at: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -96,6 +103,19 @@ words! {
         Deleted = "deleted",
         /// Ended by a fault.
         Failed = "failed",
+    }
+}
+
+words! {
+    PauseReason {
+        /// Its owner asked. The clock is stopped.
+        Requested = "requested",
+        /// It wrote to its disk while its account was over `max_stored_bytes`. The clock is stopped.
+        StorageLimit = "storage_limit",
+        /// It went unused for `idle_pause_seconds`. The deadline holds.
+        Idle = "idle",
+        /// The server stopped, or is moving it to another node. The deadline holds.
+        Server = "server",
     }
 }
 
@@ -235,6 +255,9 @@ mod tests {
     fn a_status_or_reason_is_spelt_alike_in_json_and_in_text() {
         for status in Status::ALL {
             assert_eq!(serde_json::to_value(status).unwrap(), status.as_str());
+        }
+        for reason in PauseReason::ALL {
+            assert_eq!(serde_json::to_value(reason).unwrap(), reason.as_str());
         }
         for reason in EndReason::ALL {
             assert_eq!(serde_json::to_value(reason).unwrap(), reason.as_str());

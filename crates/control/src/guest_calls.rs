@@ -3,18 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use sandlot_api::ErrorKind;
-use sandlot_node::guest::{self, Actor, Failure, FailureKind, Guest};
+use sandlot_node::guest::{self, Actor, ExecutionId, Failure, FailureKind, Guest};
+use sandlot_protocol::Ticket;
 use tokio::time::sleep;
 
 use crate::{Awake, Caller, Control, Error, Live, Result};
 
 pub(crate) const MAX_PATH_BYTES: usize = 4095;
+/// How often one call is repeated because a pause or a restore got in its way.
+pub(crate) const MAX_INTERRUPTIONS: usize = 16;
 /// Between looks for a guest, so that no state of the sandbox can make a loop spin.
 const LOOK_PAUSE: Duration = Duration::from_millis(50);
 
 impl Control {
-    /// Makes a call that is safe to repeat. If a pause or restore got in its way, makes it once more.
+    /// Makes a call that is safe to repeat. If a pause or restore got in its way, wakes the sandbox and repeats it.
     pub(crate) async fn call_guest<T, F>(
         self: &Arc<Self>,
         live: &Arc<Live>,
@@ -24,11 +28,27 @@ impl Control {
     where
         F: Future<Output = guest::Result<T>>,
     {
-        let outcome = match call(guest).await {
-            Err(guest::Error::Node(sandlot_node::Error::NotRunning)) => call(self.wake(live).await?.guest).await,
-            outcome => outcome,
-        };
+        let mut outcome = call(guest).await;
+        for _ in 0..MAX_INTERRUPTIONS {
+            if !matches!(outcome, Err(guest::Error::Node(sandlot_node::Error::NotRunning))) {
+                break;
+            }
+            outcome = call(self.wake(live).await?.guest).await;
+        }
         outcome.map_err(|error| explain(live, error))
+    }
+
+    /// Appends to the input of a command or a terminal exactly once, however many pauses get in the way.
+    pub(crate) async fn send_input(
+        self: &Arc<Self>,
+        awake: &Awake,
+        id: &ExecutionId,
+        bytes: &Bytes,
+        close: bool,
+    ) -> Result<()> {
+        let ticket = Ticket(rand::random());
+        let write = |guest: Guest| async move { guest.write_stdin(id, bytes.clone(), close, ticket).await };
+        self.call_guest(&awake.sandbox, awake.guest.clone(), write).await
     }
 
     /// Waits until the sandbox has a running guest, without waking it. Fails only if the sandbox ends.

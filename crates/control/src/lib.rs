@@ -6,6 +6,7 @@
 
 mod accounts;
 mod audit;
+mod backup;
 mod clock;
 pub mod cluster;
 mod error;
@@ -23,6 +24,7 @@ pub mod network;
 mod paging;
 pub mod previews;
 mod sandboxes;
+mod set_aside;
 mod settings;
 mod sizes;
 mod snapshots;
@@ -40,6 +42,7 @@ use tracing::Instrument;
 
 pub use accounts::{Caller, recover_admin_key};
 pub use audit::Deed;
+pub use backup::{Backup, back_up};
 pub use error::{Error, Result};
 pub use figures::Figures;
 pub use idempotency::Created;
@@ -119,6 +122,7 @@ impl Control {
         for hooks in control.hooks() {
             hooks.opened(&control).await?;
         }
+        control.store.pair().await?;
         control.start_sweeping();
         Ok(control)
     }

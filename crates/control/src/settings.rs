@@ -8,6 +8,7 @@ use sandlot_api::sandboxes::Size;
 use crate::cluster::NodeSettings;
 use crate::{Error, Result, sizes};
 
+const MAX_KEEP_PAUSED: Duration = Duration::from_hours(3650 * 24);
 const MAX_QUEUE_TIME: Duration = Duration::from_mins(5);
 
 /// Not `Debug`: it holds a key and a password.
@@ -22,6 +23,10 @@ pub struct Settings {
     pub sizes: Vec<Size>,
     /// How long an ended sandbox's record, and an entry of the audit trail, stays readable.
     pub retention: Duration,
+    /// How long a sandbox is kept once a pause has stopped its clock.
+    pub keep_paused: Duration,
+    /// The most that the images for sets of MCP servers may take of the cache, apart from those in use.
+    pub local_image_cache_mib: u64,
     /// How long a create waits for room on a full host.
     pub queue_time: Duration,
     /// The operator's own environments for local sandboxes.
@@ -38,6 +43,8 @@ impl Default for Settings {
             admin_key: None,
             sizes: sizes::standard(),
             retention: Duration::from_hours(30 * 24),
+            keep_paused: Duration::from_hours(30 * 24),
+            local_image_cache_mib: 6 << 10,
             queue_time: Duration::from_secs(2),
             catalogue_dir: None,
             cluster: None,
@@ -53,6 +60,9 @@ impl Settings {
         }
         if self.queue_time > MAX_QUEUE_TIME {
             return Err(Error::invalid("queue_time must be at most 5m"));
+        }
+        if self.keep_paused > MAX_KEEP_PAUSED {
+            return Err(Error::invalid("keep_paused must be at most 3650d"));
         }
         if let Some(cluster) = &self.cluster {
             cluster.check()?;

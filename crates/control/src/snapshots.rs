@@ -18,13 +18,16 @@ use crate::{Access, Caller, Control, Error, Owner, Result, Spec, ids, input, siz
 pub(crate) struct SnapshotRecord {
     pub id: SnapshotId,
     owner: Owner,
-    sandbox: SandboxId,
+    pub sandbox: SandboxId,
     name: Option<String>,
     backend: String,
     /// The source's, when the snapshot was taken.
     pub spec: Spec,
     bytes: u64,
-    created_at: Millis,
+    /// The part of `bytes` that is the write layer.
+    pub disk_bytes: u64,
+    /// The saving began then.
+    pub created_at: Millis,
 }
 
 pub(crate) fn node_snapshot(id: &SnapshotId) -> node::SnapshotId {
@@ -59,6 +62,7 @@ impl FromRow for SnapshotRecord {
             backend: row.try_get("backend")?,
             spec: store::json_column(row, "spec")?,
             bytes: row.try_get("bytes").map(i64::cast_unsigned)?,
+            disk_bytes: row.try_get("disk_bytes").map(i64::cast_unsigned)?,
             created_at: row.try_get("created_at")?,
         })
     }
@@ -79,7 +83,7 @@ impl Control {
         self.detach(async move {
             let _activity = live.activity();
             let turn = control.resumed(&live, live.transition().await?).await?;
-            let (id, source) = (ids::ordered(SnapshotId::PREFIX), live.record());
+            let (id, source, created_at) = (ids::ordered(SnapshotId::PREFIX), live.record(), clock::now());
             let taken = control.node.snapshot(&live.node_id, &node_snapshot(&id), Purpose::Keep).await;
             drop(turn);
             let snapshot = SnapshotRecord {
@@ -90,7 +94,8 @@ impl Control {
                 backend: source.backend,
                 spec: Spec { network: source.spec.network.for_snapshot(), ..Spec::clone(&source.spec) },
                 bytes: taken.map_err(|error| live.explain(error))?.bytes,
-                created_at: clock::now(),
+                disk_bytes: live.disk_bytes(),
+                created_at,
             };
             if let Err(error) = control.insert_snapshot(&snapshot).await {
                 control.discard_snapshot(&snapshot.id).await;
@@ -110,8 +115,9 @@ impl Control {
         let mut transaction = self.store.begin().await?;
         self.check_storage(&account.id, snapshot.bytes).await?;
         store::query(
-            "INSERT INTO snapshots (id, account_id, project_id, sandbox_id, name, image_id, backend, spec, bytes, created_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+            "INSERT INTO snapshots (id, account_id, project_id, sandbox_id, name, image_id, backend, spec, bytes,
+                                    created_at, disk_bytes)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
         )
         .bind(snapshot.id.as_str())
         .bind(account.id.as_str())
@@ -122,7 +128,10 @@ impl Control {
         .bind(&snapshot.backend)
         .bind(store::to_json(&snapshot.spec)?)
         .bind(snapshot.bytes.cast_signed())
-        .bind(snapshot.created_at).execute(&mut transaction).await?;
+        .bind(snapshot.created_at)
+        .bind(snapshot.disk_bytes.cast_signed())
+        .execute(&mut transaction)
+        .await?;
         Ok(transaction.commit().await?)
     }
 
@@ -181,11 +190,29 @@ impl Control {
 
     /// Removes a snapshot that no record needs. If this fails, the next start of the server does it.
     pub(crate) async fn discard_snapshot(&self, id: &SnapshotId) {
-        if self.unshelve_snapshot(id).await
-            && let Err(error) = self.node.delete_snapshot(&node_snapshot(id)).await
-        {
-            tracing::warn!(snapshot = %id, %error, "could not remove a snapshot");
+        if !self.unshelve_snapshot(id).await {
+            return;
         }
+        let (node, id, backup) = (self.node.clone(), node_snapshot(id), self.wait_for_backup());
+        let delete = async move {
+            if backup.await
+                && let Err(error) = node.delete_snapshot(&id).await
+            {
+                tracing::warn!(snapshot = %id, %error, "could not remove a snapshot");
+            }
+        };
+        // A backup must not hold up a resume or a destroy.
+        if store::mark::is_backup_reading(&self.settings.data_dir) {
+            self.operations.spawn(delete);
+        } else {
+            delete.await;
+        }
+    }
+
+    /// For a snapshot whose size was not recorded when it was taken.
+    pub(crate) fn measure_snapshot(&self, id: &SnapshotId) -> u64 {
+        let directory = self.node.snapshot_folder(&node_snapshot(id));
+        directory.and_then(|directory| node::host::files::own_bytes(&directory).ok()).unwrap_or(0)
     }
 
     pub(crate) async fn snapshot_bytes(&self, account: &AccountId) -> Result<u64> {

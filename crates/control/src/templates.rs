@@ -147,6 +147,19 @@ pub(crate) async fn forget_image(control: &Control, image: &ImageId, kept: Optio
     Ok(())
 }
 
+/// Removes the templates of built-in images that have left the cache, which other servers evict from too.
+pub(crate) async fn forget_without_image(control: &Control) -> Result<()> {
+    let query =
+        store::query_as("SELECT id, image_id FROM templates WHERE account_id IS NULL AND node IS NOT DISTINCT FROM $1");
+    let all: Vec<(String, String)> = query.bind(control.node_name()).fetch_all(control.store.reader()).await?;
+    for (id, image) in all {
+        if matches!(control.node.images().get(&image.parse()?), Err(sandlot_image::Error::NotFound(_))) {
+            remove(control, id).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn remove(control: &Control, id: String) -> Result<()> {
     store::query("DELETE FROM templates WHERE id = $1").bind(&id).execute(control.store.writer()).await?;
     Ok(control.node.delete_snapshot(&SnapshotId::new(id)).await?)
@@ -193,7 +206,7 @@ impl Hooks for State {
                 remove(control, id).await?;
             }
         }
-        Ok(())
+        forget_without_image(control).await
     }
 
     async fn stored_bytes(&self, control: &Control, account: &AccountId) -> Result<u64> {

@@ -101,8 +101,7 @@ impl Terminal {
     }
 
     pub async fn type_in(&self, keys: Bytes) -> Result<()> {
-        let keys = &keys;
-        self.call(|guest| async move { guest.write_stdin(&self.id, keys.clone(), false).await }).await
+        self.control.send_input(&self.awake, &self.id, &keys, false).await
     }
 
     pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {

@@ -88,6 +88,13 @@ fn too_many(active: u64, count: usize, most: u64) -> Error {
     ))
 }
 
+pub(crate) fn over_storage(stored: u64, most: u64) -> Error {
+    Error::limit(format!(
+        "the account stores {stored} bytes, and this would pass its limit (max_stored_bytes = {most}): \
+         destroy sandboxes, delete their files, snapshots or images, or ask an admin to raise it"
+    ))
+}
+
 impl Account {
     /// All or none.
     pub(crate) fn take_slots(self: &Arc<Self>, count: usize) -> Result<Vec<Slot>> {
@@ -162,7 +169,7 @@ impl Control {
     }
 
     pub(crate) async fn stored_bytes(&self, account: &AccountId) -> Result<u64> {
-        let mut bytes = self.snapshot_bytes(account).await?;
+        let mut bytes = self.snapshot_bytes(account).await? + self.sandbox_bytes(account).await?;
         for hooks in self.hooks() {
             bytes += hooks.stored_bytes(self, account).await?;
         }
@@ -173,13 +180,7 @@ impl Control {
     pub(crate) async fn check_storage(&self, account: &AccountId, adding: u64) -> Result<()> {
         let Some(most) = self.accounts.get(account)?.limits().max_stored_bytes else { return Ok(()) };
         let stored = self.stored_bytes(account).await?;
-        if stored.saturating_add(adding) <= most {
-            return Ok(());
-        }
-        Err(Error::limit(format!(
-            "the account stores {stored} bytes, and this would pass its limit (max_stored_bytes = {most}): \
-             delete snapshots or images, or ask an admin to raise it"
-        )))
+        if stored.saturating_add(adding) <= most { Ok(()) } else { Err(over_storage(stored, most)) }
     }
 }
 

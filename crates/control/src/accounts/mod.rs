@@ -23,7 +23,7 @@ use sandlot_api::{AccountId, ProjectId};
 
 pub use bootstrap::recover_admin_key;
 pub use caller::Caller;
-pub(crate) use limits::Slot;
+pub(crate) use limits::{Slot, over_storage};
 
 use crate::clock::{self, Millis};
 use crate::store::{self, FromRow, Row, Store, Transaction};
@@ -41,6 +41,7 @@ pub(crate) struct Account {
     /// How many [`Slot`]s are out.
     active: AtomicU64,
     requests: Mutex<limits::RequestBudget>,
+    pub storage: crate::sandboxes::storage::Pending,
     /// Held from checking a quota or reading the profile until the write that depends on it.
     pub writing: tokio::sync::Mutex<()>,
 }
@@ -62,6 +63,7 @@ impl Account {
             profile: Mutex::new(profile),
             active: AtomicU64::new(0),
             requests: Mutex::default(),
+            storage: Default::default(),
             writing: tokio::sync::Mutex::default(),
         }
     }

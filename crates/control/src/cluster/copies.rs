@@ -138,7 +138,6 @@ impl Hooks for Member {
     }
 
     async fn tidy(&self, control: &Arc<Control>) -> Result<()> {
-        control.remove_stale_copies(self).await?;
-        self.shelf.collect().await
+        control.remove_stale_copies(self).await.and(self.shelf.collect().await)
     }
 }

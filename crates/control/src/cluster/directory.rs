@@ -160,8 +160,10 @@ impl Directory {
     /// Sandboxes that no node has and that need one, each with whether it is to run: otherwise it is to end.
     pub async fn strays(&self) -> Result<Vec<(String, bool)>> {
         let strays = store::query_as(
-            "SELECT id, COALESCE(ready_at + lifetime_ms > $1, TRUE) AS runs FROM sandboxes
-             WHERE node IS NULL AND ended_at IS NULL AND (wakes OR ready_at + lifetime_ms <= $1)
+            "SELECT id, COALESCE(ends_at > $1, TRUE) AS runs FROM (
+                 SELECT id, wakes, COALESCE(kept_until, ready_at + lifetime_ms + stopped_ms) AS ends_at FROM sandboxes
+                 WHERE node IS NULL AND ended_at IS NULL
+             ) AS free WHERE wakes OR ends_at <= $1
              ORDER BY runs, random() LIMIT $2",
         );
         Ok(strays.bind(clock::now()).bind(STRAYS_AT_ONCE).fetch_all(self.store.reader()).await?)

@@ -32,7 +32,7 @@ const MAX_TEMPLATES: usize = 64;
 /// Sandboxes that a drain pauses at once.
 const CONCURRENT_MOVES: usize = 4;
 /// The node's name, a space, and an id that tells this folder from another under the same name.
-const IDENTITY_FILE: &str = "cluster-node";
+pub(crate) const IDENTITY_FILE: &str = "cluster-node";
 const AUTHORITY: &str = "the gateway's authority";
 
 pub struct Member {

@@ -21,6 +21,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use budget::spend_request;
 pub use directory::{Directory, Location, Maker, Subject};
+pub(crate) use member::IDENTITY_FILE;
 pub use member::Member;
 pub use nodes::{NodeRecord, Report};
 pub use settings::{ClusterKey, NodeSettings};

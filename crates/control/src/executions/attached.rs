@@ -70,6 +70,7 @@ impl Attached {
         if let (false, Some(limit)) = (self.run.facts.background, self.time_limit) {
             tokio::select! {
                 () = self.run.finished() => {}
+                () = self.run.held() => {}
                 () = give_up => {}
                 () = tokio::time::sleep(limit + OVERTIME) => {}
             }

@@ -74,11 +74,26 @@ impl Follower {
 
     /// Takes up a command that an earlier daemon started.
     pub async fn resume(mut self) {
-        match self.control.next_guest(&self.live).await {
+        match self.next_guest().await {
             Ok(guest) => self.follow(guest).await,
             Err(ended) => self.give_up(&ended),
         }
         self.retire().await;
+    }
+
+    /// Tells the run's callers meanwhile if it is the storage limit that keeps the command waiting.
+    async fn next_guest(&self) -> Result<Guest> {
+        let tell = async {
+            self.live.paused_for_storage().await;
+            self.run.is_held.send_replace(true);
+            std::future::pending().await
+        };
+        let next = tokio::select! {
+            next = self.control.next_guest(&self.live) => next,
+            never = tell => never,
+        };
+        self.run.is_held.send_replace(false);
+        next
     }
 
     /// A command whose sandbox has only moved goes on.
@@ -87,9 +102,9 @@ impl Follower {
     }
 
     async fn retire(self) {
-        let (control, run) = (self.control.clone(), self.run.clone());
+        let (control, account, run) = (self.control.clone(), self.live.owner.account.clone(), self.run.clone());
         drop(self);
-        control.executions.retire(&run, &control.closing).await;
+        control.executions.retire(&control, &account, &run).await;
     }
 
     async fn launch(
@@ -154,8 +169,9 @@ impl Follower {
                         tracing::debug!(execution = %run.facts.id, %error, "cannot follow a command; trying again");
                         sleep(RETRY_PAUSE).await;
                     }
-                    match self.control.next_guest(&live).await {
-                        Ok(next) => (guest, is_new_guest) = (next, true),
+                    match self.next_guest().await {
+                        // A restore may have undone a stop that was under way, so that is sent again.
+                        Ok(next) => (guest, is_new_guest, self.is_cancel_sent) = (next, true, false),
                         Err(ended) => return self.give_up(&ended),
                     }
                 }

@@ -14,6 +14,7 @@ mod follower;
 mod log;
 mod reading;
 mod request;
+mod roll_back;
 mod run;
 mod store;
 pub(crate) mod text;
@@ -27,10 +28,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use sandlot_api::executions::{ExecRequest, Execution, StdinQuery, StdinWritten};
-use sandlot_api::{ErrorKind, ExecutionId, SandboxId};
+use sandlot_api::{AccountId, ErrorKind, ExecutionId, SandboxId};
 use sandlot_node::guest::Guest;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
 
 pub use self::attached::{Attached, Event};
 use self::follower::Follower;
@@ -53,6 +53,11 @@ const STOP_DEADLINE: Duration = Duration::from_secs(60);
 const END_DEADLINE: Duration = Duration::from_secs(1);
 /// Finished runs that may wait in memory for the database to come back.
 const MAX_UNSTORED: usize = 64;
+/// Output is pruned each minute, and also whenever this much more has been stored.
+const PRUNE_AFTER_BYTES: usize = 32 << 20;
+const MAX_KEPT_BYTES_PER_ACCOUNT: u64 = 4 << 30;
+/// An account keeps no more output than its `max_stored_bytes`, but this much whatever that is.
+const LEAST_KEPT_BYTES_PER_ACCOUNT: u64 = 16 << 20;
 const STORE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// In a cluster an execution's id ends with its sandbox's, so that a replica finds its node before it has a record.
@@ -64,8 +69,14 @@ pub(crate) struct State {
     records: Records,
     unstored: Semaphore,
     runs: Mutex<HashMap<ExecutionId, Arc<Run>>>,
-    /// Sandboxes that gained records since they were last pruned.
-    grown: Mutex<HashSet<SandboxId>>,
+    grown: Mutex<Grown>,
+}
+
+/// What has been stored since the last pruning.
+#[derive(Default)]
+struct Grown {
+    sandboxes: HashMap<SandboxId, AccountId>,
+    bytes: usize,
 }
 
 impl State {
@@ -108,7 +119,8 @@ impl State {
     }
 
     /// Hands a finished run over from memory to the store.
-    async fn retire(&self, run: &Run, closing: &CancellationToken) {
+    async fn retire(&self, control: &Control, account: &AccountId, run: &Run) {
+        let closing = &control.closing;
         let is_away =
             |saved: &Result<()>| saved.as_ref().is_err_and(|error| error.kind() == ErrorKind::ServiceUnavailable);
         let mut saved = self.records.save(run).await;
@@ -127,7 +139,34 @@ impl State {
             tracing::warn!(execution = %run.facts.id, %error, "cannot store an execution");
         }
         self.runs().remove(&run.facts.id);
-        self.grown.lock().unwrap_or_else(PoisonError::into_inner).insert(run.facts.sandbox.clone());
+        let is_due = {
+            let (mut grown, progress) = (self.grown(), run.progress.borrow());
+            grown.sandboxes.insert(run.facts.sandbox.clone(), account.clone());
+            grown.bytes += progress.stdout.kept() + progress.stderr.kept();
+            grown.bytes > PRUNE_AFTER_BYTES
+        };
+        if is_due && let Err(error) = self.prune(control).await {
+            tracing::warn!(%error, "cannot remove old output");
+        }
+    }
+
+    fn grown(&self) -> MutexGuard<'_, Grown> {
+        self.grown.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Brings the sandboxes that have grown, and their accounts, back within their limits.
+    async fn prune(&self, control: &Control) -> Result<()> {
+        let grown = std::mem::take(&mut *self.grown()).sandboxes;
+        let mut outcome = Ok(());
+        for sandbox in grown.keys() {
+            outcome = outcome.and(self.records.prune(sandbox).await);
+        }
+        for account in grown.values().collect::<HashSet<_>>() {
+            let most = control.accounts.get(account)?.limits().max_stored_bytes.unwrap_or(u64::MAX);
+            let most = most.clamp(LEAST_KEPT_BYTES_PER_ACCOUNT, MAX_KEPT_BYTES_PER_ACCOUNT);
+            outcome = outcome.and(self.records.prune_account(account, most).await);
+        }
+        outcome
     }
 }
 
@@ -220,16 +259,16 @@ impl Control {
     ) -> Result<StdinWritten> {
         let run = self.find_run(caller, id).await?;
         let awake = self.wake_for(&run).await?.ok_or_else(|| Error::conflict("the command has finished"))?;
-        let (id, failed) = (run.guest_id(), |error| explain(&awake.sandbox, error));
+        let id = run.guest_id();
         let mut input = std::pin::pin!(input);
         let mut bytes = 0;
         while let Some(chunk) = unless_cut_off(caller, input.next()).await? {
             let chunk = chunk.map_err(|cause| Error::invalid(cause.to_string()))?;
             bytes += chunk.len() as u64;
-            unless_cut_off(caller, awake.guest.write_stdin(&id, chunk, false)).await?.map_err(failed)?;
+            unless_cut_off(caller, self.send_input(&awake, &id, &chunk, false)).await??;
         }
         if query.close {
-            awake.guest.write_stdin(&id, Bytes::new(), true).await.map_err(failed)?;
+            self.send_input(&awake, &id, &Bytes::new(), true).await?;
         }
         Ok(StdinWritten { bytes, closed: query.close })
     }
@@ -254,7 +293,14 @@ impl Control {
     /// Wakes the sandbox of a command that still runs.
     async fn wake_for(self: &Arc<Self>, run: &Run) -> Result<Option<Awake>> {
         match self.find_live(&run.facts.sandbox).filter(|_| run.is_running()) {
-            Some(live) => self.wake(&live).await.map(Some),
+            Some(live) => {
+                // Or a client that polls would keep waking a command that writes past the limit.
+                if live.is_paused_for_storage() {
+                    let room = self.check_storage(&live.owner.account, 0).await;
+                    room.map_err(|error| error.context("the command's sandbox is paused"))?;
+                }
+                self.wake(&live).await.map(Some)
+            }
             None => Ok(None),
         }
     }
@@ -301,14 +347,7 @@ impl Hooks for State {
         }
     }
 
-    async fn tidy(&self, _control: &Arc<Control>) -> Result<()> {
-        let grown = std::mem::take(&mut *self.grown.lock().unwrap_or_else(PoisonError::into_inner));
-        for sandbox in &grown {
-            self.records.prune(sandbox).await?;
-        }
-        if !grown.is_empty() {
-            self.records.prune_all().await?;
-        }
-        self.records.expire().await
+    async fn tidy(&self, control: &Arc<Control>) -> Result<()> {
+        self.prune(control).await.and(self.records.expire().await)
     }
 }

@@ -11,6 +11,9 @@ use tokio_util::sync::CancellationToken;
 use super::log::Log;
 use crate::clock::{self, Millis};
 
+const HELD: &str = "its sandbox was paused, because it wrote to its disk while the account was over max_stored_bytes: \
+                    stop the command or delete files, which wakes the sandbox";
+
 /// What is known from the start.
 pub(super) struct Facts {
     pub id: ExecutionId,
@@ -47,6 +50,8 @@ pub(super) struct Run {
     pub stopping: CancellationToken,
     /// Fires when its sandbox has gone to another node. Its record is no longer this one's to write.
     pub left: CancellationToken,
+    /// Whether its sandbox is paused for its account's `max_stored_bytes`.
+    pub is_held: watch::Sender<bool>,
     stop_reason: OnceLock<&'static str>,
 }
 
@@ -71,6 +76,7 @@ impl Run {
             is_stored: Mutex::new(is_stored),
             stopping: CancellationToken::new(),
             left: CancellationToken::new(),
+            is_held: watch::Sender::new(false),
             stop_reason: OnceLock::new(),
         })
     }
@@ -120,6 +126,10 @@ impl Run {
         self.until(|progress| progress.end.is_some()).await;
     }
 
+    pub async fn held(&self) {
+        let _ = self.is_held.subscribe().wait_for(|is_held| *is_held).await;
+    }
+
     fn age_ms(&self) -> u64 {
         u64::try_from(clock::now() - self.facts.started_at).unwrap_or(0)
     }
@@ -153,7 +163,7 @@ impl Run {
             exit_code: end.and_then(|end| end.exit_code),
             signal: end.and_then(|end| end.signal).map(signal_name),
             out_of_memory: end.is_some_and(|end| end.out_of_memory),
-            message: end.and_then(|end| end.message.clone()),
+            message: end.map_or_else(|| self.is_held.borrow().then(|| HELD.to_owned()), |end| end.message.clone()),
             stdout: String::new(),
             stderr: String::new(),
             stdout_bytes: progress.stdout.end(),

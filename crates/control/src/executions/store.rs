@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandlot_api::executions::ExecutionStatus;
-use sandlot_api::{ExecutionId, SandboxId};
+use sandlot_api::{AccountId, ExecutionId, SandboxId};
 
 use super::files::Files;
 use super::log::Log;
@@ -23,7 +23,6 @@ const MAGIC: &[u8] = b"sandlot-output-1";
 const MAX_AGE: Millis = 7 * DAY;
 const MAX_KEPT_PER_SANDBOX: i64 = 1000;
 const MAX_KEPT_BYTES_PER_SANDBOX: i64 = 256 << 20;
-const MAX_KEPT_BYTES: i64 = 4 << 30;
 /// Rows removed in one transaction, during which every other writer waits.
 const REMOVAL_BATCH: usize = 500;
 
@@ -73,8 +72,9 @@ impl Records {
     async fn write_row(&self, facts: &Facts, end: Option<&End>, lengths: [u64; 2], kept: usize) -> Result<()> {
         store::query(
             "INSERT INTO executions (id, sandbox_id, command, background, started_at, status, exit_code, signal,
-                 out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+                 out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at, account_id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
+                 (SELECT account_id FROM sandboxes WHERE id = $2))
              ON CONFLICT (id) DO UPDATE SET status = $6, exit_code = $7, signal = $8, out_of_memory = $9, message = $10,
                  stdout_bytes = $11, stderr_bytes = $12, kept_bytes = $13, duration_ms = $14, finished_at = $15
              WHERE executions.finished_at IS NULL",
@@ -168,20 +168,44 @@ impl Records {
         self.remove(&excess.fetch_all(self.store.reader()).await?).await
     }
 
-    /// The same for the server as a whole, so that many sandboxes cannot fill its disk.
-    pub async fn prune_all(&self) -> Result<()> {
-        let total = store::query_scalar("SELECT CAST(COALESCE(SUM(kept_bytes), 0) AS BIGINT) FROM executions");
-        let total: i64 = total.fetch_one(self.store.reader()).await?;
-        if total <= MAX_KEPT_BYTES {
-            return Ok(());
-        }
+    /// The same for an account, so that its sandboxes neither fill the disk nor push out another account's output.
+    pub async fn prune_account(&self, account: &AccountId, most_bytes: u64) -> Result<()> {
         let excess = store::query_scalar(
             "SELECT id FROM (
                  SELECT id, SUM(kept_bytes) OVER (ORDER BY finished_at DESC, id DESC) AS bytes
-                 FROM executions WHERE finished_at IS NOT NULL
-             ) AS ranked WHERE bytes > $1",
+                 FROM executions WHERE account_id = $1 AND finished_at IS NOT NULL
+             ) AS ranked WHERE bytes > $2
+             AND (SELECT SUM(kept_bytes) FROM executions WHERE account_id = $1) > $2",
         );
-        self.remove(&excess.bind(MAX_KEPT_BYTES).fetch_all(self.store.reader()).await?).await
+        let excess = excess.bind(account.as_str()).bind(most_bytes.cast_signed());
+        self.remove(&excess.fetch_all(self.store.reader()).await?).await
+    }
+
+    /// The sandbox's finished commands that had started by `started_by` and still ran at `moment`, oldest first.
+    pub async fn running_at(
+        &self,
+        sandbox: &SandboxId,
+        moment: Millis,
+        started_by: Millis,
+        limit: i64,
+    ) -> Result<Vec<Arc<Run>>> {
+        let rows = store::query(
+            "SELECT * FROM executions WHERE sandbox_id = $1 AND finished_at >= $2 AND started_at <= $3
+             ORDER BY id LIMIT $4",
+        );
+        let rows = rows.bind(sandbox.as_str()).bind(moment).bind(started_by).bind(limit);
+        Ok(rows.try_map(run_of).fetch_all(self.store.reader()).await?)
+    }
+
+    /// Makes a finished command a running one with no output yet. `None` if it is not finished, or no longer kept.
+    pub async fn reopen(&self, id: &ExecutionId) -> Result<Option<Arc<Run>>> {
+        let reopen = store::query(
+            "UPDATE executions SET status = 'running', exit_code = NULL, signal = NULL, out_of_memory = FALSE,
+                 message = NULL, stdout_bytes = 0, stderr_bytes = 0, kept_bytes = 0, duration_ms = NULL, finished_at = NULL
+             WHERE id = $1 AND finished_at IS NOT NULL RETURNING *",
+        );
+        self.files.remove(&[id.to_string()]).await?;
+        Ok(reopen.bind(id.as_str()).try_map(run_of).fetch_optional(self.store.writer()).await?)
     }
 
     pub async fn expire(&self) -> Result<()> {
@@ -254,7 +278,8 @@ mod tests {
         run.progress.send_modify(|progress| progress.stdout.absorb(&output));
         run.abandon(String::new());
         records.save(&run).await.unwrap();
-        let change = store::query("UPDATE executions SET finished_at = $1, kept_bytes = $2 WHERE id = $3");
+        let change =
+            store::query("UPDATE executions SET finished_at = $1, kept_bytes = $2, account_id = 'own' WHERE id = $3");
         let change = change.bind(finished_at).bind(kept_bytes).bind(run.facts.id.as_str());
         change.execute(records.store.writer()).await.unwrap();
         run.facts.id.clone()
@@ -272,16 +297,19 @@ mod tests {
         let (records, now) = (open(&folder).await, clock::now());
         let running = add(&records, "a", None, 1).await;
         let expired = add(&records, "b", Some(now - MAX_AGE - 1), 1).await;
-        let over_the_server = add(&records, "c", Some(now - 3), MAX_KEPT_BYTES).await;
+        let over_the_account = add(&records, "c", Some(now - 3), MAX_KEPT_BYTES_PER_SANDBOX).await;
         let over_the_sandbox = add(&records, "a", Some(now - 2), 1).await;
         let newest = add(&records, "a", Some(now - 1), MAX_KEPT_BYTES_PER_SANDBOX).await;
 
         records.prune(&SandboxId::new("a")).await.unwrap();
         assert!(!is_kept(&records, &over_the_sandbox).await && is_kept(&records, &expired).await);
         records.expire().await.unwrap();
-        assert!(!is_kept(&records, &expired).await && is_kept(&records, &over_the_server).await);
-        records.prune_all().await.unwrap();
-        assert!(!is_kept(&records, &over_the_server).await);
+        assert!(!is_kept(&records, &expired).await && is_kept(&records, &over_the_account).await);
+        let most = MAX_KEPT_BYTES_PER_SANDBOX.unsigned_abs();
+        records.prune_account(&AccountId::new("other"), most).await.unwrap();
+        assert!(is_kept(&records, &over_the_account).await);
+        records.prune_account(&AccountId::new("own"), most).await.unwrap();
+        assert!(!is_kept(&records, &over_the_account).await);
         assert!(is_kept(&records, &running).await && is_kept(&records, &newest).await);
     }
 

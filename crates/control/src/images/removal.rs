@@ -84,7 +84,9 @@ async fn unname(control: &Control, account: &AccountId, name: &str) -> Result<()
 async fn remove(control: &Control, id: &ImageId) -> Result<()> {
     templates::forget_image(control, id, None).await?;
     store::query("DELETE FROM images WHERE id = $1").bind(id.as_str()).execute(control.store.writer()).await?;
-    control.node.images().remove(id).await?;
+    if control.wait_for_backup().await {
+        control.node.images().remove(id).await?;
+    }
     if let Some(member) = &control.cluster {
         member.shelf.withdraw(Kind::Image, id.as_str()).await?;
     }
@@ -115,10 +117,14 @@ pub(super) async fn sweep_nameless(control: &Control) -> Result<()> {
 
 /// At start, when no image is being made.
 pub(super) async fn sweep_unrecorded(control: &Control) -> Result<()> {
+    let mut unrecorded = Vec::new();
     for id in control.node.images().account_images() {
         if !names::is_recorded(control, &id).await? {
-            remove(control, &id).await?;
+            unrecorded.push(id.to_string());
         }
+    }
+    for id in control.leftovers_among("images", unrecorded)? {
+        remove(control, &id.parse()?).await?;
     }
     Ok(())
 }

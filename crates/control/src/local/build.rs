@@ -12,7 +12,7 @@ use futures_util::future::try_join_all;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use sandlot_api::local::{self as api, PrepareServers};
 use sandlot_api::sandboxes::CreateSandbox;
-use sandlot_image::Progress;
+use sandlot_image::{ImageLease, Progress};
 use sandlot_node::guest::Guest;
 use sandlot_node::{Origin, Resources};
 use sandlot_protocol::hosted::{Event, Launch, Members, Outcome, Poll, Request, Ticket};
@@ -28,7 +28,7 @@ use super::{WORKSPACE, chore, servers, spool};
 use crate::templates::{self, Template};
 use crate::{Caller, Control, Error, Result, SandboxImage, ids, images, input, sizes};
 
-const IMAGE_NAME: &str = "local-sandbox";
+pub(super) const IMAGE_NAME: &str = "local-sandbox";
 /// An import is held in memory while its layer is built.
 const MAX_IMPORT_BYTES: u64 = 512 << 20;
 /// Progress that a slow reader has not taken is dropped beyond this.
@@ -100,13 +100,13 @@ impl Control {
         Err(Error::not_found(format!("there is no benchmark {}; there are {}", input::quoted(name), known.join(", "))))
     }
 
-    /// Starts at once, in a task of its own that only a shutdown stops.
+    /// Starts at once, in a task of its own that only a shutdown stops. Keep the lease until a sandbox has the image.
     pub(super) fn build_local(
         self: &Arc<Self>,
         setup: Setup,
         resources: Resources,
         listener: Progress,
-    ) -> impl Future<Output = Result<(SandboxImage, Origin)>> + use<> {
+    ) -> impl Future<Output = Result<(SandboxImage, Origin, ImageLease)>> + use<> {
         let control = self.clone();
         self.detach(async move {
             let servers = setup.servers.iter().map(|server| server.name.as_str()).collect::<Vec<_>>().join(", ");
@@ -122,9 +122,9 @@ impl Control {
                 }
             });
             let built = async {
-                let image = control.local_image(&setup, &progress).await?;
+                let (image, lease) = control.local_image(&setup, &progress).await?;
                 let origin = control.local_template(&image, resources, &setup.servers, &progress).await?;
-                Ok((image, origin))
+                Ok((image, origin, lease))
             };
             let built = control.closing.run_until_cancelled(built).await;
             let built = built.unwrap_or_else(|| Err(Error::unavailable("the server is shutting down")));
@@ -138,7 +138,7 @@ impl Control {
         })
     }
 
-    async fn local_image(self: &Arc<Self>, setup: &Setup, progress: &Progress) -> Result<SandboxImage> {
+    async fn local_image(self: &Arc<Self>, setup: &Setup, progress: &Progress) -> Result<(SandboxImage, ImageLease)> {
         let (catalogue, spool) = (&self.local.catalogue, &self.local.spool);
         let needed = setup.servers.iter().flat_map(|server| &server.environments).map(String::as_str);
         let environments: BTreeSet<&str> = needed.chain([BASE_ENVIRONMENT]).collect();
@@ -147,8 +147,10 @@ impl Control {
             None => None,
         };
         let mut known = self.local.images.lock(format!("{environments:?} {:?} {version:?}", setup.benchmark)).await;
-        if let Some(image) = known.as_ref().filter(|image| self.node.images().get(&image.id).is_ok()) {
-            return Ok(image.clone());
+        if let Some(image) = known.as_ref()
+            && let Some(lease) = self.node.images().lease(&image.id).await?
+        {
+            return Ok((image.clone(), lease));
         }
 
         let mut recipes = Vec::new();
@@ -180,10 +182,30 @@ impl Control {
         // Installs take no permit, so that a small set never waits for a large one's. Each runs once however many ask.
         let _permit = self.local.stacking.acquire().await;
         progress.say("Stacking the layers");
-        let built = images::build_builtin(self, &recipes, &Progress::silent()).await?;
+        let (built, lease) = loop {
+            let built = images::build_builtin(self, &recipes, &Progress::silent()).await?;
+            // One that was found in the cache may have been evicted since. One that is built anew cannot have been.
+            if let Some(lease) = self.node.images().lease(&built.id).await? {
+                break (built, lease);
+            }
+        };
+        if let Err(error) = self.evict_local_images().await {
+            tracing::warn!(%error, "could not remove old images from the cache");
+        }
         let mut image = SandboxImage { workdir: WORKSPACE.into(), ..images::for_sandbox(IMAGE_NAME.into(), &built) };
         image.env.insert("AGENT_WORKSPACE".into(), WORKSPACE.into());
-        Ok(known.insert(image).clone())
+        Ok((known.insert(image).clone(), lease))
+    }
+
+    /// Keeps the images for sets of servers within `--local-image-cache-mib`. An evicted one is stacked again on demand.
+    pub(super) async fn evict_local_images(&self) -> Result<()> {
+        let in_use: Vec<_> = self.sandboxes.all().iter().map(|live| live.record().spec.image.id.clone()).collect();
+        if self.node.images().evict(self.settings.local_image_cache_mib.saturating_mul(1 << 20), &in_use).await? {
+            // Templates hold links to their image, and its space is free only once they are gone too.
+            templates::forget_without_image(self).await?;
+            self.node.tidy().await;
+        }
+        Ok(())
     }
 
     pub(super) async fn local_template(

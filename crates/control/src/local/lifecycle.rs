@@ -65,11 +65,12 @@ impl Control {
         let mut plan = Plan::new(owner, Spec::new(base, size.name, size.resources));
         (plan.id, plan.lifetime) = (row.id.clone(), self.local_lifetime(&plan.owner, request.lifetime)?);
         self.check_affordable(&plan).await?;
-        let (image, origin) = self.build_local(row.setup.clone(), size.resources, Progress::silent()).await?;
+        let (image, origin, lease) = self.build_local(row.setup.clone(), size.resources, Progress::silent()).await?;
         (plan.spec.image, plan.origin) = (image, Some(origin));
 
         let control = self.clone();
         self.detach(async move {
+            let _lease = lease;
             rows::insert(&control.store, std::slice::from_ref(&row)).await?;
             let live = match control.launch(plan).await {
                 Ok(live) => live,
@@ -111,18 +112,24 @@ impl Control {
         if rows::may_be_local(id) { self.destroy_sandbox(caller, id).await.map(drop) } else { Err(not_local(id)) }
     }
 
-    /// The image is the one that it was acquired with, whatever has been imported or edited since.
+    /// The image is the one that it was acquired with, whatever has been imported or edited since, if the cache has it.
     pub async fn reset_local(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<()> {
         let (live, row) = self.find_local(caller, id, Access::Manage).await?;
         let spec = live.record().spec;
-        let origin = if self.cluster.is_some() && self.node.images().get(&spec.image.id).is_err() {
-            // It has come from a node whose image this one lacks.
-            self.build_local(row.setup.clone(), spec.resources, Progress::silent()).await?.1
-        } else {
-            self.local_template(&spec.image, spec.resources, &row.setup.servers, &Progress::silent()).await?
+        let silent = Progress::silent();
+        let (origin, lease) = match self.node.images().lease(&spec.image.id).await? {
+            Some(lease) => {
+                (self.local_template(&spec.image, spec.resources, &row.setup.servers, &silent).await?, lease)
+            }
+            // The cache was cleared, or the sandbox has come from another node or a backup.
+            None => {
+                let (_, origin, lease) = self.build_local(row.setup.clone(), spec.resources, silent).await?;
+                (origin, lease)
+            }
         };
         let control = self.clone();
         self.detach(async move {
+            let _lease = lease;
             control.restore_from(&live, origin).await?;
             control.personalise(&live, &row.setup).await
         })

@@ -19,7 +19,7 @@ mod spool;
 mod transfers;
 mod validation;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -119,18 +119,19 @@ impl Hooks for State {
         self.uploads.remove(&live.id);
     }
 
-    async fn tidy(&self, _control: &Arc<Control>) -> Result<()> {
-        self.spool.remove_expired_downloads().await
+    async fn tidy(&self, control: &Arc<Control>) -> Result<()> {
+        self.spool.remove_expired_downloads().await.and(control.evict_local_images().await)
     }
 
     async fn stored_bytes(&self, control: &Control, account: &AccountId) -> Result<u64> {
-        let mut bytes = self.spool.download_bytes(account).await?;
-        for record in control.unended_of(account).await? {
-            if rows::may_be_local(&record.id) {
-                bytes += self.spool.count_uploads(&record.id).await?.1;
-            }
-        }
-        Ok(bytes)
+        let records = control.unended_of(account).await?;
+        let local: Vec<_> = records.iter().filter(|record| rows::may_be_local(&record.id)).collect();
+        let uploads = self.spool.upload_bytes(&Vec::from_iter(local.iter().map(|record| record.id.as_str()))).await?;
+        // An image in use cannot be evicted, so it counts for whoever uses it.
+        let images = records.iter().map(|record| &record.spec.image).filter(|image| image.name == build::IMAGE_NAME);
+        let images: HashSet<_> = images.map(|image| &image.id).collect();
+        let images: u64 = images.iter().flat_map(|id| control.node.images().get(id)).map(|image| image.bytes).sum();
+        Ok(self.spool.download_bytes(account).await? + uploads + images)
     }
 }
 

@@ -143,6 +143,21 @@ impl Spool {
         self.count(Kind::Upload, sandbox.as_str()).await
     }
 
+    /// Of all these sandboxes in one step, since every create and resume asks.
+    pub async fn upload_bytes(&self, sandboxes: &[&str]) -> Result<u64> {
+        if sandboxes.is_empty() {
+            return Ok(0);
+        } else if let Some(shelf) = &self.shelf {
+            return shelf.bytes_of(Kind::Upload, sandboxes).await;
+        }
+        let folders: Vec<_> = sandboxes.iter().map(|sandbox| self.folder(Kind::Upload, sandbox)).collect();
+        let counted = tokio::task::spawn_blocking(move || {
+            let entries = folders.iter().flat_map(std::fs::read_dir).flatten().flatten();
+            entries.map(|entry| entry.metadata().map_or(0, |metadata| metadata.len())).sum()
+        });
+        counted.await.map_err(|cause| Error::internal("measuring uploads", cause))
+    }
+
     pub async fn share_uploads(&self, parent: &SandboxId, child: &SandboxId) -> Result<()> {
         if let Some(shelf) = &self.shelf {
             return shelf.duplicate(Kind::Upload, parent.as_str(), child.as_str()).await;

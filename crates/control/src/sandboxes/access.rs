@@ -11,6 +11,7 @@ use sandlot_node::guest::Guest;
 use super::live::{Turn, moved};
 use super::{Activity, Live, Record, Spec, rows};
 use crate::accounts::Account;
+use crate::guest_calls::MAX_INTERRUPTIONS;
 use crate::{Caller, Control, Error, Result, input, sizes};
 
 /// How long a call that finds the guest gone waits to learn why.
@@ -150,12 +151,7 @@ impl Control {
     /// Neither wakes the sandbox nor counts as activity, so a dashboard can poll it.
     pub async fn metrics(&self, caller: &Caller, id: &SandboxId) -> Result<Metrics> {
         let live = self.live(caller, id, Access::Manage).await?;
-        let _turn = live.transition().await?;
-        let record = live.record();
-        let used = match record.status {
-            Status::Running => self.node.metrics(&live.node_id).await.map_err(|error| live.explain(error))?,
-            _ => sandlot_node::Metrics { cpu_seconds: 0.0, memory_bytes: 0, disk_bytes: record.paused_bytes },
-        };
+        let (record, used) = self.measure(&live).await?;
         Ok(Metrics {
             object: "metrics".to_owned(),
             sandbox_id: record.id,
@@ -166,5 +162,25 @@ impl Control {
             disk_bytes: used.disk_bytes,
             resources: sizes::view(record.spec.resources),
         })
+    }
+
+    /// The guest may be slow to answer, so it is asked without the turn. If it was paused or replaced meanwhile, the
+    /// next look finds that.
+    async fn measure(&self, live: &Live) -> Result<(Record, sandlot_node::Metrics)> {
+        let mut tries = 0;
+        loop {
+            drop(live.transition().await?);
+            let record = live.record();
+            if record.status != Status::Running {
+                let disk_bytes = record.paused_bytes;
+                return Ok((record, sandlot_node::Metrics { cpu_seconds: 0.0, memory_bytes: 0, disk_bytes }));
+            }
+            tries += 1;
+            match self.node.metrics(&live.node_id).await {
+                Ok(used) => return Ok((record, used)),
+                Err(error) if tries < MAX_INTERRUPTIONS && !matches!(error, sandlot_node::Error::TimedOut(_)) => {}
+                Err(error) => return Err(live.explain(error)),
+            }
+        }
     }
 }

@@ -86,7 +86,7 @@ impl Control {
         let by = plan::duration(minutes, ("additional_seconds", request.additional_seconds))?;
         let account = self.accounts.get(&live.owner.account)?;
         let extended = self.change(&live, |record| {
-            record.extend(clock::millis(by.unwrap_or(DEFAULT_EXTENSION)), clock::now())?;
+            record.extend(clock::millis(by.unwrap_or(DEFAULT_EXTENSION)), clock::now(), self.keep_paused())?;
             account.check_lifetime(record.lifetime)?;
             Ok(record.view(&self.host))
         });

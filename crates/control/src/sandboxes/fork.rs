@@ -20,7 +20,7 @@ use crate::snapshots::node_snapshot;
 use crate::{Caller, Control, Created, Result, ids, input};
 
 const MAX_CHILDREN: u32 = 100;
-const FORK_PREFIX: &str = "fork_";
+pub(crate) const FORK_PREFIX: &str = "fork_";
 /// Children that other nodes have not started by then are returned paused, and run as soon as they can.
 const SURPLUS_WAIT: Duration = Duration::from_secs(30);
 const LOOK_EVERY: Duration = Duration::from_millis(100);

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use sandlot_api::sandboxes::{CreateSandbox, EndReason, Sandbox};
+use sandlot_api::sandboxes::{CreateSandbox, EndReason, PauseReason, Sandbox};
 use sandlot_image::Progress;
 use sandlot_node::{Origin, Start, Started};
 
@@ -96,6 +96,7 @@ impl Control {
         let first = plans.first().ok_or_else(|| Error::invalid("count must be at least 1"))?;
         let account = self.accounts.get(&first.owner.account)?;
         plans.iter().try_for_each(|plan| account.check_lifetime(plan.lifetime.map(clock::millis)))?;
+        self.check_storage(&account.id, plans.iter().map(|plan| plan.disk_bytes).sum()).await?;
         let slots = account.take_slots(plans.len())?;
         let new = |(plan, slot)| Live::new(self.first_record(plan, &account), slot);
         let all: Vec<_> = plans.iter().zip(slots).map(new).collect();
@@ -155,7 +156,7 @@ impl Control {
             match origin {
                 Origin::Snapshot { id, .. } if index >= started.len() => {
                     record.pause_snapshot = Some(id.to_string().into());
-                    record.pause(now, 0)
+                    record.pause(now, record.disk_bytes, PauseReason::Server)
                 }
                 _ => Ok(()),
             }

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::doorway::Doorway;
 use super::record::Ending;
+use super::storage::DiskWatch;
 use super::{Owner, Record};
 use crate::accounts::Slot;
 use crate::{Error, Result};
@@ -36,6 +37,9 @@ pub struct Live {
     pub(super) upkeep: Lock,
     /// The same for ending it, which must not wait behind upkeep.
     pub(super) reaping: Lock,
+    /// The same for checking its growth, which a failed pause for idleness must not put off.
+    pub(super) growing: Lock,
+    disk_watch: Mutex<DiskWatch>,
     slot: Mutex<Option<Slot>>,
     calls: Arc<Mutex<Calls>>,
     pub(super) doorway: Doorway,
@@ -92,6 +96,8 @@ impl Live {
             teardown: Lock::default(),
             upkeep: Lock::default(),
             reaping: Lock::default(),
+            growing: Lock::default(),
+            disk_watch: Mutex::default(),
             slot: Mutex::new(Some(slot)),
             doorway: Doorway::default(),
             wakes: AtomicBool::new(false),
@@ -144,6 +150,10 @@ impl Live {
 
     pub(super) fn try_transition(&self) -> Option<Turn> {
         self.transition.clone().try_lock_owned().ok()
+    }
+
+    pub(super) fn disk_watch(&self) -> MutexGuard<'_, DiskWatch> {
+        lock(&self.disk_watch)
     }
 
     pub fn activity(&self) -> Activity {

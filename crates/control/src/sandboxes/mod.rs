@@ -34,6 +34,7 @@ mod record;
 pub(crate) mod rows;
 mod shutdown;
 mod spec;
+pub(crate) mod storage;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,7 @@ mod tests;
 pub use access::{Access, Awake};
 pub use arrival::{Errand, Pass};
 pub(crate) use forfeit::forfeit;
+pub(crate) use fork::FORK_PREFIX;
 pub(crate) use live::Registry;
 pub use live::{Activity, Live};
 pub(crate) use meter::DayShare;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sandlot_api::ErrorKind;
-use sandlot_api::sandboxes::{EndReason, Status};
+use sandlot_api::sandboxes::{EndReason, PauseReason, Status};
 
 use super::Live;
 use super::live::Turn;
@@ -80,9 +80,9 @@ impl Control {
 
     /// Pauses the sandbox and, in a cluster, gives it up. One that was running is woken by another node.
     pub(super) async fn pass_on(self: &Arc<Self>, live: &Arc<Live>, turn: &Turn) -> Result<()> {
-        let Some(member) = &self.cluster else { return self.pause(live, turn).await };
+        let Some(member) = &self.cluster else { return self.pause(live, turn, PauseReason::Server).await };
         live.wakes.fetch_or(live.status() == Status::Running, Ordering::SeqCst);
-        let paused = self.pause(live, turn).await;
+        let paused = self.pause(live, turn, PauseReason::Server).await;
         live.wakes.fetch_and(self.holding_snapshot(live).is_some(), Ordering::SeqCst);
         paused?;
         let writing = live.writing.lock().await;

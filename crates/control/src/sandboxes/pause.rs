@@ -8,27 +8,30 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use sandlot_api::sandboxes::{EndReason, RestoreSandbox, Sandbox, Status};
+use sandlot_api::sandboxes::{EndReason, PauseReason, RestoreSandbox, Sandbox, Status};
 use sandlot_api::{SandboxId, SnapshotId};
 use sandlot_node::{Origin, Purpose};
 
 use super::live::Turn;
 use super::record::Ending;
 use super::{Access, Live};
+use crate::accounts::ledger;
+use crate::accounts::money::Micros;
+use crate::clock::{self, Millis};
 use crate::snapshots::node_snapshot;
-use crate::{Caller, Control, Error, Result, clock, ids};
+use crate::{Caller, Control, Error, Result, ids};
 
-const PAUSE_PREFIX: &str = "pause_";
+pub(super) const PAUSE_PREFIX: &str = "pause_";
 const FLUSH_RETRY: Duration = Duration::from_secs(2);
 
 impl Control {
-    /// Pausing a paused sandbox changes nothing.
+    /// Stops the clock, also of a sandbox that is paused already. Asking again changes nothing.
     pub async fn pause_sandbox(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<Sandbox> {
         let (control, live) = (self.clone(), self.live(caller, id, Access::Manage).await?);
         self.detach(async move {
             let turn = live.transition().await?;
             control.let_sleep(&live).await?;
-            control.pause(&live, &turn).await?;
+            control.pause(&live, &turn, PauseReason::Requested).await?;
             Ok(live.record().view(&control.host))
         })
         .await
@@ -53,27 +56,56 @@ impl Control {
                 "snapshot_id names a snapshot of another image or size: create a sandbox from it instead",
             ));
         }
-        self.restore_from(&live, Origin::Snapshot { id: node_snapshot(&snapshot.id), processes: true }).await?;
-        Ok(live.record().view(&self.host))
+        let control = self.clone();
+        self.detach(async move {
+            control.restore_from(&live, Origin::Snapshot { id: node_snapshot(&snapshot.id), processes: true }).await?;
+            if snapshot.sandbox == live.id {
+                let reopened = control.reopen_executions(&live, snapshot.created_at).await;
+                reopened.map_err(|error| error.context("it was restored, but its commands may be shown as ended"))?;
+            }
+            Ok(live.record().view(&control.host))
+        })
+        .await
+    }
+
+    pub(super) fn keep_paused(&self) -> Millis {
+        clock::millis(self.settings.keep_paused)
     }
 
     /// In a cluster, it returns once another node could resume the sandbox.
-    pub(super) async fn pause(self: &Arc<Self>, live: &Arc<Live>, turn: &Turn) -> Result<()> {
+    pub(super) async fn pause(self: &Arc<Self>, live: &Arc<Live>, turn: &Turn, reason: PauseReason) -> Result<()> {
         if live.status() != Status::Paused {
+            let _room = self.room_to_pause(live, reason).await?;
             live.is_unshelved.store(self.cluster.is_some(), Ordering::SeqCst);
-            self.put_away(live).await?;
+            self.put_away(live, reason).await?;
+            self.charge_overdraft(live)?;
+        } else if stops_clock(reason) && live.record.borrow().clock_stopped_at.is_none() {
+            self.change(live, |record| record.stop_clock(clock::now(), self.keep_paused(), reason)).await?;
+        }
+        // Otherwise a power cut could bring the deadline back.
+        if stops_clock(reason) {
+            self.store.flush().await?;
         }
         self.shelve_pause(live, turn).await
     }
 
+    async fn record_pause(&self, live: &Arc<Live>, bytes: u64, reason: PauseReason) -> Result<()> {
+        let (now, disk_bytes) = (clock::now(), live.disk_bytes());
+        self.change(live, |record| {
+            record.disk_bytes = disk_bytes;
+            record.pause(now, bytes, reason)?;
+            if stops_clock(reason) { record.stop_clock(now, self.keep_paused(), reason) } else { Ok(()) }
+        })
+        .await
+    }
+
     /// If this fails, the sandbox still runs.
-    async fn put_away(self: &Arc<Self>, live: &Arc<Live>) -> Result<()> {
+    async fn put_away(self: &Arc<Self>, live: &Arc<Live>, reason: PauseReason) -> Result<()> {
         // An earlier try did all but record it.
-        if self
-            .holding_snapshot(live)
-            .is_some_and(|held| self.node.inventory().snapshots.contains(&node_snapshot(&held)))
+        if let Some(held) = self.holding_snapshot(live)
+            && self.node.inventory().snapshots.contains(&node_snapshot(&held))
         {
-            return self.change(live, |record| record.pause(clock::now(), 0)).await;
+            return self.record_pause(live, self.measure_snapshot(&held), reason).await;
         }
         let guest = self.node.guest(&live.node_id).map_err(|error| live.explain(error))?;
         for hooks in self.hooks() {
@@ -102,7 +134,7 @@ impl Control {
             }
         };
         // If only this write fails, the intent is on record and the next call resumes from it.
-        let paused = self.change(live, |record| record.pause(clock::now(), taken.bytes)).await;
+        let paused = self.record_pause(live, taken.bytes, reason).await;
         if live.check_alive().is_err() {
             self.discard_snapshot(&snapshot).await;
         }
@@ -133,13 +165,15 @@ impl Control {
         self.check_open()?;
         let (control, live) = (self.clone(), live.clone());
         self.detach(async move {
+            let credit = control.credit_to_resume(&live).await?;
+            let disk = control.disk_watch_for_start(&live).await?;
             let held = control.holding_snapshot(&live);
             if held.is_none() {
                 for hooks in control.hooks() {
                     hooks.leaving(&control, &live).await;
                 }
             }
-            if let Err(error) = control.start_again(&live, origin).await {
+            if let Err(error) = control.start_again(&live, origin, credit).await {
                 // A guest that no record accounts for must not run. One that replaced a running guest is accounted for.
                 if held.is_some() || live.check_alive().is_err() {
                     control.discard_guest(&live).await;
@@ -153,6 +187,7 @@ impl Control {
                 }
                 return Err(error);
             }
+            *live.disk_watch() = disk;
             live.wakes.store(false, Ordering::SeqCst);
             if let Some(snapshot) = held {
                 if let Err(error) = control.store.flush().await {
@@ -175,19 +210,39 @@ impl Control {
         }
     }
 
-    async fn start_again(&self, live: &Arc<Live>, origin: Origin) -> Result<()> {
+    /// The account's credit, if the sandbox must reserve some again. A refusal comes before any guest has run.
+    async fn credit_to_resume(&self, live: &Live) -> Result<Micros> {
+        let mut record = live.record();
+        if record.clock_stopped_at.is_none() {
+            return Ok(0);
+        }
+        let (credit, reserved) =
+            (ledger::balance(self.store.reader(), &live.owner.account).await?, record.meter.reserved);
+        record.restart_clock(clock::now(), credit);
+        let covered = ledger::check_covers(credit, record.meter.reserved - reserved);
+        covered.map(|()| credit).map_err(|error| error.context("the sandbox stays paused"))
+    }
+
+    async fn start_again(&self, live: &Arc<Live>, origin: Origin, credit: Micros) -> Result<()> {
         let started = self.start_guest(live, origin).await?;
         self.change(live, |record| {
             // One VMM may have booted the disk that another saved.
             self.host.backend.clone_into(&mut record.backend);
             if record.status == Status::Paused {
-                return record.run(clock::now(), started.memory_lost);
+                let now = clock::now();
+                record.restart_clock(now, credit);
+                return record.run(now, started.memory_lost);
             }
             (record.pause_snapshot, record.memory_lost) = (None, started.memory_lost);
             Ok(())
         })
         .await
     }
+}
+
+/// Other pauses leave the deadline in force, so that a forgotten sandbox still ends.
+fn stops_clock(reason: PauseReason) -> bool {
+    matches!(reason, PauseReason::Requested | PauseReason::StorageLimit)
 }
 
 impl Ending {

@@ -30,6 +30,8 @@ pub(crate) struct Plan {
     pub lifetime: Option<Duration>,
     parent: Option<SandboxId>,
     snapshot: Option<SnapshotId>,
+    /// The size of the write layer that it starts with a copy of.
+    pub(super) disk_bytes: u64,
 }
 
 impl Plan {
@@ -42,6 +44,7 @@ impl Plan {
             lifetime: Some(DEFAULT_LIFETIME),
             parent: None,
             snapshot: None,
+            disk_bytes: 0,
         }
     }
 
@@ -50,6 +53,7 @@ impl Plan {
         Self {
             origin: Some(Origin::Snapshot { id: node_snapshot(&snapshot.id), processes: true }),
             snapshot: Some(snapshot.id.clone()),
+            disk_bytes: snapshot.disk_bytes,
             ..Self::new(owner, Spec { name: None, ..snapshot.spec.clone() })
         }
     }
@@ -58,7 +62,11 @@ impl Plan {
 impl Live {
     /// A fork of this sandbox, with all its settings.
     pub(crate) fn child_plan(&self) -> Plan {
-        Plan { parent: Some(self.id.clone()), ..Plan::new(self.owner.clone(), Spec::clone(&self.record().spec)) }
+        Plan {
+            parent: Some(self.id.clone()),
+            disk_bytes: self.disk_bytes(),
+            ..Plan::new(self.owner.clone(), Spec::clone(&self.record().spec))
+        }
     }
 }
 
@@ -138,6 +146,7 @@ impl Control {
         let record = self.first_record(plan, &account);
         account.check_lifetime(record.lifetime)?;
         account.take_slots(1)?;
+        self.check_storage(&account.id, 0).await?;
         ledger::check_covers(ledger::balance(self.store.reader(), &account.id).await?, record.meter.reserved)
     }
 
@@ -158,6 +167,10 @@ impl Control {
             paused_at: None,
             ended_at: None,
             lifetime,
+            pause_reason: None,
+            clock_stopped_at: None,
+            stopped: 0,
+            kept_until: None,
             end_reason: None,
             end_detail: None,
             memory_lost: false,
@@ -165,6 +178,7 @@ impl Control {
             backend: self.host.backend.to_owned(),
             pause_snapshot: None,
             paused_bytes: 0,
+            disk_bytes: plan.disk_bytes,
             meter,
         }
     }

@@ -7,8 +7,9 @@
 //! | running or paused | its pause snapshot | paused; a guest left by a pause or resume is destroyed |
 //! | paused | nothing, but the cluster's shelf has its snapshot | paused |
 //! | running | its guest | adopted |
-//! | running or paused | neither | ended, with the node's reason if it has one |
-//! | nothing | a guest or snapshot | removed |
+//! | running or paused | neither, but its guest was once set aside | paused in that |
+//! | running or paused | none of these | ended, with the node's reason if it has one |
+//! | nothing | a guest or snapshot | removed if the database is known to be current, and otherwise set aside |
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,18 +17,23 @@ use std::sync::atomic::Ordering;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use sandlot_api::sandboxes::{EndReason, Status};
-use sandlot_node::{self as node, Inventory};
+use sandlot_api::SnapshotId;
+use sandlot_api::sandboxes::{EndReason, PauseReason, Status};
+use sandlot_node::{self as node, Inventory, Purpose};
 
+use super::pause::PAUSE_PREFIX;
 use super::record::Ending;
-use super::{Live, rows};
+use super::{FORK_PREFIX, Live, Record, rows};
 use crate::clock::{self, Millis};
 use crate::snapshots::node_snapshot;
 use crate::store;
-use crate::{Control, Result, network};
+use crate::{Control, Error, Result, ids, images, network};
 
 /// Node snapshots whose ids start so are templates, which keep records of their own.
 pub(crate) const TEMPLATE_PREFIX: &str = "tpl_";
+
+/// A guest that is set aside is saved under this prefix, its sandbox's id, `-` and an id that sorts by time.
+const ASIDE_PREFIX: &str = "aside_";
 
 /// What the node found when it started.
 struct Findings {
@@ -41,6 +47,10 @@ impl Control {
     pub(crate) async fn reconcile(self: &Arc<Self>) -> Result<()> {
         // In this order: a guest that dies in between is then either among the deaths or adopted and reported later.
         let deaths = std::iter::from_fn(|| tokio::task::unconstrained(self.node.next_death()).now_or_never()).collect();
+        let records = rows::unended(self.store.reader(), self.node_name()).await?;
+        if !self.store.is_paired() {
+            self.set_guests_aside(&records).await?;
+        }
         let inventory = self.node.inventory();
         let alive_at = match &self.cluster {
             Some(member) => member.last_seen,
@@ -48,7 +58,7 @@ impl Control {
         };
         let findings = Findings { inventory, deaths, alive_at };
 
-        for record in rows::unended(self.store.reader(), self.node_name()).await? {
+        for record in records {
             let slot = self.accounts.get(&record.owner.account)?.occupy_slot();
             self.sandboxes.add(Live::new(record, slot));
         }
@@ -70,13 +80,41 @@ impl Control {
                 tracing::warn!(sandbox = %id, %error, "could not remove a guest that has no record");
             }
         }
-        let mut wanted = self.reconcile_snapshots(&findings.inventory.snapshots).await?;
-        wanted.extend(all.iter().filter_map(|live| live.record().pause_snapshot));
-        for id in findings.inventory.snapshots.iter().filter(|id| !id.as_str().starts_with(TEMPLATE_PREFIX)) {
-            let id = id.to_string().into();
-            if !wanted.contains(&id) {
-                self.discard_snapshot(&id).await;
+        self.clear_unrecorded_snapshots(&all).await
+    }
+
+    /// Saves each guest that the records do not account for: the right database may know it.
+    async fn set_guests_aside(&self, records: &[Record]) -> Result<()> {
+        let running = records.iter().filter(|record| record.status == Status::Running);
+        let running: HashSet<_> = running.map(|record| record.id.as_str()).collect();
+        for id in self.node.inventory().sandboxes {
+            if running.contains(id.as_str()) || images::is_build(&id.to_string().into()) {
+                continue;
             }
+            let snapshot = node::SnapshotId::new(ids::ordered::<String>(&format!("{ASIDE_PREFIX}{id}-")));
+            self.node.snapshot(&id, &snapshot, Purpose::Pause).await.map_err(|error| {
+                Error::from(error).context(format!("sandbox {id} runs with no record, and could not be set aside"))
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn clear_unrecorded_snapshots(&self, all: &[Arc<Live>]) -> Result<()> {
+        let held = self.node.inventory().snapshots;
+        let mut wanted = self.reconcile_snapshots(&held).await?;
+        wanted.extend(all.iter().filter_map(|live| live.record().pause_snapshot));
+        let mut unrecorded = Vec::new();
+        for id in held.iter().map(|id| SnapshotId::new(id.as_str())).filter(|id| !wanted.contains(id)) {
+            let is = |prefix: &str| id.as_str().starts_with(prefix);
+            // A fork's snapshot never has a record, and a cluster's node keeps copies of other nodes' snapshots.
+            if is(FORK_PREFIX) || self.is_shelved(&id).await? {
+                self.discard_snapshot(&id).await;
+            } else if [SnapshotId::PREFIX, PAUSE_PREFIX, ASIDE_PREFIX].into_iter().any(is) {
+                unrecorded.push(id.to_string());
+            }
+        }
+        for id in self.leftovers_among("snapshots", unrecorded)? {
+            self.discard_snapshot(&id.into()).await;
         }
         Ok(())
     }
@@ -90,6 +128,9 @@ impl Control {
             Some(snapshot) => self.is_shelved(snapshot).await?,
             None => false,
         };
+        let own_prefix = format!("{ASIDE_PREFIX}{}-", live.id);
+        let aside = findings.inventory.snapshots.iter().filter(|id| id.as_str().starts_with(&own_prefix)).max();
+        let stopped_at = last_seen.max(record.ready_at.unwrap_or(0));
         let ending = if let Some(ending) = record.ending() {
             ending
         } else if record.status == Status::Provisioning {
@@ -100,8 +141,22 @@ impl Control {
                 self.discard_guest(live).await;
             }
             if record.status == Status::Running {
-                self.change(live, |record| record.pause(last_seen.max(record.ready_at.unwrap_or(0)), 0)).await?;
+                let bytes = record.pause_snapshot.as_ref().map_or(0, |snapshot| self.measure_snapshot(snapshot));
+                self.change(live, |record| record.pause(stopped_at, bytes, PauseReason::Server)).await?;
             }
+            return self.clone().reap(live.clone()).await;
+        } else if let Some(aside) = aside.filter(|_| !has_guest && !self.store.is_paired()) {
+            let aside = SnapshotId::new(aside.as_str());
+            let bytes = self.measure_snapshot(&aside);
+            live.is_unshelved.store(self.cluster.is_some(), Ordering::SeqCst);
+            let take_back = self.change(live, |record| {
+                (record.pause_snapshot, record.paused_bytes) = (Some(aside), bytes);
+                match record.status {
+                    Status::Running => record.pause(stopped_at, bytes, PauseReason::Server),
+                    _ => Ok(()),
+                }
+            });
+            take_back.await?;
             return self.clone().reap(live.clone()).await;
         } else if record.status == Status::Paused {
             Ending::snapshot_lost()

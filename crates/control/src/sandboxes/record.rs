@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandlot_api::sandboxes::{EndReason, Sandbox, Status};
+use sandlot_api::sandboxes::{EndReason, PauseReason, Sandbox, Status};
 use sandlot_api::{SandboxId, SnapshotId};
 use sandlot_node::NodeInfo;
 
@@ -30,8 +30,15 @@ pub struct Record {
     pub ready_at: Option<Millis>,
     pub paused_at: Option<Millis>,
     pub ended_at: Option<Millis>,
-    /// From readiness to the deadline.
+    /// From readiness to the deadline, less the time for which the clock was stopped.
     pub lifetime: Option<Millis>,
+    pub pause_reason: Option<PauseReason>,
+    /// Set while a pause has stopped the clock of its lifetime.
+    pub(super) clock_stopped_at: Option<Millis>,
+    /// How long earlier pauses stopped the clock.
+    pub(super) stopped: Millis,
+    /// Takes the place of the deadline while the clock is stopped.
+    pub(super) kept_until: Option<Millis>,
     pub end_reason: Option<EndReason>,
     pub end_detail: Option<String>,
     pub memory_lost: bool,
@@ -41,6 +48,8 @@ pub struct Record {
     pub(super) pause_snapshot: Option<SnapshotId>,
     /// The size of that snapshot.
     pub(super) paused_bytes: u64,
+    /// The size of its write layer when that was last recorded.
+    pub(super) disk_bytes: u64,
     pub(super) meter: Meter,
 }
 
@@ -70,11 +79,20 @@ impl Ending {
 
 impl Record {
     pub fn expires_at(&self) -> Option<Millis> {
-        Some(self.ready_at? + self.lifetime?)
+        self.deadline().filter(|_| self.clock_stopped_at.is_none())
+    }
+
+    /// As it was when the clock stopped, if it has.
+    fn deadline(&self) -> Option<Millis> {
+        Some(self.ready_at? + self.lifetime? + self.stopped)
+    }
+
+    fn time_left(&self, now: Millis) -> Option<Millis> {
+        Some((self.deadline()? - self.clock_stopped_at.unwrap_or(now)).max(0))
     }
 
     pub(super) fn has_expired(&self, now: Millis) -> bool {
-        self.expires_at().is_some_and(|deadline| deadline <= now)
+        self.kept_until.or(self.expires_at()).is_some_and(|end| end <= now)
     }
 
     /// Whether it has no deadline and has used all that it reserved.
@@ -87,31 +105,66 @@ impl Record {
         self.expect(&[Status::Provisioning, Status::Paused])?;
         self.status = Status::Running;
         self.ready_at.get_or_insert(now);
-        (self.paused_at, self.pause_snapshot) = (None, None);
+        (self.paused_at, self.pause_snapshot, self.pause_reason) = (None, None, None);
         self.memory_lost = memory_lost;
         self.meter.running_since = Some(now);
         Ok(())
     }
 
     /// The guest is now in `pause_snapshot`.
-    pub(super) fn pause(&mut self, now: Millis, bytes: u64) -> Result<()> {
+    pub(super) fn pause(&mut self, now: Millis, bytes: u64, reason: PauseReason) -> Result<()> {
         self.expect(&[Status::Running])?;
         self.status = Status::Paused;
-        (self.paused_at, self.paused_bytes) = (Some(now), bytes);
+        (self.paused_at, self.paused_bytes, self.pause_reason) = (Some(now), bytes, Some(reason));
         self.meter.stop(self.billed_until(now));
         Ok(())
     }
 
-    pub(super) fn extend(&mut self, by: Millis, now: Millis) -> Result<()> {
+    /// Puts the deadline of a paused sandbox aside, and lets go of the credit that it has not used.
+    pub(super) fn stop_clock(&mut self, now: Millis, keep_for: Millis, reason: PauseReason) -> Result<()> {
+        self.expect(&[Status::Paused])?;
+        if self.clock_stopped_at.is_none() {
+            (self.clock_stopped_at, self.pause_reason) = (Some(now), Some(reason));
+            self.keep(now, keep_for);
+            self.meter.settle();
+        }
+        Ok(())
+    }
+
+    /// A pause never ends a sandbox sooner than its deadline would have, so one with no deadline is kept for good.
+    fn keep(&mut self, now: Millis, keep_for: Millis) {
+        self.kept_until = self.time_left(now).map(|left| now.saturating_add(left.max(keep_for)));
+    }
+
+    /// Gives back the time that was left, and reserves its price again. `available` is the account's credit.
+    pub(super) fn restart_clock(&mut self, now: Millis, available: Micros) {
+        let left = self.time_left(now);
+        let Some(stopped_at) = self.clock_stopped_at.take() else { return };
+        self.stopped += (now - stopped_at).max(0);
+        self.kept_until = None;
+        match left {
+            Some(left) => self.meter.cover(self.meter.ran + left),
+            // With no credit this asks for more than there is. The resume is then refused, and the sandbox stays.
+            None if self.meter.prepaid => self.top_up(available.max(self.meter.price(SECOND))),
+            None => {}
+        }
+    }
+
+    /// While the clock is stopped this reserves nothing, and keeps the sandbox for `keep_for` from now.
+    pub(super) fn extend(&mut self, by: Millis, now: Millis, keep_for: Millis) -> Result<()> {
         self.expect(&[Status::Provisioning, Status::Running, Status::Paused])?;
         let lifetime = self.lifetime.ok_or_else(|| Error::conflict("the sandbox has no deadline to extend"))? + by;
-        if self.ready_at.unwrap_or(now) + lifetime > now + MAX_DAYS_AHEAD * DAY {
+        self.lifetime = Some(lifetime);
+        if self.time_left(now).unwrap_or(lifetime) > MAX_DAYS_AHEAD * DAY {
             return Err(Error::invalid(format!(
                 "additional_minutes would put the deadline more than {MAX_DAYS_AHEAD} days ahead"
             )));
         }
-        self.lifetime = Some(lifetime);
-        self.meter.cover(lifetime);
+        if self.clock_stopped_at.is_some() {
+            self.keep(now, keep_for);
+        } else {
+            self.meter.cover(lifetime);
+        }
         Ok(())
     }
 
@@ -139,7 +192,7 @@ impl Record {
             OutOfMemory | Crashed | Unresponsive | HostRestarted | StartFailed | NodeLost => Status::Failed,
         };
         self.ended_at.get_or_insert(now);
-        (self.paused_at, self.pause_snapshot) = (None, None);
+        (self.paused_at, self.pause_snapshot, self.pause_reason, self.kept_until) = (None, None, None, None);
         // The record stays for weeks, and nothing needs its secrets any more.
         let spec = Arc::make_mut(&mut self.spec);
         (spec.env, spec.image.env, spec.network) = Default::default();
@@ -176,7 +229,8 @@ impl Record {
     }
 
     pub(crate) fn view(&self, host: &NodeInfo) -> Sandbox {
-        let (spec, elapsed) = (&self.spec, self.elapsed(clock::now()));
+        let now = clock::now();
+        let (spec, elapsed) = (&self.spec, self.elapsed(now));
         let backend_reason = if self.backend == host.backend {
             &host.backend_reason
         } else {
@@ -193,6 +247,9 @@ impl Record {
             created_at: clock::timestamp(self.created_at),
             ready_at: self.ready_at.map(clock::timestamp),
             expires_at: self.expires_at().map(clock::timestamp),
+            kept_until: self.kept_until.map(clock::timestamp),
+            seconds_left: self.kept_until.and(self.time_left(now)).map(|left| (left / SECOND).unsigned_abs()),
+            pause_reason: self.pause_reason,
             paused_at: self.paused_at.map(clock::timestamp),
             deleted_at: self.ended_at.map(clock::timestamp),
             backend: self.backend.clone(),

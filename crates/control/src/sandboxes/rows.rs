@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandlot_api::sandboxes::{EndReason, Status};
+use sandlot_api::sandboxes::{EndReason, PauseReason, Status};
 use sandlot_api::{AccountId, SandboxId, SnapshotId};
 
 use super::meter::Meter;
@@ -20,8 +20,8 @@ const PURGE_BATCH: u32 = 200;
 pub(super) async fn insert(transaction: &mut Transaction, record: &Record, node: Option<&str>) -> Result<()> {
     let inserted = store::query(
         "INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, snapshot_id, image_id, backend, spec,
-                                status, lifetime_ms, created_at, hourly_rate, prepaid, reserved, node)
-         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16
+                                status, lifetime_ms, created_at, hourly_rate, prepaid, reserved, node, disk_bytes)
+         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17
          FROM projects WHERE id = $4 AND deleted_at IS NULL",
     )
     .bind(record.id.as_str())
@@ -40,6 +40,7 @@ pub(super) async fn insert(transaction: &mut Transaction, record: &Record, node:
     .bind(record.meter.prepaid)
     .bind(record.meter.reserved)
     .bind(node)
+    .bind(record.disk_bytes.cast_signed())
     .execute(&mut *transaction)
     .await?;
     if inserted.rows_affected() == 0 {
@@ -72,6 +73,7 @@ pub(super) async fn update(
         "UPDATE sandboxes SET spec = COALESCE($2, spec), status = $3, lifetime_ms = $4, ready_at = $5, paused_at = $6,
              ended_at = $7, pause_snapshot_id = $8, memory_lost = $9, end_reason = $10, end_detail = $11, reserved = $12,
              ran_ms = $13, running_since = $14, paused_bytes = $15, backend = $16,
+             pause_reason = $18, clock_stopped_at = $19, stopped_ms = $20, kept_until = $21, disk_bytes = $22,
              wakes = wakes AND $3 = 'paused'
          WHERE id = $1 AND node IS NOT DISTINCT FROM $17",
     )
@@ -90,7 +92,15 @@ pub(super) async fn update(
     .bind(new.meter.ran)
     .bind(new.meter.running_since)
     .bind(new.paused_bytes.cast_signed())
-    .bind(&new.backend).bind(node).execute(&mut *transaction).await?;
+    .bind(&new.backend)
+    .bind(node)
+    .bind(new.pause_reason.map(PauseReason::as_str))
+    .bind(new.clock_stopped_at)
+    .bind(new.stopped)
+    .bind(new.kept_until)
+    .bind(new.disk_bytes.cast_signed())
+    .execute(&mut *transaction)
+    .await?;
     if node.is_some() && updated.rows_affected() == 0 {
         return Err(super::live::moved(&new.id));
     }
@@ -122,6 +132,15 @@ pub(crate) async fn unended_of(executor: impl Executor<'_>, account: &AccountId)
     Ok(records.bind(account.as_str()).fetch_all(executor).await?)
 }
 
+/// What the account's sandboxes store, by their records, apart from those of `node`.
+pub(super) async fn bytes_elsewhere(store: &Store, account: &AccountId, node: &str) -> Result<u64> {
+    let bytes = store::query_scalar(
+        "SELECT CAST(COALESCE(SUM(CASE status WHEN 'paused' THEN paused_bytes ELSE disk_bytes END), 0) AS BIGINT)
+         FROM sandboxes WHERE account_id = $1 AND ended_at IS NULL AND node IS DISTINCT FROM $2",
+    );
+    Ok(bytes.bind(account.as_str()).bind(node).fetch_one(store.reader()).await.map(i64::cast_unsigned)?)
+}
+
 /// Deletes some of the records that ended before `cutoff`, with all that refers to them. Tells whether more may be left.
 pub(super) async fn purge(store: &Store, cutoff: Millis) -> Result<bool> {
     let purge =
@@ -143,6 +162,7 @@ impl FromRow for Owner {
 impl FromRow for Record {
     fn from_row(row: &Row) -> sqlx::Result<Self> {
         let end_reason: Option<&str> = row.try_get("end_reason")?;
+        let pause_reason: Option<&str> = row.try_get("pause_reason")?;
         Ok(Self {
             id: store::id_column(row, "id")?,
             owner: Owner::from_row(row)?,
@@ -155,6 +175,11 @@ impl FromRow for Record {
             paused_at: row.try_get("paused_at")?,
             ended_at: row.try_get("ended_at")?,
             lifetime: row.try_get("lifetime_ms")?,
+            pause_reason: pause_reason.map(|reason| word(reason, PauseReason::ALL, PauseReason::as_str)).transpose()?,
+            clock_stopped_at: row.try_get("clock_stopped_at")?,
+            stopped: row.try_get("stopped_ms")?,
+            kept_until: row.try_get("kept_until")?,
+            disk_bytes: row.try_get("disk_bytes").map(i64::cast_unsigned)?,
             end_reason: end_reason.map(|reason| word(reason, EndReason::ALL, EndReason::as_str)).transpose()?,
             end_detail: row.try_get("end_detail")?,
             memory_lost: row.try_get("memory_lost")?,

@@ -51,8 +51,9 @@ impl FromStr for OnShutdown {
 }
 
 impl Control {
-    /// Stops the node too. A sandbox that cannot be paused is left running, for the next start to adopt.
-    pub async fn shut_down(self: &Arc<Self>, choice: OnShutdown) {
+    /// Stops the node too. A sandbox that cannot be paused is left running, for the next start to adopt, and the
+    /// error names it.
+    pub async fn shut_down(self: &Arc<Self>, choice: OnShutdown) -> Result<()> {
         self.closing.cancel();
         self.operations.close();
         // Destroying interrupts a sandbox's operations, so it need not wait for them first.
@@ -60,11 +61,15 @@ impl Control {
             self.finish_operations().await;
         }
         let leave = |live: Arc<Live>| async move {
-            if let Err(error) = self.leave(&live, choice).await {
-                tracing::error!(sandbox = %live.id, %error, "could not {choice} a sandbox at shutdown");
-            }
+            let error = self.leave(&live, choice).await.err()?;
+            tracing::error!(sandbox = %live.id, %error, "could not {choice} a sandbox at shutdown");
+            let state = if self.node.guest(&live.node_id).is_ok() { "is still running" } else { "has stopped" };
+            // One that ended by itself meanwhile needed no pause.
+            let has_ended = live.record.borrow().end_reason.is_some() && choice != OnShutdown::Destroy;
+            (!has_ended).then(|| format!("\n  {} {state}: {error}", live.id))
         };
-        stream::iter(self.sandboxes.all()).for_each_concurrent(self.host.cpus as usize, leave).await;
+        let outcomes = stream::iter(self.sandboxes.all()).map(leave).buffer_unordered(self.host.cpus as usize);
+        let failures: Vec<String> = outcomes.collect::<Vec<_>>().await.into_iter().flatten().collect();
         if choice == OnShutdown::Destroy {
             self.finish_operations().await;
         }
@@ -72,11 +77,20 @@ impl Control {
         if let Some(member) = &self.cluster {
             member.leave().await;
         }
-        if let Err(error) = self.note_alive().await.and(self.store.flush().await) {
+        let written = self.note_alive().await.and(self.store.flush().await);
+        if let Err(error) = written.and(self.store.confirm_mark().await) {
             tracing::error!(%error, "could not write the database at shutdown");
         }
         // A connection that an unfinished operation holds would keep this waiting.
         let _ = tokio::time::timeout(GRACE, self.store.close()).await;
+        if failures.is_empty() {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!(
+            "could not {choice} {} of the sandboxes. The next start takes them over, unless the host restarts first:{}",
+            failures.len(),
+            failures.concat()
+        )))
     }
 
     async fn finish_operations(&self) {

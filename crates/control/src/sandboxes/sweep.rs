@@ -1,10 +1,10 @@
-//! What happens with no call: deadlines, idleness, credit running out, deaths, and old records.
+//! What happens with no call: deadlines, idleness, credit running out, growing disks, deaths, and old records.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use sandlot_api::SandboxId;
-use sandlot_api::sandboxes::{EndReason, Status};
+use sandlot_api::sandboxes::{EndReason, PauseReason, Status};
 use sandlot_node as node;
 
 use super::end::CUT_OFF_AFTER;
@@ -16,6 +16,7 @@ use crate::{Control, Result, clock};
 
 /// How late a deadline may be noticed.
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
+const MEASURE_EVERY: Duration = Duration::from_millis(500);
 const TIDY_EVERY: Duration = Duration::from_mins(1);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
@@ -37,16 +38,57 @@ impl Control {
             control.sweep();
             tokio::time::sleep(SWEEP_EVERY).await;
         });
+        self.allow_present_disk_use();
         self.repeat(|control| async move {
-            if let Err(error) = control.tidy().await {
-                tracing::warn!(%error, "could not clear old records away");
+            for live in control.measure_disks() {
+                control.attend(&live, &live.growing, Self::check_growth);
             }
-            tokio::time::sleep(TIDY_EVERY).await;
+            tokio::time::sleep(MEASURE_EVERY).await;
         });
+        self.start_tidying();
         self.repeat(|control| async move {
             let (id, death) = control.node.next_death().await;
             if let Some(live) = control.sandboxes.get(&SandboxId::new(id.as_str())) {
                 control.operations.spawn(control.clone().record_death(live, death.into()));
+            }
+        });
+    }
+
+    /// Each step has a task of its own, so one that fails or hangs does not stop the others.
+    fn start_tidying(self: &Arc<Self>) {
+        self.tidy("note that its sandboxes run", |control| async move { control.note_alive().await });
+        self.tidy("confirm the database's mark", |control| async move { control.store.confirm_mark().await });
+        self.tidy("forget old idempotency keys", |control| async move { control.forget_old_claims().await });
+        self.tidy("forget expired keys", |control| async move { control.forget_spent_keys().await });
+        self.tidy("trim the audit trail", |control| async move { control.purge_audit_trail().await });
+        self.tidy("delete old records", |control| async move {
+            let cutoff = clock::now().saturating_sub(clock::millis(control.settings.retention));
+            while rows::purge(&control.store, cutoff).await? {}
+            Ok(())
+        });
+        self.tidy("finish taking sandboxes over", |control| async move {
+            let Some(member) = &control.cluster else { return Ok(()) };
+            control.take_over_unfinished(member).await
+        });
+        for index in 0..self.hooks().len() {
+            self.tidy("clear old files away", move |control| async move {
+                let hooks = control.hooks()[index];
+                hooks.tidy(&control).await
+            });
+        }
+    }
+
+    fn tidy<F>(self: &Arc<Self>, what: &'static str, step: impl Fn(Arc<Self>) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<()>> + Send,
+    {
+        self.repeat(move |control| {
+            let step = step(control);
+            async move {
+                if let Err(error) = step.await {
+                    tracing::warn!(%error, "the server could not {what}; will try again");
+                }
+                tokio::time::sleep(TIDY_EVERY).await;
             }
         });
     }
@@ -128,7 +170,7 @@ impl Control {
         }
         // A pause that fails has stopped the guest for nothing, so the next waits out a whole idle time.
         let _activity = live.activity();
-        self.pause(&live, &turn).await
+        self.pause(&live, &turn, PauseReason::Idle).await
     }
 
     async fn record_death(self: Arc<Self>, live: Arc<Live>, ending: Ending) {
@@ -137,20 +179,5 @@ impl Control {
         if live.status() == Status::Running && self.node.guest(&live.node_id).is_err() {
             self.end_or_log(&live, ending).await;
         }
-    }
-
-    async fn tidy(self: &Arc<Self>) -> Result<()> {
-        self.note_alive().await?;
-        if let Some(member) = &self.cluster {
-            self.take_over_unfinished(member).await?;
-        }
-        self.forget_old_claims().await?;
-        self.forget_spent_keys().await?;
-        while rows::purge(&self.store, clock::now().saturating_sub(clock::millis(self.settings.retention))).await? {}
-        self.purge_audit_trail().await?;
-        for hooks in self.hooks() {
-            hooks.tidy(self).await?;
-        }
-        Ok(())
     }
 }

@@ -17,6 +17,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("local", include_str!("../../migrations/0006_local.sql")),
     ("audit", include_str!("../../migrations/0007_audit.sql")),
     ("cluster", include_str!("../../migrations/0008_cluster.sql")),
+    ("stored work", include_str!("../../migrations/0009_stored_work.sql")),
 ];
 /// What PostgreSQL alone adds to the migration of the same name.
 const POSTGRES_ONLY: &[(&str, &str)] = &[("cluster", include_str!("../../migrations/0008_cluster.postgres.sql"))];

@@ -3,6 +3,8 @@
 //! Writers take turns, so a transaction sees no change but its own; others read beside it. A commit
 //! survives the daemon's death at once, and a power cut after [`Store::flush`].
 
+mod dump;
+pub(crate) mod mark;
 mod migrations;
 mod pairing;
 mod postgres;
@@ -14,11 +16,14 @@ pub(crate) mod testing;
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sandlot_node::steps;
 use serde::Serialize;
 
+pub(crate) use self::dump::{dump, is_database_file};
+use self::mark::Mark;
 pub(crate) use self::pairing::write_durably;
 use self::postgres::Postgres;
 pub(crate) use self::postgres::is_outage;
@@ -31,7 +36,13 @@ use crate::{Error, Result, Settings};
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub(crate) enum Store {
+pub(crate) struct Store {
+    pub(crate) database: Database,
+    mark: Arc<Mark>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Database {
     Sqlite(Sqlite),
     Postgres(Postgres),
 }
@@ -77,9 +88,13 @@ impl Transaction {
 }
 
 /// Refuses a database that a newer release has written or that does not belong with the data
-/// folder, and changes neither. Call it before anything else opens the folder.
+/// directory. Call it before anything else opens the directory.
 pub async fn check_database(settings: &Settings) -> Result<()> {
-    check(settings, &Opener::of(settings)).await
+    if !Store::exists(&settings.data_dir) {
+        return check(settings, &Opener::of(settings)).await;
+    }
+    Store::open(settings, Opener::of(settings)).await?.close().await;
+    Ok(())
 }
 
 async fn check(settings: &Settings, opener: &Opener) -> Result<()> {
@@ -96,6 +111,8 @@ async fn check(settings: &Settings, opener: &Opener) -> Result<()> {
             "{} keeps its records in PostgreSQL: give --database-url, or choose another --data-dir",
             data_dir.display()
         ))),
+        None if !sqlite::exists(data_dir) => mark::check_unused(data_dir),
+        None if *opener == Opener::Server => mark::check_journal(data_dir).await.and(sqlite::check(data_dir).await),
         None => sqlite::check(data_dir).await,
     }
 }
@@ -103,10 +120,17 @@ async fn check(settings: &Settings, opener: &Opener) -> Result<()> {
 impl Store {
     pub(crate) async fn open(settings: &Settings, opener: Opener) -> Result<Self> {
         check(settings, &opener).await?;
-        Ok(match settings.database_url() {
-            Some(url) => Self::Postgres(Postgres::open(url, &settings.data_dir, opener).await?),
-            None => Self::Sqlite(Sqlite::open(&settings.data_dir).await?),
-        })
+        let is_server = matches!(opener, Opener::Server | Opener::Node(_));
+        let database = match settings.database_url() {
+            Some(url) => Database::Postgres(Postgres::open(url, &settings.data_dir, opener).await?),
+            None => Database::Sqlite(Sqlite::open(&settings.data_dir).await?),
+        };
+        let store = Self { database, mark: Arc::new(Mark::new(settings)) };
+        if is_server && let Err(error) = store.check_mark().await {
+            store.close().await;
+            return Err(error);
+        }
+        Ok(store)
     }
 
     pub(crate) fn exists(data_dir: &Path) -> bool {
@@ -115,7 +139,7 @@ impl Store {
 
     /// From now on a node writes only while its name belongs to this folder.
     pub(crate) fn fence(&self, folder_id: &str) {
-        if let Self::Postgres(database) = self {
+        if let Database::Postgres(database) = &self.database {
             database.folder_id.get_or_init(|| folder_id.to_owned());
         }
     }
@@ -136,24 +160,38 @@ impl Store {
 
     pub(crate) async fn begin(&self) -> Result<Transaction> {
         steps::reach("write database")?;
-        Ok(match self {
-            Self::Sqlite(database) => Transaction::Sqlite(database.begin().await?),
-            Self::Postgres(database) => Transaction::Postgres(database.begin().await?),
-        })
+        let mut transaction = match &self.database {
+            Database::Sqlite(database) => Transaction::Sqlite(database.begin().await?),
+            Database::Postgres(database) => Transaction::Postgres(database.begin().await?),
+        };
+        self.count_generation(&mut transaction).await?;
+        Ok(transaction)
     }
 
     /// For several reads of one moment. It holds up no writer.
     pub(crate) async fn begin_reading(&self) -> Result<Transaction> {
-        Ok(match self {
-            Self::Sqlite(database) => Transaction::Sqlite(database.reader.begin().await?),
-            Self::Postgres(database) => Transaction::Postgres(database.begin_reading().await?),
+        Ok(match &self.database {
+            Database::Sqlite(database) => Transaction::Sqlite(database.reader.begin().await?),
+            Database::Postgres(database) => Transaction::Postgres(database.begin_reading().await?),
         })
     }
 
-    /// Makes every commit so far survive a power cut. PostgreSQL has seen to that at each commit.
+    /// Makes every commit so far survive a power cut. A copy of the database that lacks one is refused from now on.
     pub(crate) async fn flush(&self) -> Result<()> {
         steps::reach("sync database")?;
-        let Self::Sqlite(database) = self else { return Ok(()) };
+        // Read before the sync, so that the mark never gets ahead of what is on disk.
+        let generation = self.generation().await;
+        self.sync().await?;
+        // The commits are safe, so the caller has succeeded. The next flush brings the mark up to date.
+        if let Err(error) = generation.and_then(|generation| self.mark.advance(generation)) {
+            tracing::warn!(%error, "could not note the database's progress in the data directory");
+        }
+        Ok(())
+    }
+
+    /// PostgreSQL has synced at each commit.
+    async fn sync(&self) -> Result<()> {
+        let Database::Sqlite(database) = &self.database else { return Ok(()) };
         database.flush().await.map_err(|cause| Error::internal("syncing its database", cause))
     }
 
@@ -164,9 +202,9 @@ impl Store {
     }
 
     pub(crate) async fn close(&self) {
-        match self {
-            Self::Sqlite(database) => database.close().await,
-            Self::Postgres(database) => database.close().await,
+        match &self.database {
+            Database::Sqlite(database) => database.close().await,
+            Database::Postgres(database) => database.close().await,
         }
     }
 }

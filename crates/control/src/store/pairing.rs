@@ -1,7 +1,7 @@
 //! Ties a PostgreSQL database to one data folder, or to those of a cluster's nodes.
 //!
-//! A start removes the guests and snapshots that have no record, and ends the records that have no
-//! guest. With the wrong database that would be all of both, so each holds the same id.
+//! Each holds the same id, so a wrong `--database-url` is refused before a table is made. [`super::mark`] then
+//! tells whether one of the two is an older copy.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::row::Column;
-use super::{FromRow, Row, Side, Store, Transaction, postgres, sqlite};
+use super::{Database, FromRow, Row, Side, Transaction, postgres, sqlite};
 
 /// A null keeps its type, which PostgreSQL needs.
 pub(crate) enum Value {
@@ -80,8 +80,10 @@ impl<'a> Executor<'a> for &'a mut Transaction {
 impl<'a> Target<'a> {
     fn run(self, statement: Statement) -> BoxFuture<'a, sqlx::Result<Outcome>> {
         match self {
-            Self::Alone(Side { store: Store::Sqlite(store), writes }) => store.run_alone(statement, writes).boxed(),
-            Self::Alone(Side { store: Store::Postgres(store), writes }) => store.run_alone(statement, writes).boxed(),
+            Self::Alone(Side { store, writes }) => match &store.database {
+                Database::Sqlite(database) => database.run_alone(statement, writes).boxed(),
+                Database::Postgres(database) => database.run_alone(statement, writes).boxed(),
+            },
             Self::Within(Transaction::Sqlite(transaction)) => sqlite::run(transaction, statement).boxed(),
             Self::Within(Transaction::Postgres(transaction)) => {
                 postgres::run(&mut transaction.inner, statement).boxed()

@@ -16,7 +16,7 @@ use super::query::{Outcome, Statement, Value};
 use super::{MAX_WAIT, Row, migrations, unusable};
 use crate::Result;
 
-const DATABASE: &str = "sandlot.db";
+pub(super) const DATABASE: &str = "sandlot.db";
 const JOURNAL: &str = "sandlot.db-wal";
 const READERS: u32 = 4;
 
@@ -39,11 +39,41 @@ pub(super) async fn check(data_dir: &Path) -> Result<()> {
     migrations::check_known(data_dir.display(), found)
 }
 
-async fn schema_version(data_dir: &Path) -> sqlx::Result<i64> {
+/// A connection that changes nothing, so the schema may be an earlier release's.
+pub(super) async fn inspect(data_dir: &Path) -> sqlx::Result<SqliteConnection> {
     // Even a read-only connection makes a journal where there is none, unless told that the file cannot change.
     let closed = !data_dir.join(JOURNAL).exists();
     let options = SqliteConnectOptions::new().filename(data_dir.join(DATABASE)).read_only(true).immutable(closed);
-    let mut connection = options.connect().await?;
+    options.busy_timeout(MAX_WAIT).connect().await
+}
+
+/// Whether `sandlot.db` was replaced by an older copy while a crash's journal stayed. SQLite would mix the two.
+///
+/// A generation is confirmed only after a checkpoint, so the file by itself must have reached it.
+pub(super) async fn is_older_than_journal(data_dir: &Path) -> bool {
+    let alone = SqliteConnectOptions::new().filename(data_dir.join(DATABASE)).read_only(true).immutable(true);
+    let compare = async {
+        let confirmed = highest(inspect(data_dir).await?, "SELECT MAX(confirmed) FROM data_directories").await?;
+        let reached = highest(alone.connect().await?, "SELECT MAX(generation) FROM data_directories").await?;
+        Ok::<_, sqlx::Error>(reached < confirmed)
+    };
+    // A crash during a checkpoint leaves a file that cannot be read without its journal.
+    data_dir.join(JOURNAL).exists() && compare.await.unwrap_or(false)
+}
+
+/// Zero if the database has never been paired.
+async fn highest(mut connection: SqliteConnection, sql: &'static str) -> sqlx::Result<i64> {
+    let table = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = 'data_directories'");
+    let highest: Option<i64> = match table.fetch_optional(&mut connection).await? {
+        Some(_) => sqlx::query_scalar(sql).fetch_one(&mut connection).await?,
+        None => None,
+    };
+    connection.close().await?;
+    Ok(highest.unwrap_or(0))
+}
+
+async fn schema_version(data_dir: &Path) -> sqlx::Result<i64> {
+    let mut connection = inspect(data_dir).await?;
     let migrated = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = '_sqlx_migrations'");
     let version = match migrated.fetch_optional(&mut connection).await? {
         None => 0,
@@ -93,6 +123,13 @@ impl Sqlite {
     pub(super) async fn flush(&self) -> io::Result<()> {
         let journal = self.journal.clone();
         tokio::task::spawn_blocking(move || File::open(journal)?.sync_data()).await?
+    }
+
+    /// Copies the journal into the database's own file. False if a reader kept it from finishing.
+    pub(super) async fn checkpoint(&self) -> sqlx::Result<bool> {
+        let checkpoint = sqlx::query_as("PRAGMA wal_checkpoint(PASSIVE)");
+        let (is_blocked, pages, copied): (bool, i64, i64) = checkpoint.fetch_one(&self.writer).await?;
+        Ok(!is_blocked && copied == pages)
     }
 
     /// The last connection to close folds the journal into the database, and only the writer can.

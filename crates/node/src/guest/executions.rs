@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use sandlot_protocol::Ticket;
 use sandlot_protocol::executions::{Cancel, Input, Poll, Progress, Resize, Span, Start};
 use sandlot_protocol::transfers::CHUNK_BYTES;
 use tokio::time::Instant;
 
-use super::client::new_ticket;
 use super::{
     Command, Error, ExecutionId, Exit, Failure, FailureKind, Guest, MAX_STDIN_BYTES, MAX_WAIT_MS, Read, Result,
     TerminalSize, Until,
@@ -66,10 +66,13 @@ impl Guest {
 
     /// Appends to the input of a command that keeps it open, waiting while the command lags behind.
     /// Input for a command that has ended, or that closed its end, is dropped.
-    pub async fn write_stdin(&self, id: &ExecutionId, mut bytes: Bytes, close: bool) -> Result<()> {
+    ///
+    /// The guest takes one `ticket`'s bytes once, so the call may be repeated, also on a resumed guest.
+    pub async fn write_stdin(&self, id: &ExecutionId, mut bytes: Bytes, close: bool, mut ticket: Ticket) -> Result<()> {
         loop {
+            ticket.0 = ticket.0.wrapping_add(1);
             let chunk = bytes.split_to(bytes.len().min(CHUNK_BYTES));
-            let input = Input { id: id.clone(), ticket: new_ticket(), close: close && bytes.is_empty() };
+            let input = Input { id: id.clone(), ticket, close: close && bytes.is_empty() };
             let deadline = Instant::now() + STDIN_DEADLINE;
             while !self.exchange(&input, chunk.clone(), MAX_WAIT).await?.0 {
                 if Instant::now() > deadline {

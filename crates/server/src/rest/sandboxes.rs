@@ -98,6 +98,8 @@ async fn destroy_sandbox(
 }
 
 /// Extend a sandbox's deadline
+///
+/// While its clock is stopped, this adds to `seconds_left` and renews `kept_until`.
 #[utoipa::path(
     post, path = "/v1/sandboxes/{id}/extend", tag = "sandboxes",
     params(("id" = String, Path, description = "The sandbox")),
@@ -142,8 +144,8 @@ async fn fork_sandbox(
 
 /// Pause a sandbox
 ///
-/// Frees its memory and CPU and stops its bill. Its deadline still holds. Any command, file call
-/// or preview request wakes it.
+/// Frees its memory and CPU, stops its clock and gives back the credit that it has not used. It is
+/// kept until `kept_until`. Any command, file call or preview request wakes it.
 #[utoipa::path(
     post, path = "/v1/sandboxes/{id}/pause", tag = "sandboxes",
     params(("id" = String, Path, description = "The sandbox")),
@@ -158,6 +160,8 @@ async fn pause_sandbox(
 }
 
 /// Resume a paused sandbox
+///
+/// If its clock was stopped, it gets back the time that was left, and reserves the credit for that.
 #[utoipa::path(
     post, path = "/v1/sandboxes/{id}/resume", tag = "sandboxes",
     params(("id" = String, Path, description = "The sandbox")),

@@ -115,6 +115,15 @@ impl Shelf {
         Ok(entries.bind(kind.as_str()).bind(folder).fetch_all(self.store.reader()).await?)
     }
 
+    pub(crate) async fn bytes_of(&self, kind: Kind, folders: &[&str]) -> Result<u64> {
+        let bytes = store::query_scalar(
+            "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM shelf_files
+             WHERE kind = $1 AND folder = ANY(string_to_array($2, ' '))",
+        );
+        let bytes = bytes.bind(kind.as_str()).bind(folders.join(" ")).fetch_one(self.store.reader());
+        Ok(bytes.await.map(i64::cast_unsigned)?)
+    }
+
     pub(crate) async fn find(&self, kind: Kind, folder: &str, name: &str) -> Result<Option<Entry>> {
         Ok(self.list(kind, folder).await?.into_iter().find(|entry| entry.name == name))
     }

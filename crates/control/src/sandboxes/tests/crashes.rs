@@ -110,9 +110,10 @@ fn a_failure_at_any_step_undoes_the_operation_and_costs_nothing() {
             machine.node.arm(step, fault);
             if let Err(error) = operation.run(daemon.clone(), subject.clone()).await {
                 assert!(error.message().contains("disk is full"), "{error}");
-                assert_eq!(daemon.balance().await, before);
-                // A snapshot wakes its sandbox first, and it stays awake.
-                assert!(machine.node.guests() == guests || operation == Operation::Snapshot);
+                // A snapshot wakes its sandbox first, which stays awake and reserves its credit again.
+                if !(paused && operation == Operation::Snapshot) {
+                    assert_eq!((daemon.balance().await, machine.node.guests()), (before, guests));
+                }
                 daemon.control.enter(&daemon.user, &subject.id).await.map(drop).unwrap();
             }
             (daemon.key, machine.node.has_struck())
@@ -129,7 +130,7 @@ fn a_sandbox_lost_with_the_host_says_so_and_is_not_billed_for_the_outage() {
         let daemon = machine.start(10.0).await;
         let live = daemon.create().await.unwrap();
         daemon.age(&live, Duration::from_mins(10)).await.unwrap();
-        daemon.control.shut_down(crate::OnShutdown::Keep).await;
+        daemon.control.shut_down(crate::OnShutdown::Keep).await.unwrap();
         let store = store::Store::open(&daemon.control.settings, store::Opener::Tool).await.unwrap();
         let last_seen = live.record().ready_at.unwrap() + 60_000;
         store::query("UPDATE server SET alive_at = $1").bind(last_seen).execute(store.writer()).await.unwrap();

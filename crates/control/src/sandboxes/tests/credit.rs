@@ -151,11 +151,35 @@ async fn paused_time_and_time_past_the_deadline_are_free() {
     let (paused, overdue) = (daemon.create().await.unwrap(), daemon.create().await.unwrap());
     let at_pause = daemon.control.pause_sandbox(&daemon.user, &paused.id).await.unwrap();
     for live in [&paused, &overdue] {
-        daemon.age(live, Duration::from_hours(2)).await.unwrap();
+        daemon.age(live, Duration::from_hours(31 * 24)).await.unwrap();
     }
     until(async || daemon.control.sandboxes.all().is_empty()).await;
     let (paused, overdue) = (daemon.get(&paused.id).await, daemon.get(&overdue.id).await);
     assert_eq!((paused.end_reason, paused.cost_usd), (Some(EndReason::Expired), at_pause.cost_usd));
     assert_eq!((overdue.running_seconds, overdue.cost_usd), (900, 0.0225));
+    machine.assert_consistent(&daemon).await;
+}
+
+#[tokio::test]
+async fn with_no_deadline_a_paused_sandbox_is_kept_for_good_and_wakes_only_with_credit() {
+    let machine = Machine::new();
+    let daemon = machine.start(0.05).await;
+    let Daemon { control, user, admin, .. } = &daemon;
+    let grant = async |micros: i64| {
+        let grant = GrantCredit { credit_usd: micros as f64 / 1e6, note: None };
+        control.grant_credit(admin, user.account().unwrap(), grant).await.unwrap();
+    };
+    grant(50_000).await;
+    let mut plan = daemon.plan().await;
+    plan.lifetime = None;
+    let live = control.launch(plan).await.unwrap();
+    assert_eq!(control.pause_sandbox(user, &live.id).await.unwrap().kept_until, None);
+    grant(-daemon.balance().await).await;
+
+    let refusal = control.resume_sandbox(user, &live.id).await.unwrap_err();
+    assert_eq!((refusal.kind(), live.status()), (sandlot_api::ErrorKind::InsufficientCredits, Status::Paused));
+    grant(10_000).await;
+    control.resume_sandbox(user, &live.id).await.unwrap();
+    assert_eq!(daemon.balance().await, 0);
     machine.assert_consistent(&daemon).await;
 }

@@ -30,6 +30,8 @@ struct State {
     /// Strikes after this many more calls that change something.
     fault: Option<(usize, Fault)>,
     healed: CancellationToken,
+    /// Added to the size of every snapshot.
+    ballast: u64,
 }
 
 pub(super) struct FakeNode {
@@ -67,6 +69,10 @@ impl FakeNode {
 
     pub(super) fn arm(&self, after_calls: usize, fault: Fault) {
         self.state().fault = Some((after_calls, fault));
+    }
+
+    pub(super) fn grow_snapshots(&self, bytes: u64) {
+        self.state().ballast += bytes;
     }
 
     pub(super) fn has_struck(&self) -> bool {
@@ -165,7 +171,10 @@ impl Node for FakeNode {
             if purpose == Purpose::Pause {
                 state.guests.remove(sandbox.as_str());
             }
-            Ok(SnapshotInfo { bytes: 1000, resources: Resources { cpus: 2, memory_mib: 4096, disk_gib: 10 } })
+            Ok(SnapshotInfo {
+                bytes: 1000 + state.ballast,
+                resources: Resources { cpus: 2, memory_mib: 4096, disk_gib: 10 },
+            })
         })
         .await
     }

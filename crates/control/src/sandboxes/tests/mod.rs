@@ -135,8 +135,10 @@ impl Daemon {
     async fn age(&self, live: &Arc<Live>, by: Duration) -> Result<()> {
         let earlier = |moment: Option<i64>| moment.map(|moment| moment - crate::clock::millis(by));
         let aged = self.control.change(live, |record| {
-            (record.ready_at, record.meter.running_since) =
-                (earlier(record.ready_at), earlier(record.meter.running_since));
+            let Record { ready_at, clock_stopped_at, kept_until, meter, .. } = record;
+            for moment in [ready_at, clock_stopped_at, kept_until, &mut meter.running_since] {
+                *moment = earlier(*moment);
+            }
             Ok(())
         });
         aged.await

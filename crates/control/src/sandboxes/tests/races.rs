@@ -115,7 +115,7 @@ async fn shutdown_leaves_the_sandboxes_as_the_operator_chose() {
         let machine = Machine::new();
         let daemon = machine.start(10.0).await;
         let id = daemon.create().await.unwrap().id.clone();
-        daemon.control.shut_down(choice).await;
+        daemon.control.shut_down(choice).await.unwrap();
         let daemon = machine.restart(&daemon.key).await;
         let sandbox = daemon.get(&id).await;
         assert_eq!(sandbox.status, status);

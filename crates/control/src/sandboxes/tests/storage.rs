@@ -17,7 +17,7 @@ async fn a_data_folder_from_a_newer_release_is_refused_untouched() {
     let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
                  VALUES (9999, 'from the future', TRUE, (SELECT checksum FROM _sqlx_migrations LIMIT 1), 0)";
     store::query(newer).execute(daemon.control.store.writer()).await.unwrap();
-    daemon.control.shut_down(OnShutdown::Keep).await;
+    daemon.control.shut_down(OnShutdown::Keep).await.unwrap();
     let files = || {
         let paths = fs::read_dir(machine.folder.path()).unwrap().map(|entry| entry.unwrap().path());
         paths.map(|path| (fs::read(&path).ok(), path)).collect::<BTreeSet<_>>()
@@ -78,7 +78,7 @@ async fn add_history(daemon: &Daemon, model: &SandboxId, count: u32) {
 
 /// Counts the steps of SQLite's virtual machine, in thousands: unlike time, the same on any machine.
 async fn count_work(daemon: &Daemon) -> Arc<AtomicUsize> {
-    let store::Store::Sqlite(store) = &daemon.control.store else { panic!("only SQLite counts its steps") };
+    let store::Database::Sqlite(store) = &daemon.control.store.database else { panic!("only SQLite counts its steps") };
     let (work, mut connections) = (Arc::new(AtomicUsize::new(0)), vec![store.writer.acquire().await.unwrap()]);
     for _ in 0..store.reader.options().get_max_connections() {
         connections.push(store.reader.acquire().await.unwrap());
@@ -135,7 +135,7 @@ async fn records_go_after_the_retention_period_and_their_usage_stays() {
     let spent = daemon.control.usage(&daemon.user, Default::default()).await.unwrap().spent_usd;
     let backdate = store::query("UPDATE sandboxes SET ended_at = ended_at - $2 WHERE id = $1");
     backdate.bind(ids[0].as_str()).bind(31 * crate::clock::DAY).execute(daemon.control.store.writer()).await.unwrap();
-    daemon.control.shut_down(OnShutdown::Keep).await;
+    daemon.control.shut_down(OnShutdown::Keep).await.unwrap();
 
     let daemon = machine.restart(&daemon.key).await;
     until(async || daemon.records().await.len() == 1).await;
@@ -174,4 +174,42 @@ async fn every_kind_of_list_finds_its_sandboxes_and_nul_in_an_id_finds_nothing()
     }
     let missing = control.get_sandbox(user, &SandboxId::new("old1\0")).await.unwrap_err();
     assert_eq!(missing.kind(), sandlot_api::ErrorKind::NotFound);
+}
+
+#[tokio::test]
+async fn a_step_of_the_sweep_that_fails_does_not_stop_the_others() {
+    let machine = Machine::new();
+    let daemon = machine.start(10.0).await;
+    let id = daemon.create().await.unwrap().id.clone();
+    daemon.control.destroy_sandbox(&daemon.user, &id).await.unwrap();
+    for damage in ["UPDATE sandboxes SET ended_at = 0", "ALTER TABLE idempotency_keys RENAME created_at TO hidden"] {
+        store::query(damage).execute(daemon.control.store.writer()).await.unwrap();
+    }
+    daemon.control.shut_down(OnShutdown::Keep).await.unwrap();
+
+    let daemon = machine.restart(&daemon.key).await;
+
+    assert!(daemon.control.forget_old_claims().await.is_err());
+    until(async || daemon.records().await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn waking_and_pausing_is_no_way_around_the_storage_limit() {
+    let machine = Machine::new();
+    let daemon = machine.start(10.0).await;
+    let Daemon { control, user, .. } = &daemon;
+    let (grower, large) = (daemon.create().await.unwrap(), daemon.create().await.unwrap());
+    control.pause_sandbox(user, &grower.id).await.unwrap();
+    machine.node.grow_snapshots(60 << 30);
+    control.pause_sandbox(user, &large.id).await.unwrap();
+
+    // Far over the limit, one that does not grow may be woken as often as its owner likes.
+    for id in [&large.id, &large.id, &grower.id] {
+        control.resume_sandbox(user, id).await.unwrap();
+        control.pause_sandbox(user, id).await.unwrap();
+    }
+
+    let refusal = control.resume_sandbox(user, &large.id).await.unwrap_err();
+    assert!(refusal.message().contains("max_stored_bytes"), "{refusal}");
+    machine.assert_consistent(&daemon).await;
 }

@@ -6,6 +6,7 @@ export interface Sandbox {
   id: string; name: string | null; status: string; backend: string; image: string; size: string; user: string;
   resources: Resources; labels: Record<string, string>; parent_id: string | null; cost_usd: number;
   created_at: string; expires_at: string | null; deleted_at: string | null;
+  kept_until: string | null; seconds_left: number | null; pause_reason: string | null;
   end_reason: string | null; end_detail: string | null; memory_lost: boolean;
 }
 export interface Execution {

@@ -52,7 +52,8 @@ async fn create(call: Call, arguments: Arguments) -> Outcome {
 pub(super) const GET: Tool = Tool {
     name: "get_sandbox",
     title: "Show a sandbox",
-    description: "Show a sandbox's status, resources and expires_at. For one that has ended, end_reason says why.",
+    description: "Show a sandbox's status, resources and expires_at. One that is paused with its clock stopped has \
+        kept_until instead, and any command wakes it. For one that has ended, end_reason says why.",
     effect: Effect::Reads,
     parameters: &[SANDBOX_ID],
     run: |call, arguments| Box::pin(get(call, arguments)),
@@ -172,6 +173,10 @@ pub(super) fn summary(sandbox: &Sandbox) -> Value {
     const FIELDS: &[&str] =
         &["id", "name", "status", "size", "image", "labels", "parent_id", "created_at", "expires_at", "end_reason"];
     let mut fields = pick(sandbox, FIELDS);
+    if let Some(reason) = sandbox.pause_reason {
+        fields["pause_reason"] = json!(reason);
+        fields["kept_until"] = json!(sandbox.kept_until);
+    }
     if sandbox.memory_lost {
         fields["memory_lost"] = true.into();
     }

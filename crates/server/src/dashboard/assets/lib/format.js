@@ -22,8 +22,11 @@ export function span(seconds) {
   return `${Math.floor(whole / 86400)}d ${Math.floor((whole % 86400) / 3600)}h`;
 }
 
-/** @param {string} time */
-export const left = (time) => span((Date.parse(time) - Date.now()) / 1000);
+/** @param {{expires_at: string | null, seconds_left: number | null}} sandbox */
+export function timeLeft({ expires_at, seconds_left }) {
+  if (seconds_left !== null) return `${span(seconds_left)}, stopped`;
+  return expires_at ? span((Date.parse(expires_at) - Date.now()) / 1000) : "No deadline";
+}
 
 /** @param {string | null} time */
 export function moment(time) {

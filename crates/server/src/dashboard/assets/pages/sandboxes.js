@@ -3,7 +3,7 @@
 /** @import { Sandbox, Visit } from "../types.js" */
 import { all, post } from "../lib/api.js";
 import { h, route, update } from "../lib/dom.js";
-import { left, money, words } from "../lib/format.js";
+import { money, timeLeft, words } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { table } from "../lib/table.js";
 import { badge, button, chips, empty, heading, refresh } from "../lib/widgets.js";
@@ -52,7 +52,7 @@ export function sandboxes({ account, signal }) {
     ["Status", (row) => badge(row.status, words(row.end_reason ?? row.status))],
     ["Image", (row) => [row.image, h("div", { class: "muted fine whole" }, `${row.backend} · ${row.size}`)]],
     ["Labels", (row) => chips(row.labels)],
-    ["Time left", (row) => (hasEnded(row) ? "" : row.expires_at ? left(row.expires_at) : "No deadline"), "number"],
+    ["Time left", (row) => (hasEnded(row) ? "" : timeLeft(row)), "number"],
     ["Cost", (row) => money(row.cost_usd), "number"],
     ["", (row) => actions(row, "small"), "actions"],
   ], empty("No sandbox matches", "Try another search or filter."));

@@ -55,7 +55,7 @@ export function actions(sandbox, look = "") {
   const extend = () => ask("Extend", minutes("Minutes to add", "added"), "Extend", ({ added }) => post(`${path}/extend`, { additional_minutes: Number(added) }));
   const destroy = () => confirm(`Destroy ${sandbox.name ?? sandbox.id}?`, "Its processes, files and preview URLs are gone for good.", "Destroy", () => remove(path));
   return h("div", { class: "row" },
-    sandbox.expires_at && button("Extend", extend, look),
+    (sandbox.expires_at ?? sandbox.kept_until) && button("Extend", extend, look),
     sandbox.status === "paused" ? button("Resume", () => post(`${path}/resume`), look) : button("Pause", () => post(`${path}/pause`), look),
     button("Fork", () => fork(path), look),
     button("Destroy", destroy, `${look} danger`),

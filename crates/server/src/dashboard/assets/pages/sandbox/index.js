@@ -3,7 +3,7 @@
 /** @import { Child, Sandbox, Visit } from "../../types.js" */
 import { get, url } from "../../lib/api.js";
 import { fill, h, route, update } from "../../lib/dom.js";
-import { bytes, left, moment, money, words } from "../../lib/format.js";
+import { bytes, moment, money, timeLeft, words } from "../../lib/format.js";
 import { live } from "../../lib/live.js";
 import { badge, chips, empty, facts } from "../../lib/widgets.js";
 import { actions, hasEnded } from "./actions.js";
@@ -44,7 +44,8 @@ function summary(sandbox) {
     ["Backend", sandbox.backend],
     ["Size", `${cpus} vCPU · ${bytes(memory_mib * 2 ** 20)} · ${disk_gib} GiB disk`],
     ["Created", moment(sandbox.created_at)],
-    hasEnded(sandbox) ? ["Ended", moment(sandbox.deleted_at)] : ["Time left", sandbox.expires_at ? left(sandbox.expires_at) : "No deadline"],
+    hasEnded(sandbox) ? ["Ended", moment(sandbox.deleted_at)] : ["Time left", timeLeft(sandbox)],
+    ["Kept until", moment(sandbox.kept_until)],
     ["Cost", money(sandbox.cost_usd)],
     ["Forked from", sandbox.parent_id && h("a", { class: "mono", href: route("sandboxes", sandbox.parent_id) }, sandbox.parent_id)],
   ];
@@ -52,10 +53,11 @@ function summary(sandbox) {
 }
 
 /** @param {Sandbox} sandbox */
-function notices({ status, end_reason, end_detail, memory_lost }) {
+function notices({ status, end_reason, end_detail, memory_lost, pause_reason }) {
   const ending = [h("strong", {}, `This sandbox has ended: ${words(end_reason ?? "")}.`), end_detail && h("pre", {}, end_detail)];
   return [
     end_reason && h("div", { class: `notice stack ${status === "failed" ? "bad" : ""}` }, ending),
+    pause_reason === "storage_limit" && h("div", { class: "notice" }, "It was paused because it wrote to its disk while the account was over its storage limit. Nothing is lost: resume it to delete or fetch files."),
     memory_lost && h("div", { class: "notice" }, "Its memory could not be restored on this host, so its disk was booted cold."),
   ];
 }

@@ -1,0 +1,57 @@
+//! A roll-back brings back the commands that ran when its snapshot was taken, also those that have ended since.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandlot_node::guest::{self, FailureKind, Read};
+
+use super::MAX_RUNNING_PER_SANDBOX;
+use super::run::Run;
+use crate::clock::{Millis, SECOND};
+use crate::guest_calls::explain;
+use crate::{Control, Live, Result};
+
+/// A command that was starting as the snapshot began is in it, with a start a little later.
+const START_SLACK: Millis = 60 * SECOND;
+/// For the records of commands that have just ended.
+const STORE_WAIT: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// Reading from here gives the state and no output.
+const PAST_THE_END: u64 = i64::MAX.unsigned_abs();
+
+impl Control {
+    /// For a sandbox that was just rolled back to a snapshot of its own from `taken_at`.
+    pub(crate) async fn reopen_executions(self: &Arc<Self>, live: &Arc<Live>, taken_at: Millis) -> Result<()> {
+        let state = &self.executions;
+        let _ = tokio::time::timeout(STORE_WAIT, async {
+            while state.runs_of(&live.id).iter().any(|run| !run.is_running()) {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        })
+        .await;
+        let most = 2 * MAX_RUNNING_PER_SANDBOX as i64;
+        for ended in state.records.running_at(&live.id, taken_at, taken_at + START_SLACK, most).await? {
+            if self.has_undone_end(live, &ended).await?
+                && let Some(run) = state.records.reopen(&ended.facts.id).await?
+            {
+                state.take_up(self, live.clone(), run);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the guest holds the command, and not with the end that is on record.
+    async fn has_undone_end(self: &Arc<Self>, live: &Arc<Live>, run: &Run) -> Result<bool> {
+        let (guest, recorded) = (self.wake(live).await?.guest, run.summary());
+        let state_only = Read { stdout: PAST_THE_END, stderr: PAST_THE_END, ..Read::default() };
+        match guest.output(&run.guest_id(), state_only).await {
+            Ok(output) => Ok(output
+                .exit
+                .is_none_or(|exit| (Some(exit.code), exit.duration_ms) != (recorded.exit_code, recorded.duration_ms))),
+            Err(guest::Error::Refused(failure)) if failure.kind == FailureKind::NotFound => Ok(false),
+            // It was paused again. The follower finds out when it next runs.
+            Err(guest::Error::Node(sandlot_node::Error::NotRunning)) => Ok(true),
+            Err(error) => Err(explain(live, error)),
+        }
+    }
+}
