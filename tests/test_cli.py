@@ -90,7 +90,9 @@ def test_a_sandbox_is_created_listed_extended_paused_forked_and_removed(cli, ser
     assert cli("ls", "-q", "--label", "run=8") == ""
     assert cli.json("extend", box, "1h")["timeout_minutes"] == 150
 
-    assert cli("pause", box) == f"{box} is paused"
+    paused = cli("pause", box)
+    kept = f"until {cli.json('get', box)['kept_until'][:10]}"
+    assert paused.startswith(f"{box} is paused, and kept {kept}") and kept in cli("get", box)
     assert cli("ls", "-q", "--status", "paused") == box
     assert cli("resume", box) == f"{box} is running"
     children = cli("fork", box, "-n", "2").split()

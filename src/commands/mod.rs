@@ -89,7 +89,7 @@ pub enum Command {
     Fork(sandbox::Fork),
     /// Save a sandbox's state, or go back to a saved one
     Snapshot(snapshot::Args),
-    /// Put a sandbox on disk, freeing its memory and CPU
+    /// Put a sandbox on disk, which frees its memory and CPU and stops its clock
     Pause(sandbox::One),
     /// Wake a paused sandbox
     Resume(sandbox::One),

@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use futures_util::{StreamExt, stream};
 use indicatif::HumanBytes;
 use sandlot_api::client::Client;
-use sandlot_api::sandboxes::{CreateSandbox, ExtendSandbox, ForkSandbox, ListSandboxes, Resources, Sandbox, Status};
+use sandlot_api::sandboxes::{
+    CreateSandbox, ExtendSandbox, ForkSandbox, ListSandboxes, PauseReason, Resources, Sandbox, Status,
+};
 use sandlot_api::{ProjectId, SandboxId, SnapshotId};
 
 use super::output::{self, Format};
@@ -152,7 +154,7 @@ pub async fn list(args: List) -> anyhow::Result<()> {
                 sandbox.size.clone(),
                 sandbox.image.clone(),
                 output::relative(sandbox.created_at),
-                output::optional(sandbox.deleted_at.or(sandbox.expires_at).map(output::relative)),
+                output::optional(end_of(sandbox)),
             ]
         });
         output::table(["ID", "NAME", "STATUS", "SIZE", "IMAGE", "CREATED", "ENDS"], rows)
@@ -160,10 +162,26 @@ pub async fn list(args: List) -> anyhow::Result<()> {
 }
 
 fn describe_status(sandbox: &Sandbox) -> String {
-    match sandbox.end_reason {
-        Some(reason) => format!("{} ({reason})", sandbox.status),
-        None => sandbox.status.to_string(),
+    match (sandbox.end_reason, sandbox.pause_reason) {
+        (Some(reason), _) => format!("{} ({reason})", sandbox.status),
+        (None, Some(reason @ PauseReason::StorageLimit)) => format!("{} ({reason})", sandbox.status),
+        (None, _) => sandbox.status.to_string(),
     }
+}
+
+fn end_of(sandbox: &Sandbox) -> Option<String> {
+    sandbox.deleted_at.or(sandbox.expires_at).or(sandbox.kept_until).map(output::relative)
+}
+
+/// For one whose clock is stopped.
+fn describe_keeping(sandbox: &Sandbox) -> Option<String> {
+    let (until, left) = (sandbox.kept_until?, output::duration(sandbox.seconds_left?));
+    Some(format!("until {} ({}), with {left} left to run", until.strftime("%F %R UTC"), output::relative(until)))
+}
+
+fn print_state(sandbox: &Sandbox) -> std::io::Result<()> {
+    let kept = describe_keeping(sandbox).map(|kept| format!(", and kept {kept}")).unwrap_or_default();
+    output::line(format_args!("{} is {}{kept}", sandbox.id, sandbox.status))
 }
 
 #[derive(clap::Args)]
@@ -188,6 +206,7 @@ pub async fn get(args: One) -> anyhow::Result<()> {
     });
     let Resources { cpus, memory_mib, disk_gib } = sandbox.resources;
     let labels: Vec<_> = sandbox.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let kept = describe_keeping(&sandbox);
     Ok(output::facts([
         ("Id", Some(sandbox.id.to_string())),
         ("Name", sandbox.name.clone()),
@@ -203,13 +222,14 @@ pub async fn get(args: One) -> anyhow::Result<()> {
         ("Fork of", sandbox.parent_id.map(|id| id.to_string())),
         ("Created", Some(output::relative(sandbox.created_at))),
         ("Ends", sandbox.deleted_at.or(sandbox.expires_at).map(output::relative)),
+        ("Kept", kept),
         ("Cost", Some(output::usd(sandbox.cost_usd))),
     ])?)
 }
 
 pub async fn pause(args: One) -> anyhow::Result<()> {
     let sandbox = output::waiting("Pausing", connect()?.pause_sandbox(&args.id)).await?;
-    args.format.print(&sandbox, |sandbox| output::line(format_args!("{} is {}", sandbox.id, sandbox.status)))
+    args.format.print(&sandbox, print_state)
 }
 
 pub async fn resume(args: One) -> anyhow::Result<()> {
@@ -217,7 +237,7 @@ pub async fn resume(args: One) -> anyhow::Result<()> {
     if sandbox.memory_lost {
         output::remark("Its memory could not be restored: its files are there, but its processes are gone.");
     }
-    args.format.print(&sandbox, |sandbox| output::line(format_args!("{} is {}", sandbox.id, sandbox.status)))
+    args.format.print(&sandbox, print_state)
 }
 
 #[derive(clap::Args)]
@@ -257,6 +277,9 @@ pub struct Extend {
 pub async fn extend(args: Extend) -> anyhow::Result<()> {
     let request = ExtendSandbox { additional_seconds: args.by, ..ExtendSandbox::default() };
     args.format.print(&connect()?.extend_sandbox(&args.id, &request).await?, |sandbox| {
+        if sandbox.kept_until.is_some() {
+            return print_state(sandbox);
+        }
         let when = sandbox.expires_at.map_or_else(|| "never".to_owned(), output::relative);
         output::line(format_args!("{} ends {when}", sandbox.id))
     })

@@ -23,6 +23,10 @@ pub fn prepare() -> Result<()> {
     // Runtimes run under ids of their own, and must read the files that are made for them.
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
     keep_transfer_buffers();
+    raise_open_file_limit()
+}
+
+pub fn raise_open_file_limit() -> Result<()> {
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("raising the limit on open files")

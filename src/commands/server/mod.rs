@@ -1,5 +1,6 @@
 //! The commands that run on the server's own host. A build with only the client has none of them.
 
+mod backup;
 pub mod recover;
 
 use clap::Subcommand;
@@ -13,6 +14,8 @@ pub enum Command {
     Serve(Box<serve::Args>),
     /// Check whether this machine can run sandboxes
     Doctor(Box<doctor::Args>),
+    /// Copy the server's data and database into a new directory, while it runs (as root)
+    Backup(backup::Args),
 }
 
 impl Command {
@@ -20,6 +23,7 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(*args).await,
             Self::Doctor(args) => doctor::run(*args).await,
+            Self::Backup(args) => backup::run(args).await,
         }
     }
 }
