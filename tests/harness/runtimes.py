@@ -38,5 +38,15 @@ def require_vm(backend):
         pytest.skip("only for the VM backends")
 
 
+def on_legacy_gvisor(sandbox):
+    """Whether it runs on a release of 2024, such as Debian's."""
+    return sandbox.get()["backend"] == "gvisor" and not (Runtime(sandbox).slot / "gvisor_sentry").exists()
+
+
+def require_current_runtime(sandbox):
+    if on_legacy_gvisor(sandbox):
+        pytest.skip("Debian's gVisor lacks this; SANDLOT_RUNSC can name a current one")
+
+
 def disk_mib(path):
     return path.stat().st_blocks / 2048

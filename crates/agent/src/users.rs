@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use rustix::fs::{CWD, Mode, OFlags, fchown, mkdirat, openat};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
-use sandlot_protocol::{Actor, Failure};
+use sandlot_protocol::{Actor, Failure, FailureKind};
 
 use crate::files::read_text;
 use crate::refusal::{About, Result};
@@ -27,6 +27,10 @@ impl User {
     pub fn of(actor: &Actor) -> Result<Self> {
         let read = |path| read_text(path).unwrap_or_default();
         let user = Self::find(&actor.user, &read("/etc/passwd"), &read("/etc/group"))?;
+        if actor.never_root && user.uid.is_root() {
+            let message = format!("user: {:?} has id 0, and this account may not use root", actor.user);
+            return Err(Failure::new(FailureKind::Forbidden, message + " (allow_root = false)"));
+        }
         let cwd = Path::new(&actor.cwd);
         if actor.make_cwd && !cwd.exists() && user.make_own_folder(cwd).is_err() {
             // What still fails is reported by the call that needs the folder.

@@ -71,12 +71,8 @@ impl Control {
     ) -> Result<Target> {
         check_text("path", path, MAX_PATH_BYTES)?;
         let awake = self.enter(caller, id).await?;
-        Ok(Target {
-            control: self.clone(),
-            actor: actor(&awake, user, None)?,
-            path: absolute(awake.workdir(), path),
-            awake,
-        })
+        let actor = actor(&awake, user, None).await?;
+        Ok(Target { control: self.clone(), path: absolute(&awake, &actor, path).await?, actor, awake })
     }
 
     pub async fn write_file(

@@ -96,19 +96,25 @@ pub(crate) async fn unless_cut_off<T>(caller: &Caller, work: impl Future<Output 
 }
 
 /// Whose rights a call has and where it starts, given what the caller chose.
-pub(crate) fn actor(awake: &Awake, user: Option<&str>, cwd: Option<&str>) -> Result<Actor> {
-    let (user, workdir) = (awake.user(user)?, awake.workdir());
-    let Some(cwd) = cwd else { return Ok(Actor { user, cwd: workdir.to_owned(), make_cwd: true }) };
+pub(crate) async fn actor(awake: &Awake, user: Option<&str>, cwd: Option<&str>) -> Result<Actor> {
+    let (user, never_root) = (awake.user(user)?, !awake.allows_root());
+    let actor = Actor { user, cwd: awake.workdir().to_owned(), make_cwd: true, never_root };
+    let Some(cwd) = cwd else { return Ok(actor) };
     check_text("cwd", cwd, MAX_PATH_BYTES)?;
-    Ok(Actor { user, cwd: absolute(workdir, cwd), make_cwd: false })
+    Ok(Actor { cwd: absolute(awake, &actor, cwd).await?, make_cwd: false, ..actor })
 }
 
-pub(crate) fn absolute(workdir: &str, path: &str) -> String {
-    match path {
-        "." => workdir.to_owned(),
-        _ if path.starts_with('/') => path.to_owned(),
-        _ => format!("{}/{}", workdir.trim_end_matches('/'), path.strip_prefix("./").unwrap_or(path)),
-    }
+/// `~` is the home of the actor's user, and any other relative path starts in its working directory.
+pub(crate) async fn absolute(awake: &Awake, actor: &Actor, path: &str) -> Result<String> {
+    let home = || async { awake.guest.home(actor).await.map_err(|error| explain(&awake.sandbox, error)) };
+    let (base, rest) = match path.split_once('/').unwrap_or((path, "")) {
+        ("", _) => return Ok(path.to_owned()),
+        ("~", rest) => (home().await?, rest),
+        (".", rest) => (actor.cwd.clone(), rest),
+        _ => (actor.cwd.clone(), path),
+    };
+    let base = base.trim_end_matches('/');
+    Ok(if matches!(path, "." | "~") && !base.is_empty() { base.to_owned() } else { format!("{base}/{rest}") })
 }
 
 /// Refuses text that a system call could not take.

@@ -49,7 +49,7 @@ impl Control {
         let term = input::name("term", query.term.as_deref().unwrap_or(DEFAULT_TERM))?;
         query.command.iter().try_for_each(|command| check_text("command", command, MAX_ARGUMENT_BYTES))?;
         let awake = self.enter(caller, id).await?;
-        let actor = actor(&awake, query.user.as_deref(), query.cwd.as_deref())?;
+        let actor = actor(&awake, query.user.as_deref(), query.cwd.as_deref()).await?;
         let command = &Command {
             env: awake.env([("TERM".to_owned(), term)]),
             terminal: Some(size),

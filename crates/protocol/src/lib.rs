@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 pub use failure::{Failure, FailureKind};
 
 /// Rises when a route or field is added.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// A request, with the route that serves it and the type of its reply.
 pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -53,4 +53,7 @@ pub struct Actor {
     pub cwd: String,
     /// Makes `cwd` for the user if it is missing: for an image's `WORKDIR`, never for a caller's choice.
     pub make_cwd: bool,
+    /// Refuses a user whose id is 0, and keeps a command from gaining rights through setuid programs.
+    #[serde(default)]
+    pub never_root: bool,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Call;
+use crate::{Actor, Call};
 
 /// The first call after a boot. The agent adopts whatever token it comes with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +60,17 @@ pub struct Status {
     pub user_processes: u32,
     pub memory_bytes: u64,
     pub disk_bytes: u64,
+}
+
+/// Asks for the home directory of the actor's user.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetHome {
+    pub actor: Actor,
+}
+
+impl Call for GetHome {
+    const ROUTE: &'static str = "/v1/home";
+    type Reply = String;
 }
 
 /// Writes the guest's file caches to its disk.

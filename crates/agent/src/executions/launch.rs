@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, fchown, fcntl_setfl};
 use rustix::io::Errno;
-use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{Winsize, tcsetwinsize};
-use sandlot_protocol::executions::{Command, Program, TerminalSize};
+use sandlot_protocol::executions::{Command, Program};
 use sandlot_protocol::{Failure, FailureKind};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
+use super::streams::Streams;
+use crate::files::read_head;
 use crate::processes::{Child, Plan, SpawnError, Step, Tree};
 use crate::refusal::{About, Result, failure, off_thread};
 use crate::server::Agent;
@@ -55,17 +53,24 @@ fn launch_here(agent: &Agent, command: &Command, has_input: bool) -> Result<Laun
     let stderr = streams.stderr.map(Receiver::from_owned_fd_unchecked).transpose().about("stderr")?;
     let cgroups = agent.cgroups()?;
     let tree = cgroups.new_tree()?;
+    let candidates = candidates(&argv[0], &env["PATH"]);
     let plan = Plan {
         argv: &c_strings("command", argv.iter().cloned())?,
-        programs: &c_strings("command", candidates(&argv[0], &env["PATH"]))?,
+        programs: &c_strings("command", candidates.iter().cloned())?,
         env: &c_strings("env", env.iter().map(|(name, value)| format!("{name}={value}")))?,
         cwd: &c_string("cwd", cwd.to_owned())?,
         user: &user,
+        no_new_privileges: command.actor.never_root,
         cgroups: &tree.doors(),
         stdio: streams.theirs.each_ref().map(AsFd::as_fd),
         is_terminal: command.terminal.is_some(),
     };
-    let child = agent.children.spawn(&plan).map_err(|error| explain(error, &argv[0], cwd))?;
+    let child = agent.children.spawn(&plan).or_else(|error| match error {
+        SpawnError { step: Step::Execute, errno: Errno::NOENT } => {
+            user.act(|| Err(Failure::invalid(not_found(&argv[0], &candidates, cwd))))
+        }
+        error => Err(explain(error, &argv[0], cwd)),
+    })?;
     cgroups.announce_start();
     Ok(Launched { child, tree, stdin, stdout, stderr })
 }
@@ -104,7 +109,19 @@ fn environment(command: &Command, user: &User, shell: Option<&str>) -> Result<BT
         ("TERM", command.terminal.map(|_| "xterm-256color")),
     ];
     let base = base.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(trust::VARIABLES);
-    Ok(base.map(|(name, value)| (name.to_owned(), value.to_owned())).chain(command.env.clone()).collect())
+    let mut env: BTreeMap<_, _> =
+        base.map(|(name, value)| (name.to_owned(), value.to_owned())).chain(command.env.clone()).collect();
+    env.entry("PATH".into()).and_modify(|path| *path = with_home(path, &user.home));
+    Ok(env)
+}
+
+/// Of all programs only bash reads `~` in `PATH`, so it is expanded here for the rest.
+fn with_home(path: &str, home: &str) -> String {
+    let expand = |dir: &str| match dir.strip_prefix("~/") {
+        Some(rest) => format!("{}/{rest}", home.trim_end_matches('/')),
+        None => dir.to_owned(),
+    };
+    path.split(':').map(expand).collect::<Vec<_>>().join(":")
 }
 
 fn candidates(program: &str, path: &str) -> Vec<String> {
@@ -128,7 +145,6 @@ fn explain(SpawnError { step, errno }: SpawnError, program: &str, cwd: &str) -> 
         (_, Errno::AGAIN | Errno::NOMEM) => about("starting a process".into(), FailureKind::Busy),
         (Step::Prepare, _) => about("starting a process".into(), FailureKind::Internal),
         (Step::EnterFolder, _) => about(format!("cwd {cwd:?}"), FailureKind::Invalid),
-        (Step::Execute, Errno::NOENT) => Failure::invalid(format!("the program {program:?} was not found")),
         (Step::Execute, Errno::TOOBIG) => {
             Failure::invalid("the command or a variable is too long (128 KiB each): put it in a file or in stdin")
         }
@@ -136,47 +152,22 @@ fn explain(SpawnError { step, errno }: SpawnError, program: &str, cwd: &str) -> 
     }
 }
 
-/// The child's three descriptors, and the agent's ends of them, which never block.
-struct Streams {
-    theirs: [OwnedFd; 3],
-    stdin: Option<OwnedFd>,
-    stdout: OwnedFd,
-    stderr: Option<OwnedFd>,
-}
-
-impl Streams {
-    fn pipes(has_input: bool, user: &User) -> rustix::io::Result<Self> {
-        let pipe = || {
-            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-            // Otherwise the user could not open /dev/stdout.
-            fchown(&reader, Some(user.uid), Some(user.gid))?;
-            Ok::<_, Errno>((reader, writer))
-        };
-        let (input, stdin) = if has_input {
-            pipe().map(|(reader, writer)| (reader, Some(writer)))?
-        } else {
-            (rustix::fs::open("/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?, None)
-        };
-        let ((stdout, output), (stderr, errors)) = (pipe()?, pipe()?);
-        for ours in stdin.iter().chain([&stdout, &stderr]) {
-            fcntl_setfl(ours, OFlags::NONBLOCK)?;
-        }
-        Ok(Self { theirs: [input, output, errors], stdin, stdout, stderr: Some(stderr) })
+/// The kernel gives the same error for a program that is missing and for one whose interpreter is.
+fn not_found(program: &str, candidates: &[String], cwd: &str) -> String {
+    let Some(head) = candidates.iter().find_map(|path| read_head(&Path::new(cwd).join(path)).ok()) else {
+        return format!("the program {program:?} was not found");
+    };
+    let Some(line) = head.strip_prefix("#!").and_then(|script| script.split('\n').next()) else {
+        return format!(
+            "the program {program:?} needs a loader that the image lacks: it was built for another C library"
+        );
+    };
+    let interpreter = line.trim_start().split([' ', '\t']).next().unwrap_or_default();
+    match interpreter.strip_suffix('\r') {
+        Some(meant) => format!(
+            "the script {program:?} has Windows (CRLF) line ends, so its interpreter {meant:?} was not found; save it \
+             with LF line ends"
+        ),
+        None => format!("the interpreter {interpreter:?} of the script {program:?} was not found"),
     }
-
-    fn terminal(size: TerminalSize, user: &User) -> std::io::Result<Self> {
-        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-        pty::unlockpt(&master)?;
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let device = rustix::fs::open(pty::ptsname(&master, Vec::new())?, flags, Mode::empty())?;
-        fchown(&device, Some(user.uid), None)?;
-        resize(&master, size)?;
-        fcntl_setfl(&master, OFlags::NONBLOCK)?;
-        let theirs = [device.try_clone()?, device.try_clone()?, device];
-        Ok(Self { theirs, stdin: Some(master.try_clone()?), stdout: master, stderr: None })
-    }
-}
-
-pub fn resize(master: impl AsFd, size: TerminalSize) -> rustix::io::Result<()> {
-    tcsetwinsize(master, Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 })
 }

@@ -6,6 +6,7 @@
 
 pub mod launch;
 mod log;
+mod streams;
 mod supervise;
 
 use std::collections::{HashMap, VecDeque};
@@ -124,7 +125,7 @@ async fn start(agent: Arc<Agent>, Start { id, command, read }: Start, stdin: Byt
 async fn resize(agent: Arc<Agent>, Resize { id, size }: Resize) -> Result<()> {
     let execution = agent.executions.get(&id)?;
     match &*lock(&execution.terminal) {
-        Some(terminal) => launch::resize(terminal, size).about("resizing the terminal")?,
+        Some(terminal) => streams::resize(terminal, size).about("resizing the terminal")?,
         None if execution.record.borrow().phase.is_over() => return Ok(()),
         None => return Err(Failure::new(FailureKind::Conflict, "the command has no terminal")),
     }

@@ -86,7 +86,9 @@ fn read(path: &Path, call: &ReadFile, out: &mut ChunkWriter) -> Result<()> {
     if call.offset > 0 {
         file.seek(SeekFrom::Start(call.offset)).about(path.display())?;
     }
-    out.copy_from(file.take(call.length.unwrap_or(u64::MAX))).about(path.display())
+    let mut file = file.take(call.length.unwrap_or(u64::MAX));
+    let head = write::read_unless_overwritten(&mut file).about(path.display())?;
+    out.copy_from(head.as_slice().chain(file)).about(path.display())
 }
 
 impl Removals {
@@ -141,6 +143,13 @@ pub fn read_text(path: &str) -> io::Result<String> {
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(ErrorKind::FileTooLarge.into());
     }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// As much of a program as the kernel reads to find its interpreter.
+pub fn read_head(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    open_regular(path, OpenOptions::new().read(true))?.take(256).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

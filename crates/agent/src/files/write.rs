@@ -1,26 +1,43 @@
 //! Writes a file so that an upload which breaks off changes nothing.
 //!
-//! The bytes go to a staged file, which is renamed into place. Where a rename would not do (the
-//! file has another owner or a second name, or its folder is not the user's), the complete staged
-//! file is copied over it.
+//! The bytes go to a staged file. A small file is then overwritten from it, as an editor would, since
+//! programs that watch a file lose sight of one that is replaced. A large one is replaced by a
+//! rename, unless it has another owner or a second name, or its directory is not the user's.
 
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, BufRead, ErrorKind, Seek, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Seek, Take, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use rustix::fs::fchmod;
+use rustix::fs::{FallocateFlags, fallocate, fchmod};
 use rustix::io::Errno;
 use sandlot_protocol::Failure;
 use tempfile::NamedTempFile;
 
 use super::{SPARE_FOLDER, nearest_existing, open_regular, staged_in};
+use crate::lock;
 use crate::refusal::{About, Result};
 
 const DEFAULT_MODE: u32 = 0o644;
 const MODE_BITS: u32 = 0o7777;
 /// As many as the kernel follows.
 const MAX_SYMLINKS: usize = 40;
+const SMALL_BYTES: u64 = 1 << 20;
+
+/// Held while a file is overwritten, so that no other file call meets a mixture of two versions.
+static OVERWRITING: Mutex<()> = Mutex::new(());
+
+/// Reads a small file at once, between writes. Of any other it reads nothing.
+pub fn read_unless_overwritten(file: &mut Take<File>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    // The kernel's own files have no size, and may block.
+    if (1..=SMALL_BYTES).contains(&file.get_ref().metadata()?.len()) {
+        let _turn = lock(&OVERWRITING);
+        file.take(SMALL_BYTES).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
 
 pub fn write(path: &Path, mode: Option<u32>, body: &mut impl BufRead) -> Result<()> {
     if mode.is_some_and(|mode| mode > MODE_BITS) {
@@ -53,13 +70,21 @@ fn write_to(path: &Path, mode: Option<u32>, body: &mut impl BufRead) -> io::Resu
     };
     let metadata = old.metadata()?;
     let Ok(staged) = staged_in(folder) else {
-        return overwrite(old, receive(staged_in(SPARE_FOLDER.as_ref())?, body)?, mode);
+        return overwrite(&old, &receive(staged_in(SPARE_FOLDER.as_ref())?, body)?, mode);
     };
     let staged = receive(staged, body)?;
+    let is_small = staged.as_file().metadata()?.len().max(metadata.len()) <= SMALL_BYTES;
+    if is_small {
+        match overwrite(&old, &staged, mode) {
+            // A rename needs no more room.
+            Err(error) if error.kind() == ErrorKind::StorageFull => {}
+            outcome => return outcome,
+        }
+    }
     if can_stand_in(&staged, &metadata) {
         publish(staged, path, mode.unwrap_or(metadata.mode() & MODE_BITS))
     } else {
-        overwrite(old, staged, mode)
+        overwrite(&old, &staged, mode)
     }
 }
 
@@ -86,11 +111,24 @@ fn publish(staged: NamedTempFile, path: &Path, mode: u32) -> io::Result<()> {
     Ok(staged.into_temp_path().persist(path)?)
 }
 
-fn overwrite(mut old: File, mut staged: NamedTempFile, mode: Option<u32>) -> io::Result<()> {
-    if let Some(mode) = mode {
-        fchmod(&old, mode.into())?;
+/// So that a full disk is met before the old contents are touched.
+fn make_room(file: &File, length: u64) -> io::Result<()> {
+    match fallocate(file, FallocateFlags::empty(), 0, length) {
+        Err(error @ (Errno::NOSPC | Errno::DQUOT)) => Err(error.into()),
+        // Not every file can reserve room, and an empty one needs none.
+        _ => Ok(()),
     }
+}
+
+fn overwrite(mut old: &File, staged: &NamedTempFile, mode: Option<u32>) -> io::Result<()> {
+    let mut staged = staged.as_file();
     staged.rewind()?;
-    old.set_len(0)?;
-    io::copy(staged.as_file_mut(), &mut old).map(drop)
+    if let Some(mode) = mode {
+        fchmod(old, mode.into())?;
+    }
+    let _turn = lock(&OVERWRITING);
+    make_room(old, staged.metadata()?.len())?;
+    old.rewind()?;
+    let length = io::copy(&mut staged, &mut old)?;
+    old.set_len(length)
 }

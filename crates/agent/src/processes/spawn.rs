@@ -12,12 +12,14 @@ use std::ptr;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{self, Pid};
+use rustix::process::{self, Pid, Resource, Rlimit};
 use rustix::{stdio, thread};
 
 use crate::users::User;
 
 const STACK_BYTES: usize = 64 << 10;
+/// The usual soft limit. Programs such as `su` close every number below it, and `select` takes none above it.
+const OPEN_FILES: u64 = 1024;
 
 pub struct Plan<'a> {
     /// Tried in order, as `execvp` tries the folders of `PATH`.
@@ -26,6 +28,8 @@ pub struct Plan<'a> {
     pub env: &'a [CString],
     pub cwd: &'a CStr,
     pub user: &'a User,
+    /// Makes setuid bits and file capabilities void, for the process and all that it starts.
+    pub no_new_privileges: bool,
     /// The `cgroup.procs` files to join.
     pub cgroups: &'a [CString],
     pub stdio: [BorrowedFd<'a>; 3],
@@ -87,6 +91,11 @@ impl Plan<'_> {
         stdio::dup2_stderr(errors)?;
         if self.is_terminal {
             process::ioctl_tiocsctty(input)?;
+        }
+        let open_files = process::getrlimit(Resource::Nofile);
+        process::setrlimit(Resource::Nofile, Rlimit { current: Some(OPEN_FILES), ..open_files })?;
+        if self.no_new_privileges {
+            thread::set_no_new_privs(true)?;
         }
         let User { uid, gid, groups, .. } = self.user;
         thread::set_thread_groups(groups)?;

@@ -1,5 +1,6 @@
 //! The guest as a whole: set-up after a boot, renewal after a restore, and its figures.
 
+mod local_ports;
 mod names;
 pub mod trust;
 
@@ -17,15 +18,16 @@ use axum::routing::post;
 use bytes::Bytes;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use rustix::time::{ClockId, Timespec};
-use sandlot_protocol::system::{Flush, GetStatus, Renewal, Setup, Status};
+use sandlot_protocol::system::{Flush, GetHome, GetStatus, Renewal, Setup, Status};
 use sandlot_protocol::{Call, Failure, VERSION};
 
 use crate::processes::{self, Cgroups, memory};
 use crate::refusal::{About, Result, off_thread};
 use crate::server::{Agent, bearer, wrong_token};
+use crate::users::User;
 use crate::wire::{self, Serve};
 
-/// Open files of each process, unless the runtime gives more.
+/// The agent's own limit on open files, and the one to which a command may raise its own.
 const OPEN_FILES: u64 = 65_536;
 /// `RNDRESEEDCRNG`: makes the kernel's generator take in the input pool now.
 const RESEED: libc::Ioctl = 0x5207;
@@ -43,6 +45,7 @@ pub fn routes() -> Router<Arc<Agent>> {
         .route(Setup::ROUTE, post(set_up))
         .route(Renewal::ROUTE, post(renew))
         .call(|agent, _: GetStatus| async move { status(&agent) })
+        .call(|_, call: GetHome| off_thread(move || Ok(User::of(&call.actor)?.home)))
         .call(|_, _: Flush| {
             off_thread(|| {
                 rustix::fs::sync();
@@ -126,6 +129,8 @@ async fn renew(agent: Arc<Agent>, token: String, renewal: Renewal) -> Result<()>
     }
     if is_vm {
         reseed(&entropy).about("renewing randomness")?;
+    } else {
+        tolerate("moving the range of local ports", local_ports::move_on());
     }
     // Whoever was calling the guest that was saved is not calling this one.
     agent.restores.send_replace(());

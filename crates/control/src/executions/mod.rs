@@ -172,7 +172,7 @@ impl Control {
         checked: Checked,
         ticket: Option<Ticket>,
     ) -> Result<Attached> {
-        let command = checked.command(&awake)?;
+        let command = checked.command(&awake).await?;
         let id: String = ids::ordered(ExecutionId::PREFIX);
         let id = if self.cluster.is_some() { format!("{id}_{}", awake.sandbox.id) } else { id };
         let run = Run::new(Facts {

@@ -62,13 +62,13 @@ impl Checked {
         Ok(Self { request, stdin: stdin.into(), program })
     }
 
-    pub fn command(&self, awake: &Awake) -> Result<Command> {
+    pub async fn command(&self, awake: &Awake) -> Result<Command> {
         let request = &self.request;
         Ok(Command {
             env: awake.env(request.env.clone()),
             timeout_ms: time_limit_ms(request),
             keep_stdin_open: request.open_stdin,
-            ..Command::new(self.program.clone(), actor(awake, request.user.as_deref(), request.cwd.as_deref())?)
+            ..Command::new(self.program.clone(), actor(awake, request.user.as_deref(), request.cwd.as_deref()).await?)
         })
     }
 

@@ -180,7 +180,12 @@ impl Sandbox for Bench {
     type Error = Error;
 
     async fn make_folder(&self, path: &str, user: Option<&str>) -> Result<()> {
-        let actor = Actor { user: user.unwrap_or_default().to_owned(), cwd: path.to_owned(), make_cwd: true };
+        let actor = Actor {
+            user: user.unwrap_or_default().to_owned(),
+            cwd: path.to_owned(),
+            make_cwd: true,
+            never_root: false,
+        };
         self.workshop.guest.list_files(&actor, "/", false, 1).await.map(drop).map_err(from_guest)
     }
 
@@ -190,7 +195,12 @@ impl Sandbox for Bench {
             guest.write_file(&Actor::default(), SCRIPT_PATH, Some(0o755), script.into()).await.map_err(from_guest)?;
             argv.push(SCRIPT_PATH.to_owned());
         }
-        let actor = Actor { user: run.user.clone().unwrap_or_default(), cwd: run.workdir.clone(), make_cwd: true };
+        let actor = Actor {
+            user: run.user.clone().unwrap_or_default(),
+            cwd: run.workdir.clone(),
+            make_cwd: true,
+            never_root: false,
+        };
         let timeout_ms = Some(MAX_LIFETIME.as_millis() as u64);
         let command = Command { env: run.env.clone(), timeout_ms, ..Command::new(Program::Argv(argv), actor) };
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());

@@ -118,10 +118,13 @@ async fn template(
     start: StartCommand,
     resources: Resources,
 ) -> Result<SnapshotId> {
-    let template =
-        Template { key: to_json(&start)?, image: named.image.id.clone(), resources, account: Some(account.clone()) };
-    let starter = Starter { start, config: named.image.config.clone(), id: new_execution() };
-    control.accounts.get(account)?.check_user(starter.user())?;
+    let holder = control.accounts.get(account)?;
+    let never_root = !holder.limits().allow_root;
+    // What was started while the account could use root is not reused once it cannot.
+    let key = if never_root { to_json(&(&start, "never root")) } else { to_json(&start) }?;
+    let template = Template { key, image: named.image.id.clone(), resources, account: Some(account.clone()) };
+    let starter = Starter { start, config: named.image.config.clone(), id: new_execution(), never_root };
+    holder.check_user(starter.user())?;
     let made = templates::ensure(control, template, |guest| starter.bring_up(guest)).await;
     made.map_err(|error| error.context(format!("the start command of image {}", named.name)))
 }
@@ -130,6 +133,7 @@ struct Starter {
     start: StartCommand,
     config: Config,
     id: ExecutionId,
+    never_root: bool,
 }
 
 impl Starter {
@@ -138,7 +142,8 @@ impl Starter {
     }
 
     fn command(&self, program: Program) -> Command {
-        let actor = Actor { user: self.user().to_owned(), cwd: self.config.workdir.clone(), make_cwd: true };
+        let (user, cwd) = (self.user().to_owned(), self.config.workdir.clone());
+        let actor = Actor { user, cwd, make_cwd: true, never_root: self.never_root };
         let env = self.config.env.clone().into_iter().chain(self.start.env.clone()).collect();
         Command { env, ..Command::new(program, actor) }
     }

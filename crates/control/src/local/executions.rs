@@ -15,7 +15,7 @@ use sandlot_node::guest::{self, Actor, Command, ExecutionId, FailureKind, Guest,
 use super::catalogue::BASE_ENVIRONMENT;
 use super::spool::Place;
 use super::transfers::unpack;
-use super::{Field, USER, Violations, user};
+use super::{Field, Violations, user};
 use crate::{Access, Awake, Caller, Control, Error, Result, ids};
 
 const MAX_NAME_BYTES: usize = 100;
@@ -106,7 +106,8 @@ impl Control {
 
         let argv =
             vec!["python3".into(), "-I".into(), format!("/opt/mcp/{BASE_ENVIRONMENT}/execute.py"), folder, log, state];
-        let actor = Actor { user: awake.user(Some("root")).unwrap_or_else(|_| USER.into()), ..user() };
+        let actor =
+            if awake.allows_root() { Actor { user: "root".into(), never_root: false, ..user() } } else { user() };
         let command = Command { env: awake.env([]), ..Command::new(Program::Argv(argv), actor) };
         guest.start(&ExecutionId::new(execution), command, Bytes::new(), Read::default()).await?;
         Ok(())

@@ -148,9 +148,9 @@ impl<K: Hash + Eq, V: Default> Slots<K, V> {
     }
 }
 
-/// The workspace's owner, in it.
+/// The workspace's owner, in it. Accounts share the templates in which its servers start, so it never gets root.
 fn user() -> Actor {
-    Actor { user: USER.into(), cwd: WORKSPACE.into(), make_cwd: false }
+    Actor { user: USER.into(), cwd: WORKSPACE.into(), make_cwd: false, never_root: true }
 }
 
 /// Runs a command of our own to its end, as the workspace's owner. A failure carries what it wrote.

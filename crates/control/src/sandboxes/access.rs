@@ -42,6 +42,10 @@ impl Awake {
         Ok(user)
     }
 
+    pub fn allows_root(&self) -> bool {
+        self.account.limits().allow_root
+    }
+
     /// The image's variables, then the sandbox's, then the call's.
     pub fn env(&self, call: impl IntoIterator<Item = (String, String)>) -> BTreeMap<String, String> {
         let own = self.spec.env.clone().into_iter().chain(self.spec.network.variables());

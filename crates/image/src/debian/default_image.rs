@@ -1,6 +1,7 @@
 //! The default image: Debian 13 with the tools that agents reach for.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 
 use super::{SUITE, keyring, keys_folder, mmdebstrap, run};
@@ -30,11 +31,31 @@ echo 'prefix=/home/user/.local' >/home/user/.npmrc
 chown user:user /home/user/.npmrc
 rm -f /etc/hostname /etc/resolv.conf /var/log/*.log /var/log/apt/*";
 
+/// Laid over the bootstrap, so that changing one needs no download.
+const FILES: [(&str, &str); 1] = [
+    // Without an author git refuses to commit. A user's or a repository's own settings win over this one.
+    ("etc/gitconfig", "[user]\n\tname = Sandbox\n\temail = user@sandbox.invalid\n"),
+];
+
+fn files_layer() -> io::Result<Vec<u8>> {
+    let mut layer = tar::Builder::new(Vec::new());
+    for (path, contents) in FILES {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(contents.len() as u64);
+        header.set_mode(0o644);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(0);
+        layer.append_data(&mut header, path, contents.as_bytes())?;
+    }
+    layer.into_inner()
+}
+
 fn default_config() -> Config {
     let mut config = Config { user: Some("user".into()), workdir: "/workspace".into(), ..Config::default() };
     let env = [
-        // Last, so that the user's programs never shadow the system's for root.
-        ("PATH", format!("{DEFAULT_PATH}:/home/user/.local/bin")),
+        // What a user installs comes first for that user, and never shadows the system's programs for root.
+        ("PATH", format!("~/.local/bin:{DEFAULT_PATH}:/home/user/.local/bin")),
         ("LANG", "C.UTF-8".into()),
         // The system's Python is as disposable as the rest of the sandbox.
         ("PIP_BREAK_SYSTEM_PACKAGES", "1".into()),
@@ -48,7 +69,9 @@ impl Store {
     /// Builds the image on first use, which takes minutes and needs root. After that it is a look-up.
     pub async fn default_image(&self, progress: Progress) -> Result<Image> {
         let config = default_config();
-        let recipe = image_id(&Owner::BuiltIn, BASE_LAYER, &config);
+        let extras = files_layer().context("making the default image's files")?;
+        let extras_digest = sha256(&extras[..]).context("making the default image's files")?;
+        let recipe = image_id(&Owner::BuiltIn, &format!("{BASE_LAYER} {extras_digest}"), &config);
         let pointer = self.folder(&Owner::BuiltIn).join(format!("default-{recipe}"));
         let built = || self.get(&fs::read_to_string(&pointer).ok()?.parse().ok()?).ok();
         if let Some(image) = built() {
@@ -69,8 +92,9 @@ impl Store {
         files::blocking(move || {
             let open = || File::open(&layer).context(format!("reading {}", layer.display()));
             // Two bootstraps differ, so the id comes from the bytes and not from the recipe.
-            let content = sha256(open()?).context("reading the base layer")?;
+            let content = sha256(open()?).context("reading the base layer")? + &extras_digest;
             draft.tree.apply_layer(open()?).map_err(|error| error.about(layer.display()))?;
+            draft.tree.apply_layer(&extras[..])?;
             let image = draft.publish(image_id(&Owner::BuiltIn, &content, &config), config)?;
             fs::write(&pointer, image.id.as_str()).context(format!("writing {}", pointer.display()))?;
             Ok(image)

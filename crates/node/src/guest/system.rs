@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use sandlot_protocol::system::{Flush, GetStatus, Renewal};
+use sandlot_protocol::system::{Flush, GetHome, GetStatus, Renewal};
 
-use super::{Guest, Renew, Result, Setup, Status};
+use super::{Actor, Guest, Renew, Result, Setup, Status};
 
 /// Longer than any backend's boot deadline, which is the one that applies.
 const BOOT_WAIT: Duration = Duration::from_secs(600);
@@ -31,6 +31,10 @@ impl Guest {
     /// The figures are the guest's own word: show them, but enforce nothing by them.
     pub async fn status(&self) -> Result<Status> {
         self.call(&GetStatus {}).await
+    }
+
+    pub async fn home(&self, actor: &Actor) -> Result<String> {
+        self.call(&GetHome { actor: actor.clone() }).await
     }
 
     /// Writes the guest's file caches to its disk.
