@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import leaks, until
 from harness.runtimes import Runtime, require_vm
 
 NO_CAPABILITIES = ["0000000000000000"]
@@ -38,7 +38,7 @@ def files_under(folder, skip=()):
                 yield Path(parent, name), found
 
 
-def test_a_runtime_has_no_privileges_and_a_seccomp_filter(pair):
+def test_a_runtime_has_no_privileges_and_a_seccomp_filter(server, pair):
     for runtime in pair:
         status = runtime.fields()
         assert "0" not in status["Uid"] + status["Gid"] + status["Groups"]
@@ -48,6 +48,9 @@ def test_a_runtime_has_no_privileges_and_a_seccomp_filter(pair):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 status = runtime.fields(f"task/{thread.name}/status")
                 assert (status["Seccomp"], status["NoNewPrivs"]) == (["2"], ["1"]), status["Name"]
+        for pid in leaks.processes(server.data_dir, runtime.slot.name):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                assert "\nUid:\t0\t" not in Path(f"/proc/{pid}/status").read_text()
         assert b"SANDLOT" not in (runtime.proc / "environ").read_bytes()
 
 

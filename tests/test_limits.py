@@ -21,7 +21,7 @@ def test_a_guest_sees_its_own_size_and_the_host_holds_it_to_that(server):
     assert 400 << 10 < int(memory_kib) <= 512 << 10
     assert host_setting(server, sandbox, "cpu.max", "cpu.cfs_quota_us") == "100000"
     assert 512 << 20 < int(host_setting(server, sandbox, "memory.max", "memory.limit_in_bytes")) < 1536 << 20
-    assert int(host_setting(server, sandbox, "pids.max")) < 5000
+    assert int(host_setting(server, sandbox, "pids.max")) < 10_000
 
 
 def test_root_cannot_write_past_the_disk_size(server):
@@ -40,8 +40,9 @@ def test_memory_that_the_agent_cannot_take_back_ends_only_that_sandbox(server, s
         pytest.skip("a VM cannot touch more memory than it was given")
     greedy = server.create(cpus=1, memory_mib=512, disk_gib=1)
 
-    # One system call that fills it all: MAP_PRIVATE, MAP_ANONYMOUS and MAP_POPULATE.
-    script = 'python3 -c "import mmap; mmap.mmap(-1, 3 << 30, flags=0x8022)"'
+    # One system call that fills it all: MAP_PRIVATE, MAP_ANONYMOUS and MAP_POPULATE, which a current
+    # gVisor ignores above 1 GiB.
+    script = 'python3 -c "import mmap; mmap.mmap(-1, 1 << 30, flags=0x8022)"'
     greedy.request("POST", "/exec", json={"command": script, "user": "root"})
 
     until(lambda: greedy.get()["end_reason"] == "out_of_memory", "the host to end it")

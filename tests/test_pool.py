@@ -95,6 +95,9 @@ def test_a_pooled_copy_of_a_snapshot_stands_still_and_a_pause_earns_none(new_ser
 
 
 def is_frozen(server, slot):
+    """A VM is held by its control group, and gVisor's kernel by a signal."""
+    if server.backend == "gvisor":
+        return "T (stopped)" in Path(f"/proc/{(slot / 'runsc.pid').read_text()}/status").read_text()
     groups = [group for group in leaks.cgroups(server.data_dir) if group.name == slot.name]
     states = [Path(group, name) for group in groups for name in ["freezer.state", "cgroup.freeze"]]
     return any(state.exists() and state.read_text().strip() in ["FROZEN", "1"] for state in states)
@@ -111,3 +114,16 @@ def test_gvisor_is_frozen_only_while_it_has_no_user_process(server, sandbox):
     until(lambda: is_frozen(server, slot), "it to be frozen again")
 
     assert sandbox.run("ls") == "woke"
+
+
+@pytest.mark.one_backend
+def test_processes_outlive_any_number_of_freezes(server, sandbox):
+    if server.backend != "gvisor":
+        pytest.skip("only gVisor guests are frozen")
+    slot = server.slot(sandbox.id)[0]
+    for _ in range(3):
+        until(lambda: is_frozen(server, slot), "an idle guest to be frozen")
+        # This thaws it without starting a process.
+        sandbox.write("file", "")
+
+    assert sandbox.run("for i in $(seq 50); do /bin/echo $i; done | wc -l") == "50"

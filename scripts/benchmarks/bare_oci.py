@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import os
 import secrets
 import shutil
 import socket
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.results import seconds
+from benchmarks.server import CACHE_DIR
 
 NODE_SERVER = "require('http').createServer((_, reply) => reply.end('up')).listen(8000)"
 GUEST = "192.168.127.2"
@@ -67,18 +69,20 @@ def runc(root: Path, scratch: Path) -> Iterator[Callable[[], None]]:
 
 
 class Runsc:
-    """At its quickest: an EROFS root, so no gofer; no control group; and no network unless one is needed."""
+    """At its quickest: an EROFS root, written to in memory, so no gofer; no control group; and no network unless one is needed."""
 
     def __init__(self, root: Path, scratch: Path) -> None:
         self.scratch = scratch
+        pinned = next(CACHE_DIR.glob("runtimes/gvisor-*/runsc"), "runsc")
         self.command = [
-            "runsc",
+            # The one that the server chooses.
+            os.environ.get("SANDLOT_RUNSC", str(pinned)),
             f"--root={scratch}/runsc",
             "--ignore-cgroups",
             "--directfs=false",
             "--net-disconnect-ok",
         ]
-        hints = {"type": "erofs", "source": str(root), "overlay": f"dir={scratch}"}
+        hints = {"type": "erofs", "source": str(root), "overlay": "memory"}
         self.annotations = {f"dev.gvisor.spec.rootfs.{key}": value for key, value in hints.items()}
 
     def bundle(self, argv: list[str]) -> Path:

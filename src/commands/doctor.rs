@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use sandlot_image::Progress;
-use sandlot_node::backend::doctor::{self, Finding, Status};
+use sandlot_node::backend::doctor::{self, Finding, Status, Subject};
 
 use super::output::{self, Format};
 
@@ -18,7 +18,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let serve = args.serve.resolve()?;
     let progress = Progress::new(|line| output::remark(line));
-    let findings = doctor::examine(&serve.backend(), &serve.data_dir, &serve.cache_dir, &progress).await;
+    let (data_dir, cache_dir) = (&serve.data_dir, &serve.cache_dir);
+    let subject = Subject { settings: &serve.backend(), data_dir, cache_dir, agent: crate::serve::AGENT };
+    crate::serve::prepare_process()?;
+    let findings = doctor::examine(&subject, &progress).await;
     if args.format.json {
         output::json(&findings)?;
     } else {

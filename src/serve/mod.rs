@@ -21,9 +21,10 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::args::{Args, DEFAULT_DATA_DIR};
+pub use self::process::prepare as prepare_process;
 
 /// The guest's init, a static binary that `build.rs` makes.
-static AGENT: &[u8] = include_bytes!(env!("SANDLOT_AGENT_PATH"));
+pub static AGENT: &[u8] = include_bytes!(env!("SANDLOT_AGENT_PATH"));
 
 pub async fn run(args: Args) -> Result<()> {
     let args = args.resolve()?;

@@ -150,7 +150,7 @@ pub struct SnapshotInfo {
 #[derive(Clone, Debug)]
 pub struct Ending {
     pub reason: EndReason,
-    /// For the sandbox's owner: what happened, with the console's tail.
+    /// For the sandbox's owner: what happened, with the console's last words.
     pub detail: String,
 }
 

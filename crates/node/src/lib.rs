@@ -1,6 +1,7 @@
 //! The sandboxes of one host. Knows nothing of accounts.
 
 pub mod backend;
+mod console;
 mod error;
 mod gate;
 pub mod guest;

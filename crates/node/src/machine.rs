@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use rustix::process::Signal;
 
 use crate::gate::Gate;
 use crate::guest::{self, Actor, Command, ExecutionId, Guest, Program, Read, Until};
@@ -83,7 +84,7 @@ impl Machine {
             answer = call => Ok(answer?),
             () = self.process.exited() => Err(Error::host(doing, self.cause_of_death().detail)),
             () = tokio::time::sleep(deadline) => {
-                tracing::warn!(console = self.slot.console_tail(), "no answer while {doing}");
+                tracing::warn!(console = self.slot.last_words(), "no answer while {doing}");
                 Err(Error::TimedOut(doing))
             }
         }
@@ -91,7 +92,14 @@ impl Machine {
 
     /// A failure leaves a guest that does not answer, which its owner then ends.
     pub fn set_frozen(&self, frozen: bool) {
-        if let Err(error) = self.slot.cgroup.set_frozen(frozen) {
+        let outcome = if self.is_vm {
+            self.slot.cgroup.set_frozen(frozen)
+        } else {
+            // The freezer would also interrupt the host processes that gVisor runs programs in, and a current
+            // release then takes them for dead. With its kernel stopped, they wait at their next system call.
+            self.process.signal(if frozen { Signal::STOP } else { Signal::CONT })
+        };
+        if let Err(error) = outcome {
             tracing::warn!(%error, slot = self.slot.name());
         }
     }
@@ -105,9 +113,9 @@ impl Machine {
     }
 
     pub fn ending(&self, reason: EndReason, what: &str) -> Ending {
-        let detail = match self.slot.console_tail() {
-            tail if tail.is_empty() => what.to_owned(),
-            tail => format!("{what}; its console ends with:\n{tail}"),
+        let detail = match self.slot.last_words() {
+            words if words.is_empty() => what.to_owned(),
+            words => format!("{what}; its console says:\n{words}"),
         };
         Ending { reason, detail }
     }

@@ -4,24 +4,21 @@
 //! idempotent [`Slots::remove`] undoes a slot however far it got, in this daemon or the next.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io;
+use std::fs::{self, DirBuilder};
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::host::{Cgroup, Cgroups, Limits, blocking, files};
 use crate::network::{Gateway, Network, Wire};
 use crate::retry::persist;
-use crate::{Context, Resources, Result, steps};
+use crate::{Context, Resources, Result, console, steps};
 
 /// Processes and threads of all commands in one guest.
 pub const MAX_GUEST_PROCESSES: u32 = 1024;
 /// Above the ranges of logins and containers, and so wide that two servers do not meet in it.
 const UIDS: Range<u32> = 0x7000_0000..0x7F00_0000;
-const CONSOLE_LIMIT: u64 = 1 << 20;
-const CONSOLE_TAIL: u64 = 2048;
 
 pub struct Slot {
     /// Private to this guest, on the same file system as snapshots and pinned files.
@@ -36,36 +33,18 @@ pub struct Slot {
 
 impl Slot {
     /// Where the runtime's and the guest's console output goes. Open it for appending: the node
-    /// trims it and quotes its tail when the guest dies.
+    /// trims it and quotes from it when the guest dies.
     pub fn console(&self) -> PathBuf {
         self.dir.join("console.log")
     }
 
-    pub fn console_tail(&self) -> String {
-        let tail = fs::File::open(self.console()).and_then(|file| read_tail(&file)).unwrap_or_default();
-        String::from_utf8_lossy(&tail).trim().to_owned()
-    }
-
-    pub(crate) fn trim_console(&self) -> io::Result<()> {
-        if fs::metadata(self.console())?.len() <= CONSOLE_LIMIT {
-            return Ok(());
-        }
-        let file = OpenOptions::new().read(true).write(true).open(self.console())?;
-        let tail = read_tail(&file)?;
-        file.set_len(0)?;
-        file.write_all_at(&tail, 0)
+    pub fn last_words(&self) -> String {
+        console::last_words(&self.console())
     }
 
     pub(crate) fn name(&self) -> String {
         self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
-}
-
-fn read_tail(file: &fs::File) -> io::Result<Vec<u8>> {
-    let mut tail = vec![0; CONSOLE_TAIL as usize];
-    let read = file.read_at(&mut tail, file.metadata()?.len().saturating_sub(CONSOLE_TAIL))?;
-    tail.truncate(read);
-    Ok(tail)
 }
 
 /// The slots of one server.

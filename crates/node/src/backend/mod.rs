@@ -1,6 +1,6 @@
 //! The runtimes that give a sandbox its kernel.
 //!
-//! A backend only boots, saves and restores. Killing, finding and freezing are the same for all
+//! A backend only boots, saves and restores. Killing and finding are the same for all
 //! of them, through the slot's cgroup, and a slot's folder is simply removed: so a backend leaves
 //! no mount in the host's namespace and nothing outside that folder.
 
@@ -9,7 +9,7 @@ pub mod doctor;
 mod firecracker;
 mod gvisor;
 mod qemu;
-mod releases;
+pub mod releases;
 mod vm;
 
 use std::path::Path;

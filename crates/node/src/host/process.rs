@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::Stdio;
 
-use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use rustix::thread::LinkNameSpaceType;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -53,6 +53,10 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.pid.as_raw_nonzero().get().unsigned_abs()
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        rustix::process::pidfd_send_signal(self.handle.as_fd(), signal).context("signalling the runtime")
     }
 
     pub async fn exited(&self) {

@@ -63,6 +63,8 @@ async fn adopt(launcher: &Launcher, name: &str, claim: Claim, boot_id: &str) -> 
     };
     let wire = if claim.is_vm { Wire::Tap } else { Wire::Veth };
     let slot = launcher.slots.adopt(name, claim.resources, wire, claim.uid).await.map_err(lost)?;
+    // Whichever way the last daemon froze it, this and the next step thaw it.
+    cgroup.set_frozen(false).map_err(lost)?;
     let machine = Machine::new(slot, process, &claim.token, claim.backend.clone(), claim.is_vm);
     machine.set_frozen(false);
     // A guest that this leaves stuck does not answer its owner, which then ends it with that reason.

@@ -22,7 +22,7 @@ use crate::guest::Guest;
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::snapshots::Snapshots;
-use crate::{EndReason, Ending, Error, Purpose, Result, SnapshotId, SnapshotInfo};
+use crate::{EndReason, Ending, Error, Purpose, Result, SnapshotId, SnapshotInfo, console};
 
 pub const MAILBOX: usize = 16;
 const TICK: Duration = Duration::from_millis(500);
@@ -117,7 +117,7 @@ impl Owner {
                     if machine.slot.cgroup.ran_out_of_memory() {
                         return Exit::Died(machine.cause_of_death());
                     }
-                    let _ = machine.slot.trim_console();
+                    let _ = console::trim(&machine.slot.console());
                     let uses = machine.gate.uses();
                     let fell_quiet = uses == uses_at_tick && uses != uses_at_probe && !machine.gate.is_in_use();
                     uses_at_tick = uses;

@@ -3,7 +3,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Awake,
-    /// It runs no user process and nobody is calling, so the host's freezer holds it.
+    /// It runs no user process and nobody is calling, so it is stopped.
     Frozen,
     Saving,
     Ended,

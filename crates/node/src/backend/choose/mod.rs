@@ -63,7 +63,7 @@ pub struct Settings {
     /// Holds `firecracker` and `jailer`.
     pub firecracker_dir: Option<PathBuf>,
     pub runsc: Option<PathBuf>,
-    /// Fetch the pinned release of a runtime that is not installed.
+    /// Fetch a runtime's pinned release when it is needed.
     pub downloads: bool,
     /// CPU time that a trial boot may take before KVM counts as broken.
     pub kvm_probe_time: Duration,
@@ -95,7 +95,7 @@ pub async fn choose(
     let backend: Arc<dyn Backend> = match runtime {
         Runtime::Firecracker(found) => Arc::new(Vm::new(found.pinned(pins)?, &survey.kernel().await?, pins, agent)?),
         Runtime::Qemu(found) => Arc::new(Vm::new(found, &survey.kernel().await?, pins, agent)?),
-        Runtime::Gvisor(found) => Arc::new(Gvisor::new(&found.program, found.released, pins, agent).await?),
+        Runtime::Gvisor(found) => Arc::new(Gvisor::new(&found, pins, agent)?),
     };
     Ok((backend, reason))
 }

@@ -1,7 +1,7 @@
 //! What this host can run. Both `serve` and `doctor` ask here, so they cannot disagree.
 //!
-//! A runtime comes from its setting, or else from `PATH`, or else from its pinned release. What is
-//! slow to find out, a trial boot or a download that fails, is remembered until the host restarts.
+//! A runtime that a setting names is always taken. What is slow to find out, a trial boot or a
+//! download that fails, is remembered until the host restarts.
 
 use std::fs::{self, OpenOptions};
 use std::path::{Path, PathBuf};
@@ -13,24 +13,16 @@ use tokio::process::Command;
 
 use super::{Choice, Settings, trial};
 use crate::backend::firecracker::Firecracker;
+use crate::backend::gvisor::Runsc;
 use crate::backend::qemu::Qemu;
 use crate::backend::releases::{self, Release};
 use crate::host::{boot_id, files, programs};
 use crate::{Context, Error, Result};
 
-/// The oldest release that Sandlot has run on. Debian 12's own is from 2022 and lacks EROFS.
-const OLDEST_RUNSC: u32 = 20240729;
-
 pub enum Runtime {
     Firecracker(Firecracker),
     Qemu(Qemu),
     Gvisor(Runsc),
-}
-
-pub struct Runsc {
-    pub program: PathBuf,
-    /// As `YYYYMMDD`. A build from source may have none.
-    pub released: Option<u32>,
 }
 
 pub struct Survey<'a> {
@@ -123,45 +115,45 @@ impl Survey<'_> {
         open_kvm()?;
         let dir = match self.firecracker_at_hand() {
             Some(dir) => dir,
-            None => self.download_firecracker().await?,
+            None => self.fetch(releases::FIRECRACKER, Choice::Firecracker).await?,
         };
         let found = Firecracker::in_dir(&dir).await?;
         self.try_kvm("firecracker", &found.version, |kernel, scratch| found.trial(kernel, scratch)).await?;
         Ok(found)
     }
 
-    async fn download_firecracker(&self) -> Result<PathBuf> {
-        let release = releases::FIRECRACKER;
-        if self.settings.backend == Choice::Auto && self.settings.downloads {
-            // Remembering a failure also keeps the backend from changing under running sandboxes.
-            let attempt = async {
-                let failure = self.download(release).await.err();
-                Ok(failure.map(|why| format!("{why} (--backend firecracker tries again)")))
-            };
-            self.remembered("firecracker-download", release.name, attempt).await?;
-        }
-        self.download(release).await
-    }
-
+    /// The pinned release wherever it can be had, since the one on `PATH` is mostly Debian's, from 2024.
     pub async fn runsc(&self) -> Result<Runsc> {
         if let Some(program) = &self.settings.runsc {
-            return inspect_runsc(program.clone()).await;
+            return Runsc::inspect(program).await;
         }
-        let why_not = match async { inspect_runsc(programs::find("runsc", "runsc")?).await }.await {
-            Ok(installed) => return Ok(installed),
+        let why_not = match self.fetch(releases::GVISOR, Choice::Gvisor).await {
+            Ok(dir) => return Runsc::inspect(&dir.join("runsc")).await,
             Err(why_not) => why_not,
         };
-        let downloaded = self.download(releases::GVISOR).await;
-        inspect_runsc(downloaded.map_err(|also| Error::Unavailable(format!("{also}; and {why_not}")))?.join("runsc"))
-            .await
+        let installed = async { Runsc::inspect(&programs::find("runsc", "runsc")?).await }.await;
+        let installed = installed.map_err(|also| Error::Unavailable(format!("{why_not}; and {also}")))?;
+        if self.settings.downloads {
+            self.progress.say(format!("Using {}, because {why_not}", installed.program.display()));
+        }
+        Ok(installed)
     }
 
-    async fn download(&self, release: Release<'_>) -> Result<PathBuf> {
+    /// The directory of the pinned release of a backend, from the cache or else downloaded.
+    async fn fetch(&self, release: Release<'_>, backend: Choice) -> Result<PathBuf> {
         if let Some(dir) = release.cached(self.cache_dir) {
             return Ok(dir);
         }
         if !self.settings.downloads || !cfg!(target_arch = "x86_64") {
             return Err(Error::Unavailable(format!("{} is not here and downloads are off", release.name)));
+        }
+        if self.settings.backend == Choice::Auto {
+            // Remembering a failure also keeps the backend from changing under running sandboxes.
+            let attempt = async {
+                let failure = release.download(self.cache_dir, self.progress).await.err();
+                Ok(failure.map(|why| format!("{why} (--backend {backend} tries again)")))
+            };
+            self.remembered(&format!("{backend}-download"), release.name, attempt).await?;
         }
         release.download(self.cache_dir, self.progress).await
     }
@@ -230,32 +222,9 @@ fn open_kvm() -> Result<()> {
     opened.map(drop).map_err(|cause| Error::Unavailable(format!("there is no KVM (/dev/kvm: {cause})")))
 }
 
-async fn inspect_runsc(program: PathBuf) -> Result<Runsc> {
-    let unusable = |why| Error::Unavailable(format!("{} {why}", program.display()));
-    let banner = programs::output(Command::new(&program).arg("--version")).await;
-    let released = release_date(&banner.map_err(|cause| unusable(format!("does not run ({cause})")))?);
-    if let Some(old) = released.filter(|released| *released < OLDEST_RUNSC) {
-        let remedy = "on Debian 12, run: sudo apt-get install -t bookworm-backports runsc";
-        return Err(unusable(format!("is from {old}, and Sandlot needs {OLDEST_RUNSC} or later; {remedy}")));
-    }
-    Ok(Runsc { program, released })
-}
-
-fn release_date(banner: &str) -> Option<u32> {
-    let numbers = banner.lines().next()?.split(|character: char| !character.is_ascii_digit());
-    numbers.filter(|digits| digits.len() == 8 && digits.starts_with("20")).find_map(|digits| digits.parse().ok())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_release_date_is_read_from_official_and_debian_builds() {
-        assert_eq!(release_date("runsc version release-20260622.0\nspec: 1.2.1"), Some(20260622));
-        assert_eq!(release_date("runsc version 0.0~20221219.0\n"), Some(20221219));
-        assert_eq!(release_date("runsc version VERSION_MISSING\n"), None);
-    }
 
     #[tokio::test]
     async fn an_outcome_is_remembered_for_its_subject_but_an_error_is_not() {

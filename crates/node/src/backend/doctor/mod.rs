@@ -1,5 +1,6 @@
 //! What a host can run and why, what is weak about it, and how to mend each.
 
+mod guest;
 mod host;
 
 use std::path::Path;
@@ -9,8 +10,9 @@ use serde::Serialize;
 
 use super::choose::Settings;
 use super::choose::survey::{Runtime, Survey};
+use super::gvisor::{Generation, Runsc};
 use super::qemu::FIRST_TO_SHARE_MEMORY;
-use super::releases::{FIRECRACKER_SERIES, GVISOR_DATE};
+use super::releases::{FIRECRACKER_SERIES, GVISOR};
 use super::vm::series;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -44,13 +46,26 @@ impl Finding {
     }
 }
 
-/// Changes nothing but the cache, into which it fetches what `serve` would need to choose a backend.
-pub async fn examine(settings: &Settings, data_dir: &Path, cache_dir: &Path, progress: &Progress) -> Vec<Finding> {
+/// The server that the host is examined for.
+pub struct Subject<'a> {
+    pub settings: &'a Settings,
+    pub data_dir: &'a Path,
+    pub cache_dir: &'a Path,
+    pub agent: &'static [u8],
+}
+
+/// Leaves nothing changed but the cache, into which it fetches what `serve` would need.
+pub async fn examine(subject: &Subject<'_>, progress: &Progress) -> Vec<Finding> {
+    let Subject { settings, data_dir, cache_dir, .. } = *subject;
     let mut findings = if rustix::process::geteuid().is_root() {
-        let chosen = chosen(&Survey { settings, cache_dir, progress }).await;
+        let mut findings = vec![chosen(&Survey { settings, cache_dir, progress }).await];
+        if findings[0].status == Status::Ok {
+            findings.push(guest::try_one(subject, progress).await);
+        }
         let offline = Settings { downloads: false, ..settings.clone() };
         let survey = Survey { settings: &offline, cache_dir, progress };
-        vec![chosen, firecracker(&survey).await, qemu(&survey).await, gvisor(&survey).await]
+        findings.extend([firecracker(&survey).await, qemu(&survey).await, gvisor(&survey).await]);
+        findings
     } else {
         let detail = "only root can try the backends, or run a server";
         vec![Finding::new("backend", Status::Broken, detail).mend("sudo sandlot doctor")]
@@ -118,16 +133,17 @@ async fn qemu(survey: &Survey<'_>) -> Finding {
 
 async fn gvisor(survey: &Survey<'_>) -> Finding {
     let finding = |status, detail: String| Finding::new("gvisor", status, detail);
+    let remedy = format!(
+        "sudo sandlot doctor --backend gvisor --downloads=true; or download {} elsewhere and run: sudo sandlot \
+         runtime import FILE",
+        GVISOR.url
+    );
     match survey.runsc().await {
-        Err(why) => {
-            finding(Status::Unavailable, why.to_string()).mend("sudo sandlot doctor --backend gvisor --downloads=true")
+        Err(why) => finding(Status::Unavailable, why.to_string()).mend(remedy),
+        Ok(Runsc { program, version, generation: Generation::Legacy }) => {
+            let faults = "has no sudo, and can break a Node server after a fork or a wake";
+            finding(Status::Weak, format!("{} ({version}) {faults}", program.display())).mend(remedy)
         }
-        Ok(runsc) => match runsc.released {
-            Some(date) if date < GVISOR_DATE => {
-                finding(Status::Weak, format!("{} is from {date} and lacks later fixes", runsc.program.display()))
-                    .mend(format!("sudo apt-get remove runsc; the server then downloads release {GVISOR_DATE}"))
-            }
-            _ => finding(Status::Ok, runsc.program.display().to_string()),
-        },
+        Ok(Runsc { program, version, .. }) => finding(Status::Ok, format!("{} ({version})", program.display())),
     }
 }

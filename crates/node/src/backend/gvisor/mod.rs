@@ -5,11 +5,14 @@
 //! relative to its working folder, the slot: all guests of one size then have the same OCI spec,
 //! which newer releases insist on at a restore, and socket paths stay short.
 
-mod disk;
+mod loop_disk;
 mod namespace;
+mod runtime;
 mod spec;
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -18,17 +21,22 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::process::Command;
 
-use self::disk::BlankDisks;
+use self::loop_disk::BlankDisks;
+use self::runtime::RUNSC;
+pub use self::runtime::{Generation, Runsc};
 use super::{Backend, Restored, Traits};
 use crate::host::{Limits, Pins, Process, blocking, confined, files, programs};
 use crate::network::Wire;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot};
 use crate::{Context, Error, Resources, Result};
 
-const RUNTIME: &str = "runsc";
 const ROOT: &str = "root.erofs";
+/// `sentry_wrapper.sh` opens it by this name.
+const WRITE_LAYER: &str = "write-layer";
 const CONTAINER: &str = "guest";
 const PID_FILE: &str = "runsc.pid";
+/// The user and group that gVisor's kernel runs as.
+const NOBODY: u32 = 65_534;
 const FLAGS: [&str; 5] = [
     "--root=/proc/self/cwd/state",
     // The slot's group already holds the process.
@@ -38,76 +46,84 @@ const FLAGS: [&str; 5] = [
     "--net-disconnect-ok",
     "--num-network-channels=1",
 ];
+const CURRENT_FLAGS: [&str; 3] = [
+    "--allow-suid",
+    // A copy's gateway knows nothing of the original's connections, so a reader would wait on them for ever.
+    "--allow-live-tcp-migration=false",
+    // The check only logs advice, and costs time at every start.
+    "--host-settings=ignore",
+];
 /// What gVisor needs for itself, beside the guest's memory.
 const OVERHEAD_BYTES: u64 = 128 << 20;
-/// Earlier releases map an EROFS page as unexecutable if an instruction first runs into it from the
-/// page before, which can happen after a restore, and the program dies of SIGSEGV. The agent's death
-/// would spoil the snapshot for good, so there it runs from a copy, which adds its size to each guest.
-const RUNS_EROFS_SAFELY: u32 = 20240930;
 
 pub struct Gvisor {
     traits: Traits,
-    /// A pinned copy, or a link to a release that must run where it is installed.
-    runtime: PathBuf,
-    in_place: bool,
+    /// The programs that new guests boot with: each one's name in a slot, and its pinned copy.
+    programs: Vec<(String, PathBuf)>,
     agent: Vec<u8>,
+    /// Needed on any release, since a snapshot may hold a legacy one.
     disks: Arc<BlankDisks>,
 }
 
 impl Gvisor {
-    pub async fn new(runsc: &Path, released: Option<u32>, pins: &Pins, agent: &[u8]) -> Result<Self> {
-        let runsc = runsc.canonicalize().context("finding runsc")?;
-        let version = programs::output(Command::new(&runsc).arg("--version")).await?;
-        let version = version.lines().next().unwrap_or_default().to_owned();
-        let flags = Command::new(&runsc).arg("flags").output().await.context("running runsc")?;
-        if !String::from_utf8_lossy(&[flags.stdout, flags.stderr].concat()).contains("net-disconnect-ok") {
-            return Err(Error::Unavailable(format!(
-                "{version} is too old to snapshot a guest; install a gVisor release from July 2024 or later (on \
-                 Debian 12: sudo apt-get install -t bookworm-backports runsc)"
-            )));
-        }
-        // Releases since July 2026 find helper programs beside their own file.
-        let in_place = runsc.with_file_name("gvisor-bin").is_dir();
+    pub fn new(runsc: &Runsc, pins: &Pins, agent: &[u8]) -> Result<Self> {
         let mut agent = agent.to_vec();
-        if released.is_some_and(|released| released < RUNS_EROFS_SAFELY) {
-            // The image's agent copies and runs one that differs from itself.
+        if runsc.generation == Generation::Legacy {
+            // Before 20240930, gVisor maps an EROFS page as unexecutable if an instruction first runs into it
+            // from the page before, which can happen after a restore. The agent's death would spoil a snapshot
+            // for good, so it must run from a copy: the image's agent makes one of any that differs from itself.
             agent.push(0);
         }
         Ok(Self {
             traits: Traits {
                 name: "gvisor",
-                fingerprint: format!("{version} {}", cpu_features()),
+                fingerprint: format!("{} {}", runsc.version, cpu_features()),
                 wire: Wire::Veth,
                 is_vm: false,
                 boot_deadline: Duration::from_secs(60),
             },
-            runtime: if in_place { runsc } else { pins.pin(&runsc)? },
-            in_place,
+            programs: runsc.pin(pins)?,
             agent,
             disks: Arc::new(BlankDisks::new(programs::find("mkfs.ext4", "e2fsprogs")?)),
         })
     }
 
-    /// A `runsc` command that will start the guest, in a mount namespace that holds its disk.
+    /// A `runsc` command that will start the guest, with the release that the slot holds.
     async fn launcher(&self, slot: &Slot, booting: bool) -> Result<Command> {
+        let generation = Generation::of(&slot.dir);
         let (disks, dir, resources) = (self.disks.clone(), slot.dir.clone(), slot.resources);
         let disk = blocking(move || {
-            fs::write(dir.join("config.json"), spec::for_guest(resources)).context("writing the OCI spec")?;
-            disks.attach(&dir, resources.disk_gib)
+            let spec = spec::for_guest(resources, generation);
+            fs::write(dir.join("config.json"), spec).context("writing the OCI spec")?;
+            match generation {
+                Generation::Legacy => disks.attach(&dir, resources.disk_gib).map(Some),
+                Generation::Current => make_write_layer(&dir).map(|()| None).context("making a disk"),
+            }
         })
         .await?;
-        let mut command = confined(&slot.dir.join(RUNTIME), slot)?;
+        let mut command = confined(&slot.dir.join(RUNSC), slot)?;
         namespace::enter_before_exec(&mut command, slot, disk, booting)?;
         command.args(FLAGS).arg("--log").arg(slot.console()).arg("--panic-log").arg(slot.console());
+        if generation == Generation::Current {
+            command.args(CURRENT_FLAGS).env("GVISOR_SIDECAR_BINARIES_DIR", "/proc/self/cwd");
+        }
         Ok(command)
     }
+}
+
+/// A current release starts its kernel as [`NOBODY`], who must then find the programs and the layer in the slot.
+/// Other processes of that user cannot, since the data directory above is closed to them.
+fn make_write_layer(dir: &Path) -> io::Result<()> {
+    let layer = OpenOptions::new().write(true).create_new(true).mode(0o600).open(dir.join(WRITE_LAYER))?;
+    fchown(layer, Some(NOBODY), Some(NOBODY))?;
+    fs::set_permissions(dir, PermissionsExt::from_mode(0o711))
 }
 
 async fn launch(mut command: Command, slot: &Slot) -> Result<Process> {
     command.args(["--detach", "--pid-file", PID_FILE, CONTAINER]);
     let status = command.status().await.context("starting runsc")?;
     if !status.success() {
-        return Err(Error::host("starting gVisor", format!("runsc ended with {status}: {}", slot.console_tail())));
+        return Err(Error::host("starting gVisor", format!("runsc ended with {status}: {}", slot.last_words())));
     }
     let pid = fs::read_to_string(slot.dir.join(PID_FILE)).context("reading gVisor's process id")?;
     Process::open(pid.trim().parse().context("reading gVisor's process id")?)
@@ -115,9 +131,8 @@ async fn launch(mut command: Command, slot: &Slot) -> Result<Process> {
 
 /// A snapshot restores with the runtime that made it, whatever is installed by then.
 fn link_dependencies(from: &Path, to: &Path) -> Result<()> {
-    [RUNTIME, ROOT]
-        .iter()
-        .try_for_each(|name| files::link_or_copy(&from.join(name), &to.join(name)))
+    runtime::link_programs(from, to)
+        .and_then(|()| files::link_or_copy(&from.join(ROOT), &to.join(ROOT)))
         .context("linking the runtime and the image")
 }
 
@@ -139,23 +154,20 @@ impl Backend for Gvisor {
             cpus: resources.cpus,
             // Headroom in which the agent can end a greedy command before the host ends the guest.
             memory_bytes: memory + memory / 2 + OVERHEAD_BYTES,
-            // A guest process costs over two host tasks, and gVisor panics if the host refuses one.
-            tasks: MAX_GUEST_PROCESSES * 4 + 256,
+            // A guest process costs up to five host tasks, and gVisor panics if the host refuses one.
+            tasks: MAX_GUEST_PROCESSES * 8 + 256,
         }
     }
 
     async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process> {
-        let runtime = slot.dir.join(RUNTIME);
         let agent = slot.dir.join("agent");
-        if self.in_place {
-            std::os::unix::fs::symlink(&self.runtime, runtime)
-        } else {
-            fs::hard_link(&self.runtime, runtime)
-        }
-        .and_then(|()| fs::hard_link(root, slot.dir.join(ROOT)))
-        // A copy, because runsc gives its standard input to the guest's owner.
-        .and_then(|()| fs::write(&agent, &self.agent))
-        .context("preparing gVisor's files")?;
+        self.programs
+            .iter()
+            .try_for_each(|(name, pinned)| fs::hard_link(pinned, slot.dir.join(name)))
+            .and_then(|()| fs::hard_link(root, slot.dir.join(ROOT)))
+            // A copy, because runsc gives its standard input to the guest's owner.
+            .and_then(|()| fs::write(&agent, &self.agent))
+            .context("preparing gVisor's files")?;
         let mut command = self.launcher(slot, true).await?;
         command.stdin(File::open(agent).context("opening the agent")?).arg("run");
         launch(command, slot).await
@@ -163,7 +175,7 @@ impl Backend for Gvisor {
 
     async fn snapshot(&self, slot: &Slot, _process: &Process, into: &Path) -> Result<()> {
         link_dependencies(&slot.dir, into)?;
-        let mut command = Command::new(slot.dir.join(RUNTIME));
+        let mut command = Command::new(slot.dir.join(RUNSC));
         command.env_clear().current_dir(&slot.dir).args(FLAGS);
         command.args(["checkpoint", "--leave-running", "--compression=none", "--image-path"]).arg(into).arg(CONTAINER);
         let finished = command.stdin(Stdio::null()).output().await.context("starting runsc")?;

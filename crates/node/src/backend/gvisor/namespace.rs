@@ -2,48 +2,42 @@
 //!
 //! These mounts are in a namespace of its own, so they vanish with it and can never leak.
 
-use std::ffi::CString;
 use std::fs;
-use std::os::unix::ffi::OsStringExt;
 
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
 use rustix::thread::{CpuSet, UnshareFlags};
 use tokio::process::Command;
 
-use super::disk::Disk;
+use super::loop_disk::Disk;
 use crate::slot::Slot;
 use crate::{Context, Result};
 
-pub fn enter_before_exec(command: &mut Command, slot: &Slot, disk: Disk, booting: bool) -> Result<()> {
+/// Only a legacy release has a `disk`.
+pub fn enter_before_exec(command: &mut Command, slot: &Slot, disk: Option<Disk>, booting: bool) -> Result<()> {
     let memory = format!("MemTotal: {} kB\n", u64::from(slot.resources.memory_mib) * 1024);
     ["disk", "proc", "state"]
         .iter()
         .try_for_each(|name| fs::create_dir(slot.dir.join(name)))
         .and_then(|()| fs::write(slot.dir.join("meminfo"), memory))
-        .context("preparing gVisor's folders")?;
-    let device = CString::new(disk.device.clone().into_os_string().into_vec()).context("naming a loop device")?;
+        .context("preparing gVisor's directories")?;
     // The guest counts its CPUs once, when its template boots. Copies may then run on any.
     let cpus = booting.then(|| first_cpus(slot.resources.cpus)).transpose()?;
     let enter = move || {
-        let _attached = &disk;
         let plain = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
         // SAFETY: only the mount namespace is unshared, not the descriptor table.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
         mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-        mount(
-            device.as_c_str(),
-            c"disk",
-            c"ext4",
-            MountFlags::NOATIME | MountFlags::NODEV,
-            c"noinit_itable,nobarrier,discard",
-        )?;
         // gVisor may mount a /proc of its own only while an uncovered one exists.
         mount(c"proc", c"proc", c"proc", plain, None)?;
         // It tells the guest the size that it finds here.
         mount_bind(c"meminfo", c"/proc/meminfo")?;
-        // Releases of 2024 take a file in here, which Linux 6.11 added to every network namespace,
-        // as proof of the host's own, and refuse to start.
-        mount(c"none", c"/proc/sys/net/core", c"tmpfs", plain, None)?;
+        if let Some(disk) = &disk {
+            let flags = MountFlags::NOATIME | MountFlags::NODEV;
+            mount(disk.device.as_c_str(), c"disk", c"ext4", flags, c"noinit_itable,nobarrier,discard")?;
+            // A legacy release takes a file in here, which Linux 6.11 added to every network namespace,
+            // as proof of the host's own, and refuses to start.
+            mount(c"none", c"/proc/sys/net/core", c"tmpfs", plain, None)?;
+        }
         if let Some(cpus) = &cpus {
             rustix::thread::sched_setaffinity(None, cpus)?;
         }

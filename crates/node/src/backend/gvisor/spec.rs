@@ -1,8 +1,12 @@
 //! The OCI runtime spec of a guest.
+//!
+//! A current release refuses to restore a snapshot under another spec, so a change here must leave
+//! that of stored snapshots as it is.
 
 use sandlot_protocol::link::AGENT_PATH;
 use serde_json::json;
 
+use super::runtime::Generation;
 use crate::Resources;
 
 /// Of gVisor's kernel, not the host's: the guest's root is root of the guest alone.
@@ -10,9 +14,9 @@ const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNE
     NET_ADMIN NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_ADMIN SYS_CHROOT SYS_NICE SYS_PTRACE SYS_RESOURCE";
 const OPEN_FILES: u64 = 65_536;
 
-pub fn for_guest(resources: Resources) -> String {
+pub fn for_guest(resources: Resources, generation: Generation) -> String {
     let capabilities: Vec<_> = CAPABILITIES.split_whitespace().map(|name| format!("CAP_{name}")).collect();
-    json!({
+    let mut spec = json!({
         "ociVersion": "1.0.2",
         "hostname": "sandlot",
         "process": {
@@ -36,6 +40,9 @@ pub fn for_guest(resources: Resources) -> String {
             "options": ["nosuid", "mode=1777", format!("size={}m", resources.memory_mib / 2)],
         }],
         "linux": {"namespaces": [{"type": "network", "path": "/proc/self/ns/net"}]},
-    })
-    .to_string()
+    });
+    if generation == Generation::Current {
+        spec["annotations"]["dev.gvisor.spec.rootfs.options"] = format!("size={}g", resources.disk_gib).into();
+    }
+    spec.to_string()
 }

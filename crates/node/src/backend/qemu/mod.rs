@@ -141,9 +141,9 @@ impl Vmm for Qemu {
         let start = vec!["-incoming".into(), format!("fd:{}", reader.as_raw_fd())];
         let process = self.launch(slot, &[], start, Some(reader.into())).await?;
         match until_running(slot).await {
-            Err(_) if slot.console_tail().contains(STATE_REFUSED) => {
+            Err(_) if slot.last_words().contains(STATE_REFUSED) => {
                 process.exited().await;
-                Err(Error::Incompatible(slot.console_tail()))
+                Err(Error::Incompatible(slot.last_words()))
             }
             running => running.map(|()| process),
         }

@@ -222,7 +222,7 @@ fn entries(slot: &Slot) -> Result<HashSet<PathBuf>> {
 fn started(result: Result<Process>, slot: &Slot) -> Result<Process> {
     match result {
         Ok(process) => jail::verified(process, slot),
-        Err(Error::Host { doing, cause }) => Err(Error::host(doing, format!("{cause}: {}", slot.console_tail()))),
+        Err(Error::Host { doing, cause }) => Err(Error::host(doing, format!("{cause}: {}", slot.last_words()))),
         Err(other) => Err(other),
     }
 }

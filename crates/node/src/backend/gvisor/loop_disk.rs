@@ -1,10 +1,11 @@
-//! The size limit of a guest's write layer.
+//! The size limit of a guest's write layer, on a legacy release.
 //!
-//! gVisor keeps the layer in one host file and has no limit for it, so that file is put on a file
+//! That keeps the layer in one host file and has no limit for it, so the file is put on a file
 //! system of the guest's disk size. The guest writes only the file's contents, never the file
 //! system's own blocks. The loop device detaches itself when the guest's last process exits.
 
 use std::collections::HashMap;
+use std::ffi::CString;
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -44,7 +45,7 @@ pub struct BlankDisks {
 }
 
 pub struct Disk {
-    pub device: PathBuf,
+    pub device: CString,
     /// Keeps the device attached until it is mounted.
     _open: File,
 }
@@ -128,8 +129,8 @@ fn attach_loop(file: &File) -> io::Result<Disk> {
         // SAFETY: this request takes no argument.
         let number = u32::try_from(unsafe { libc::ioctl(control.as_raw_fd(), LOOP_CTL_GET_FREE) });
         let number = number.map_err(|_| io::Error::last_os_error())?;
-        let device = PathBuf::from(format!("/dev/loop{number}"));
-        if !device.exists() {
+        let device = format!("/dev/loop{number}");
+        if !Path::new(&device).exists() {
             // A container's /dev does not follow the kernel's.
             let id = rustix::fs::makedev(LOOP_MAJOR, number);
             rustix::fs::mknodat(CWD, &device, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, id)?;
@@ -137,7 +138,7 @@ fn attach_loop(file: &File) -> io::Result<Disk> {
         let open = OpenOptions::new().read(true).write(true).open(&device)?;
         // SAFETY: `config` has the layout that the request reads, and outlives the call.
         if unsafe { libc::ioctl(open.as_raw_fd(), LOOP_CONFIGURE, &raw const config) } == 0 {
-            return Ok(Disk { device, _open: open });
+            return Ok(Disk { device: CString::new(device)?, _open: open });
         }
         let error = io::Error::last_os_error();
         if error.kind() != io::ErrorKind::ResourceBusy {

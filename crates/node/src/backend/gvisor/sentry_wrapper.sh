@@ -1,0 +1,11 @@
+#!/bin/sh
+# runsc starts this in place of gVisor's kernel, in the slot's directory, and it adds the guest's write layer.
+#
+# Since December 2024 runsc opens that file only when it starts a gofer, a second process that would run as the host's
+# root for as long as the guest lives. The kernel has no use for its standard input, so the layer goes there.
+for word; do
+  shift
+  set -- "$@" "$word"
+  [ "$word" != boot ] || set -- "$@" --gofer-filestore-fds=0
+done
+exec ./gvisor_sentry.real "$@" 0<>write-layer
