@@ -1,13 +1,14 @@
 //! Debian's signed archive, reached through `mmdebstrap`.
 
 mod default_image;
+mod keys;
 
 use std::collections::VecDeque;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -15,26 +16,23 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
+use self::keys::keyring;
 use crate::error::Context;
 use crate::{Error, Progress, Result};
 
 const SUITE: &str = "trixie";
-/// Each one's keyring package holds the keys of the next. Ubuntu 22.04 knows only the first.
-const SUCCESSION: [&str; 3] = ["bullseye", "bookworm", SUITE];
-const KEYRINGS: &str = "usr/share/keyrings";
-const KEYRING: &str = "debian-archive-keyring.gpg";
 
 const MAX_SILENCE: Duration = Duration::from_secs(15 * 60);
 const REPORT_EVERY: Duration = Duration::from_secs(3);
-const LINES_KEPT_FOR_ERRORS: usize = 12;
+const LINES_KEPT_FOR_ERRORS: usize = 20;
 
 /// Unpacks the packages that an apt name or pattern matches, without their dependencies or scripts.
 pub async fn unpack_package(pattern: &str, into: &Path, progress: &Progress) -> Result<()> {
     let keys = keys_folder()?;
-    download(SUITE, &keyring(keys.path(), progress).await?, pattern, into, progress).await
+    download(&keyring(keys.path(), progress).await?, pattern, into, progress).await
 }
 
-async fn download(suite: &str, keyring: &Path, pattern: &str, into: &Path, progress: &Progress) -> Result<()> {
+async fn download(keyring: &Path, pattern: &str, into: &Path, progress: &Progress) -> Result<()> {
     // `mmdebstrap` sets up an apt that knows the suite, its mirror and its keys; the hook borrows it.
     const HOOK: &str = r#"--extract-hook=cd "$1/tmp" && APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get \
         -o APT::Sandbox::User=root download "$SANDLOT_PATTERN" >&2 &&
@@ -42,7 +40,7 @@ async fn download(suite: &str, keyring: &Path, pattern: &str, into: &Path, progr
     let into = fs::create_dir_all(into).and_then(|()| into.canonicalize()).context("making a folder for packages")?;
     let mut command = mmdebstrap(keyring);
     command
-        .args(["--variant=extract", "--include=debian-archive-keyring", HOOK, suite, "/dev/null"])
+        .args(["--variant=extract", "--include=debian-archive-keyring", HOOK, SUITE, "/dev/null"])
         .env("SANDLOT_PATTERN", pattern)
         .env("SANDLOT_INTO", into);
     run(command, progress).await
@@ -53,37 +51,12 @@ fn keys_folder() -> Result<TempDir> {
     tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().context("making a folder for keys")
 }
 
-/// A keyring that knows [`SUITE`]: the host's, or a newer one that the host's vouches for.
-async fn keyring(scratch: &Path, progress: &Progress) -> Result<PathBuf> {
-    let mut keyrings = Path::new("/").join(KEYRINGS);
-    if !keyrings.join(KEYRING).exists() {
-        return Err(missing("Debian's archive keyring"));
-    }
-    let knows = |keyrings: &Path, suite: &str| {
-        ["gpg", "pgp"].iter().any(|end| keyrings.join(format!("debian-archive-{suite}-automatic.{end}")).exists())
-    };
-    for [older, newer] in SUCCESSION.array_windows() {
-        if !knows(&keyrings, SUITE) && !knows(&keyrings, newer) {
-            progress.say(format!("Fetching the keys of Debian {newer}, which those of {older} vouch for"));
-            let (known, into) = (keyrings.join(KEYRING), scratch.join(older));
-            download(older, &known, "debian-archive-keyring", &into, progress).await.map_err(|error| {
-                error
-                    .about("this host's debian-archive-keyring package is too old; install one from Debian 12 or later")
-            })?;
-            keyrings = into.join(KEYRINGS);
-        }
-    }
-    Ok(keyrings.join(KEYRING))
-}
-
-fn missing(what: &str) -> Error {
-    Error::Unavailable(format!("{what} is missing; run `sudo apt-get install mmdebstrap debian-archive-keyring`"))
-}
-
 fn mmdebstrap(keyring: &Path) -> Command {
     let mut command = Command::new("mmdebstrap");
     // Left to itself it would name the host's keyring in the image's sources.
-    command.args(["--verbose", "--skip=check/signed-by"]).arg(format!("--keyring={}", keyring.display()));
+    command.args(["--verbose", "--skip=check/signed-by"]);
+    // The file and its directory take the place of the two kinds of keyring that the host's apt trusts.
+    command.args(keyring.ancestors().take(2).map(|path| format!("--keyring={}", path.display())));
     // It would clamp the times of Python's sources, and so void their bytecode.
     command.env_remove("SOURCE_DATE_EPOCH");
     if std::env::var_os("TMPDIR").is_none() {
@@ -104,9 +77,28 @@ impl Drop for Running {
     }
 }
 
-async fn run(mut command: Command, progress: &Progress) -> Result<()> {
+/// How `mmdebstrap` ended.
+struct Ending {
+    status: ExitStatus,
+    last_lines: Vec<String>,
+}
+
+impl Ending {
+    fn error(&self) -> Error {
+        Error::Unavailable(format!("mmdebstrap failed ({}):\n{}", self.status, self.last_lines.join("\n")))
+    }
+}
+
+async fn run(command: Command, progress: &Progress) -> Result<()> {
+    let ending = run_to_end(command, progress).await?;
+    if ending.status.success() { Ok(()) } else { Err(ending.error()) }
+}
+
+async fn run_to_end(mut command: Command, progress: &Progress) -> Result<Ending> {
     let mut child = match command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn() {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(missing("mmdebstrap")),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => {
+            return Err(Error::Unavailable("mmdebstrap is missing; run `sudo apt-get install mmdebstrap`".into()));
+        }
         other => Running(other.context("starting mmdebstrap")?),
     };
     let mut lines = BufReader::new(child.0.stderr.take().expect("piped above")).split(b'\n');
@@ -126,8 +118,5 @@ async fn run(mut command: Command, progress: &Progress) -> Result<()> {
         }
         tail.push_back(line);
     }
-    match child.0.wait().await.context("waiting for mmdebstrap")? {
-        status if status.success() => Ok(()),
-        status => Err(Error::Unavailable(format!("mmdebstrap failed ({status}):\n{}", Vec::from(tail).join("\n")))),
-    }
+    Ok(Ending { status: child.0.wait().await.context("waiting for mmdebstrap")?, last_lines: tail.into() })
 }
