@@ -156,6 +156,30 @@ def test_cp_copies_a_folder_both_ways(cli, sandbox, tmp_path):
     assert sandbox.run("/tmp/run.sh; stat -c %a /tmp") == "ran\n1777"
 
 
+def test_cp_copies_a_dangling_link_as_a_link_both_ways(cli, sandbox, tmp_path):
+    target = "../nowhere/" + "雪" * 50
+    (tmp_path / "link").symlink_to(target)
+    cli("cp", "link", f"{sandbox.id}:")
+    cli("cp", "link", f"{sandbox.id}:new/renamed")
+    assert sandbox.run("readlink link new/renamed").split() == [target] * 2
+    cli("cp", f"{sandbox.id}:new/renamed", ".")
+    cli("cp", f"{sandbox.id}:link", "out/other")
+    assert [os.readlink(tmp_path / name) for name in ("renamed", "out/other")] == [target] * 2
+
+    sandbox.run("echo followed > file; ln -s file whole")
+    cli("cp", f"{sandbox.id}:whole", ".")
+    assert not (tmp_path / "whole").is_symlink() and (tmp_path / "whole").read_text() == "followed\n"
+
+
+def test_a_sandbox_cannot_plant_a_link_for_the_next_cp_to_write_through(cli, sandbox, tmp_path):
+    (tmp_path / "precious").write_text("mine")
+    sandbox.run("ln -s precious report")
+    assert "on this machine" in cli.refused("cp", f"{sandbox.id}:report", ".")
+    sandbox.run("rm report; echo theirs > report")
+    cli("cp", f"{sandbox.id}:report", ".")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"precious": "mine", "report": "theirs\n"}
+
+
 def test_cp_copies_files_by_name_into_folders_and_through_pipes(cli, sandbox, tmp_path):
     data = bytes(range(256))
     (tmp_path / "a:b").write_bytes(data)

@@ -6,17 +6,17 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
-use sandlot_api::client::{ClientError, Response};
-use sandlot_api::files::{ArchiveFormat, ArchiveQuery, FileKind};
+use sandlot_api::client::{ClientError, Response, StatusCode};
+use sandlot_api::files::{ArchiveFormat, ArchiveQuery, FileEntry, FileKind};
 use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Remote, own_name};
+use super::{Remote, own_name, split_name};
 use crate::commands::output;
 
 /// Cleared in all that an archive holds, so that the guest cannot let this machine's other users write.
@@ -38,17 +38,43 @@ pub async fn run(from: Remote, mut to: PathBuf) -> anyhow::Result<()> {
         let response = from.client.download_archive(&from.sandbox, &query).await?;
         return receive(response, move |archive| unpack(archive, &to)).await.context(context);
     }
-    let mode = listed_mode(&from).await;
-    let response = from.client.download_file(&from.sandbox, &from.query()).await?;
+    let entry = listed_entry(&from).await;
+    let response = match from.client.download_file(&from.sandbox, &from.query()).await {
+        Ok(response) => response,
+        Err(error) => {
+            let target = entry.and_then(|entry| entry.target).filter(|_| error.status() == Some(StatusCode::NOT_FOUND));
+            return save_dangling_link(&target.ok_or(error)?, &to).context(context);
+        }
+    };
+    let file = entry.filter(|entry| entry.kind == FileKind::File);
+    let mode = file.and_then(|file| u32::from_str_radix(&file.mode, 8).ok());
     receive(response, move |content| save(content, &to, mode.unwrap_or(0o666))).await.context(context)
 }
 
-/// A file's permissions, if its folder can be listed and shows it.
-async fn listed_mode(file: &Remote) -> Option<u32> {
-    let (folder, name) = file.path.split_at(file.path.rfind('/').map_or(0, |slash| slash + 1));
-    let listing = file.list(if folder.is_empty() { "." } else { folder }).await.ok()?;
-    let entry = listing.entries.iter().find(|entry| entry.name == name && entry.kind == FileKind::File)?;
-    u32::from_str_radix(&entry.mode, 8).ok()
+/// A path's entry, if its directory can be listed and shows it.
+async fn listed_entry(file: &Remote) -> Option<FileEntry> {
+    let (directory, name) = split_name(&file.path);
+    file.list(directory).await.ok()?.entries.into_iter().find(|entry| entry.name == name)
+}
+
+/// The link must dangle here too. Otherwise the same command, run again, would write through it to wherever the guest
+/// chose.
+fn save_dangling_link(target: &str, path: &Path) -> anyhow::Result<()> {
+    // A listing shows bytes that are not UTF-8 as this character.
+    ensure!(
+        !target.contains(char::REPLACEMENT_CHARACTER),
+        "the link's target is not UTF-8; copy its directory instead"
+    );
+    let path = std::path::absolute(path)?;
+    let directory = path.parent().context("it has no directory")?;
+    fs::create_dir_all(directory)?;
+    let link = tempfile::Builder::new().prefix(".sandlot.").make_in(directory, |draft| symlink(target, draft))?;
+    let dangles = fs::metadata(link.path()).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    ensure!(
+        dangles,
+        "it is a link to {target:?}, which is missing in the sandbox but would lead somewhere on this machine"
+    );
+    Ok(link.persist(path)?)
 }
 
 /// Hands the body to blocking code as it arrives.

@@ -1,5 +1,6 @@
 //! `sandlot cp`, with the rules of `cp -r`: a destination that is a folder receives the source under its own name, and
 //! any other destination becomes the copy. A file travels as raw bytes and a folder as a tar, both streamed.
+//! A source that is a link is followed, unless it is dangling: then the link itself is copied.
 
 mod download;
 mod upload;
@@ -80,6 +81,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 /// As with `scp`, a colon marks a remote path only before the first slash.
 fn split_remote(text: &str) -> Option<(&str, &str)> {
     text.split_once(':').filter(|(id, _)| !id.is_empty() && !id.contains('/'))
+}
+
+/// The directory of a path in a sandbox, and its last name.
+fn split_name(path: &str) -> (&str, &str) {
+    let (directory, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    (if directory.is_empty() { "." } else { directory }, name)
 }
 
 /// The name that a source keeps inside a destination folder. `app/.` has none: its contents are copied.

@@ -10,11 +10,11 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use sandlot_api::client::Body;
-use sandlot_api::files::UploadQuery;
+use sandlot_api::files::{PathQuery, UploadQuery};
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::{Remote, own_name};
+use super::{Remote, own_name, split_name};
 use crate::commands::output;
 
 const CHUNK_BYTES: usize = 256 * 1024;
@@ -24,7 +24,11 @@ pub async fn run(source: &str, mut to: Remote) -> anyhow::Result<()> {
         return send_file(tokio::io::stdin(), None, None, to).await;
     }
     let cannot_read = || format!("cannot read {source}");
-    let metadata = fs::metadata(source).with_context(cannot_read)?;
+    let metadata = match fs::metadata(source) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => fs::symlink_metadata(source),
+        other => other,
+    };
+    let metadata = metadata.with_context(cannot_read)?;
     if let Some(name) = own_name(source)
         && (to.path.ends_with('/') || to.is_folder().await?)
     {
@@ -32,6 +36,9 @@ pub async fn run(source: &str, mut to: Remote) -> anyhow::Result<()> {
     }
     if metadata.is_dir() {
         return send_folder(PathBuf::from(source), to).await;
+    }
+    if metadata.is_symlink() {
+        return send_link(Path::new(source), to).await;
     }
     let file = tokio::fs::File::open(source).await.with_context(cannot_read)?;
     let mode = metadata.is_file().then(|| format!("{:o}", metadata.permissions().mode() & 0o777));
@@ -49,6 +56,16 @@ async fn send_file(
     let outcome = to.client.upload_file(&to.sandbox, &query, Body::wrap_stream(counted(content, &progress))).await;
     progress.finish_and_clear();
     Ok(outcome.map(drop)?)
+}
+
+/// As an archive with one entry, since no other route makes a link.
+async fn send_link(link: &Path, to: Remote) -> anyhow::Result<()> {
+    let (directory, name) = split_name(&to.path);
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.follow_symlinks(false);
+    archive.append_path_with_name(link, name).with_context(|| format!("cannot copy {}", link.display()))?;
+    let query = PathQuery { path: directory.to_owned(), ..to.query() };
+    Ok(to.client.upload_archive(&to.sandbox, &query, Body::from(archive.into_inner()?)).await.map(drop)?)
 }
 
 async fn send_folder(folder: PathBuf, to: Remote) -> anyhow::Result<()> {
