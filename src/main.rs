@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     sandlot_api::client::install_tls_provider();
-    let command = commands::parse();
+    let (command, flags) = commands::parse();
     let failure = command.failure_code();
     let mut builder = if command.needs_many_threads() {
         tokio::runtime::Builder::new_multi_thread()
@@ -22,5 +22,5 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|error| commands::report(&error, failure))
+    outcome.unwrap_or_else(|error| commands::report(&flags.reword(error), failure))
 }

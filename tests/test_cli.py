@@ -1,6 +1,8 @@
 """The client commands for keys, accounts and a sandbox's life."""
 
 import json
+import re
+import shlex
 import socket
 import stat
 
@@ -57,6 +59,53 @@ def test_errors_say_what_to_do_next(cli):
     assert "sbx_none" in cli.refused("get", "sbx_none")
     assert "sbx_none" in cli.refused("exec", "sbx_none", "--", "true", code=125)
     assert cli.json("ls") == []
+
+
+def test_a_refusal_names_the_flag_and_writes_its_limits_as_the_flag_takes_them(cli, sandbox):
+    refusals = {
+        "create --ttl 7d": "--ttl must be from 1s to 24h, not 7d",
+        "create --idle-pause 25h": "--idle-pause must be from 1s to 24h, not 25h",
+        "create --memory 1M": "--memory must be from 128M to ",
+        "create --disk 9T": "--disk must be from 1G to ",
+        "create --cpus 0": "--cpus must be from 1 to ",
+        "create --label a,b=c": "--label: ",
+        "create --allow a..b": '--allow: "a..b" is not a rule',
+        "create --size huge": "--size must be one of ",
+        f"fork {sandbox.id} --ttl 2d": "--ttl must be from 1s to 24h, not 2d",
+        f"fork {sandbox.id} --count 101": "--count must be from 1 to 100, not 101",
+        f"extend {sandbox.id} 7d": "DURATION must be from 1s to 24h, not 7d",
+        f"expose {sandbox.id} 80 --link 8d": "--link must be from 1s to 7d, not 8d",
+        f"exec --timeout 9000d {sandbox.id} true": "--timeout must be from 1s to ",
+        f"network set {sandbox.id} --deny a..b": '--deny: "a..b" is not a rule',
+        "image start default --command true": "NAME: `default` is built in",
+        "token create --ttl 9000d": "--ttl must be from 1s to ",
+        "account create team --max-requests 0": "--max-requests must be from 1 to ",
+        "usage --days 0": "--days must be from 1 to ",
+    }
+    said = {line: cli.run(*line.split()).stderr.decode() for line in refusals}
+    assert {line: text for line, text in said.items() if not text.startswith(f"error: {refusals[line]}")} == {}
+
+
+def test_the_values_that_the_help_suggests_work(cli, sandbox):
+    def suggested(text):
+        return re.findall(r"\b\d+[smhdMG]\b", text)
+
+    def from_help(command, flag):
+        entry = re.search(rf"(?m)^ +{re.escape(flag)} .*", cli(*command, "--help", env={"COLUMNS": "120"}))
+        return suggested(entry[0])
+
+    tried = []
+    for command, flag in [("create", "--ttl"), ("create", "--memory"), ("create", "--disk"), ("token create", "--ttl")]:
+        tried += [[*command.split(), flag, value] for value in from_help(command.split(), flag)]
+    tried += [["create", "--ttl", value] for value in suggested(cli.refused("create", "--ttl", "soon", code=2))]
+    tried += [["extend", sandbox.id, value] for value in from_help(["extend"], "[DURATION]")]
+    assert len(tried) >= 15, tried
+    for words in tried:
+        printed = cli(*words)
+        if words[0] == "create":
+            cli("rm", printed)
+    for example in re.findall(r"sandlot (network .*)", cli("network", "--help").split("Examples:")[1]):
+        cli(*shlex.split(example.replace("$id", sandbox.id)), env={"API_TOKEN": "a-value-for-the-test"})
 
 
 def test_a_token_is_printed_once_listed_and_revoked(cli):

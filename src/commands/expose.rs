@@ -16,7 +16,7 @@ pub struct Args {
     /// Admit only visitors with a key or a link
     #[arg(long, requires = "port")]
     private: bool,
-    /// Make it private, and print a link that admits a browser for this long
+    /// Make it private, and print a link that admits a browser for this long, up to 7d
     #[arg(long, requires = "port", value_name = "DURATION", value_parser = values::seconds)]
     link: Option<u32>,
     /// Take the port's URL away

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use futures_util::TryStreamExt;
 use indicatif::HumanBytes;
-use sandlot_api::client::{Body, Client, Method, RequestBuilder};
+use sandlot_api::client::{Body, Client, ClientError, Method, RequestBuilder, StatusCode};
 use sandlot_api::images::{
     BuildImage, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin, StartCommand,
 };
@@ -253,8 +253,13 @@ async fn follow<T: DeserializeOwned>(client: &Client, request: RequestBuilder) -
         match event.name.as_str() {
             "log" => remark(shown(&event.json::<ImageLog>()?.data)),
             "result" => return Ok(event.json()?),
-            // Its other lines repeat the end of the log.
-            "error" => bail!("{}", shown(event.json::<ErrorBody>()?.error.message.lines().next().unwrap_or_default())),
+            "error" => {
+                let ErrorBody { error, request_id } = event.json()?;
+                // Its other lines repeat the end of the log.
+                let message = shown(error.message.lines().next().unwrap_or_default());
+                let status = StatusCode::from_u16(error.kind.status())?;
+                bail!(ClientError::Refused { status, kind: None, message, request_id: Some(request_id) })
+            }
             _ => {}
         }
     }

@@ -10,6 +10,7 @@ mod env;
 mod exec;
 mod expose;
 mod failure;
+mod flags;
 mod image;
 mod login;
 mod logs;
@@ -36,6 +37,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use self::failure::report;
+use self::flags::Flags;
 
 /// For commands that pass on another program's exit code, as `docker run` and `env` have it.
 const OWN_FAILURE: u8 = 125;
@@ -128,13 +130,15 @@ pub enum Command {
 }
 
 /// Reads the command line, or exits with a message.
-pub fn parse() -> Command {
+pub fn parse() -> (Command, Flags) {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     if called_as() == "cps-mcp" {
         words.splice(1..1, ["mcp", "--profile", "cps"].map(OsString::from));
     }
-    let matches = Cli::command().get_matches_from(words);
-    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command
+    let mut definition = Cli::command();
+    let matches = definition.try_get_matches_from_mut(words).unwrap_or_else(|error| error.exit());
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    (cli.command, Flags::of(&definition, &matches))
 }
 
 fn called_as() -> String {

@@ -38,7 +38,7 @@ pub struct Blueprint {
     /// Disk, such as 20G
     #[arg(long, value_name = "SIZE", value_parser = values::gibibytes)]
     disk: Option<u32>,
-    /// How long it lives, such as 90m or 24h [default: 15m]
+    /// How long it lives, such as 90m or 2h, up to 24h; `extend` adds more [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = values::seconds)]
     ttl: Option<u32>,
     /// Pause it after this long without a call
@@ -230,7 +230,7 @@ pub struct Fork {
     /// Copy the disk alone: the copies start with no processes
     #[arg(long)]
     no_memory: bool,
-    /// How long each copy lives [default: 15m]
+    /// How long each copy lives, up to 24h [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = values::seconds)]
     ttl: Option<u32>,
     #[command(flatten)]
@@ -247,7 +247,7 @@ pub async fn fork(args: Fork) -> anyhow::Result<()> {
 pub struct Extend {
     /// The sandbox
     id: SandboxId,
-    /// How much to add, such as 90m or 2h [default: 15m]
+    /// How much to add, such as 90m or 2h, up to 24h [default: 15m]
     #[arg(value_name = "DURATION", value_parser = values::seconds)]
     by: Option<u32>,
     #[command(flatten)]

@@ -9,7 +9,7 @@ const GIB: u64 = 1 << 30;
 pub fn seconds(text: &str) -> Result<u32, String> {
     let text = text.trim().to_ascii_lowercase();
     let span = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(&text));
-    let span = span.map_err(|_| "expected a duration such as 45s, 90m, 24h or 7d")?;
+    let span = span.map_err(|_| "expected a duration such as 45s, 90m or 24h")?;
     match u32::try_from(span.as_secs()) {
         Ok(seconds @ 1..) if span.subsec_nanos() == 0 => Ok(seconds),
         Ok(_) => Err("expected a whole number of seconds, at least 1".to_owned()),
