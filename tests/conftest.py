@@ -66,9 +66,9 @@ def pytest_runtest_setup(item):
         pytest.skip(f"{marker.args[0]}; scripts/soak runs it")
     marker = item.get_closest_marker("slow") if item.config.getoption("quick") else None
     if marker and not marker.args:
-        pytest.skip("it takes minutes; scripts/test runs it")
+        pytest.skip("it takes minutes; `scripts/test all` runs it")
     if marker and (backend := item.callspec.params["backend"]) in marker.args:
-        pytest.skip(f"it is slow on {backend}; scripts/test runs it there")
+        pytest.skip(f"it is slow on {backend}; `scripts/test all` runs it there")
 
 
 @pytest.fixture
