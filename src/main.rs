@@ -1,13 +1,15 @@
 //! The `sandlot` binary: the server (`serve`) and its command-line client (`commands`).
+//! `build.rs` decides whether a build has the server.
 
 mod commands;
+#[cfg(server)]
 mod serve;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     sandlot_api::client::install_tls_provider();
-    let command = commands::parse();
+    let (command, flags) = commands::parse();
     let failure = command.failure_code();
     let mut builder = if command.needs_many_threads() {
         tokio::runtime::Builder::new_multi_thread()
@@ -20,5 +22,5 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|error| commands::report(&error, failure))
+    outcome.unwrap_or_else(|error| commands::report(&flags.reword(error), failure))
 }

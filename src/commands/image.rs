@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use futures_util::TryStreamExt;
 use indicatif::HumanBytes;
-use sandlot_api::client::{Body, Client, Method, RequestBuilder};
+use sandlot_api::client::{Body, Client, ClientError, Method, RequestBuilder, StatusCode};
 use sandlot_api::images::{
     BuildImage, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin, StartCommand,
 };
 use sandlot_api::{Deleted, ErrorBody, List};
-use sandlot_image::build::{PACKED_DOCKERFILE, pack_context};
+use sandlot_build_context::PACKED_DOCKERFILE;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
@@ -204,7 +204,8 @@ async fn build(client: &Client, options: Build) -> Result<Image> {
     let pack = tokio::task::spawn_blocking(move || {
         // Whole before it is sent, so that a file that cannot be read never yields a shorter context.
         let mut context = tempfile::tempfile().context("making a temporary file")?;
-        pack_context(&dir, &file.unwrap_or_else(|| dir.join("Dockerfile")), BufWriter::new(&mut context))?;
+        let dockerfile = file.unwrap_or_else(|| dir.join("Dockerfile"));
+        sandlot_build_context::pack(&dir, &dockerfile, BufWriter::new(&mut context))?;
         let bytes = context.stream_position()?;
         context.rewind()?;
         anyhow::Ok((context, bytes))
@@ -252,8 +253,13 @@ async fn follow<T: DeserializeOwned>(client: &Client, request: RequestBuilder) -
         match event.name.as_str() {
             "log" => remark(shown(&event.json::<ImageLog>()?.data)),
             "result" => return Ok(event.json()?),
-            // Its other lines repeat the end of the log.
-            "error" => bail!("{}", shown(event.json::<ErrorBody>()?.error.message.lines().next().unwrap_or_default())),
+            "error" => {
+                let ErrorBody { error, request_id } = event.json()?;
+                // Its other lines repeat the end of the log.
+                let message = shown(error.message.lines().next().unwrap_or_default());
+                let status = StatusCode::from_u16(error.kind.status())?;
+                bail!(ClientError::Refused { status, kind: None, message, request_id: Some(request_id) })
+            }
             _ => {}
         }
     }
