@@ -69,7 +69,7 @@ def runc(root: Path, scratch: Path) -> Iterator[Callable[[], None]]:
 
 
 class Runsc:
-    """At its quickest: an EROFS root, written to in memory, so no gofer; no control group; and no network unless one is needed."""
+    """At its quickest: no gofer, a write layer in memory, no control group, and no network unless one is needed."""
 
     def __init__(self, root: Path, scratch: Path) -> None:
         self.scratch = scratch

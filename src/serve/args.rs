@@ -17,6 +17,7 @@ use sandlot_server::Tls;
 use super::cluster;
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/sandlot";
+pub const DEFAULT_CACHE_DIR: &str = "/var/cache/sandlot";
 
 /// Every flag is also a `SANDLOT_*` variable and a key of the config file.
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "URL", hide_env_values = true)]
     pub(super) database_url: Option<String>,
     /// Downloads and built-in images; servers can share it
-    #[arg(long, value_name = "DIR", default_value = "/var/cache/sandlot")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_CACHE_DIR)]
     pub cache_dir: PathBuf,
     /// What SIGINT and SIGTERM do to sandboxes: pause, keep or destroy
     #[arg(long, value_name = "WHAT", default_value_t)]
@@ -62,10 +63,10 @@ pub struct Args {
     /// A folder with firecracker and jailer, instead of PATH or a download
     #[arg(long, value_name = "DIR", help_heading = "Backend")]
     firecracker_dir: Option<PathBuf>,
-    /// gVisor's runsc, instead of PATH or a download
+    /// gVisor's runsc, instead of the pinned release or PATH
     #[arg(long, value_name = "FILE", help_heading = "Backend")]
     runsc: Option<PathBuf>,
-    /// Fetch the pinned release of a runtime that is not installed, and the dashboard's terminal
+    /// Fetch a runtime's pinned release when it is needed, and the dashboard's terminal
     #[arg(long, default_value_t = choose::Settings::default().downloads, help_heading = "Backend")]
     downloads: bool,
     /// CPU time that a trial boot may take before KVM counts as broken

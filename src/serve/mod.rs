@@ -20,7 +20,7 @@ use sandlot_server::Server;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-pub use self::args::{Args, DEFAULT_DATA_DIR};
+pub use self::args::{Args, DEFAULT_CACHE_DIR, DEFAULT_DATA_DIR};
 pub use self::process::prepare as prepare_process;
 
 /// The guest's init, a static binary that `build.rs` makes.

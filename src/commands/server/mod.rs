@@ -1,6 +1,7 @@
 //! The commands that run on the server's own host. A build with only the client has none of them.
 
 pub mod recover;
+mod runtime;
 
 use clap::Subcommand;
 
@@ -13,6 +14,8 @@ pub enum Command {
     Serve(Box<serve::Args>),
     /// Check whether this machine can run sandboxes
     Doctor(Box<doctor::Args>),
+    /// Install the programs that run guests
+    Runtime(runtime::Args),
 }
 
 impl Command {
@@ -20,6 +23,7 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(*args).await,
             Self::Doctor(args) => doctor::run(*args).await,
+            Self::Runtime(args) => runtime::run(args).await,
         }
     }
 }
