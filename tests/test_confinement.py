@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import stat
 from pathlib import Path
@@ -109,6 +110,24 @@ def test_a_flooded_console_is_cut_back(sandbox, backend):
         # A trim empties the file before it writes the tail back.
         until(lambda: b"flood" in console.read_bytes(), "its tail to be kept")
     assert sandbox.run("echo alive") == "alive"
+
+
+def test_a_vms_console_is_bounded_while_the_server_is_down(backend, new_server):
+    require_vm(backend)
+    server = new_server(on_shutdown="keep")
+    sandbox = server.create()
+    console = Runtime(sandbox).slot / "console.log"
+    sandbox.exec("exec yes flood >/proc/1/fd/2", user="root", background=True)
+    server.kill()
+    # A serial port is slow, so start close to the bound of 2 MiB.
+    with console.open("ab") as log:
+        log.write(bytes((2 << 20) - (64 << 10) - console.stat().st_size))
+
+    until(lambda: console.stat().st_size >= 2 << 20, "the guest to fill its console")
+
+    assert shutil.disk_usage(console).free == 0 and console.stat().st_size == 2 << 20
+    server.start()
+    assert sandbox.run("pkill yes; echo alive", user="root") == "alive"
 
 
 def test_a_kernel_panic_ends_the_sandbox_with_the_end_of_its_console(backend, request):

@@ -40,13 +40,25 @@ def test_memory_that_the_agent_cannot_take_back_ends_only_that_sandbox(server, s
         pytest.skip("a VM cannot touch more memory than it was given")
     greedy = server.create(cpus=1, memory_mib=512, disk_gib=1)
 
-    # One system call that fills it all: MAP_PRIVATE, MAP_ANONYMOUS and MAP_POPULATE, which a current
-    # gVisor ignores above 1 GiB.
-    script = 'python3 -c "import mmap; mmap.mmap(-1, 1 << 30, flags=0x8022)"'
-    greedy.request("POST", "/exec", json={"command": script, "user": "root"})
+    # One system call fills it all, which no signal interrupts.
+    execution = greedy.exec("""python3 -c 'open("/dev/zero", "rb", 0).read(1500 << 20)'""")
 
+    assert execution["out_of_memory"] and "512 MiB" in execution["message"], execution
     until(lambda: greedy.get()["end_reason"] == "out_of_memory", "the host to end it")
     assert sandbox.run("echo unharmed") == "unharmed"
+
+
+@pytest.mark.slow("qemu")
+def test_a_host_that_runs_out_of_memory_is_named_as_the_cause(new_server):
+    server = new_server()
+    sandbox = server.create(memory_mib=4096)
+
+    with leaks.memory_capped(server.data_dir, 600 << 20):
+        execution = sandbox.exec("""python3 -c 'held = [b"x" * (10 << 20) for _ in range(100)]'""")
+
+    assert (execution["exit_code"], execution["out_of_memory"]) == (None, True), execution
+    assert "the host ran out of memory" in execution["message"]
+    assert "the host ran out of memory" in sandbox.get()["end_detail"]
 
 
 @pytest.mark.one_backend

@@ -1,14 +1,12 @@
-"""More is asked than the host has: room for sandboxes, memory or disk."""
+"""More is asked than the host has: room for sandboxes, or memory."""
 
-import contextlib
 import mmap
-import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 import pytest
 
-from harness import Server, disks, ok, until
+from harness import ok, until
 from harness.accounts import new_account, refused
 from harness.consistency import assert_consistent, settled
 from harness.waiting import STALL
@@ -89,41 +87,3 @@ def test_admission_follows_the_memory_that_the_host_really_has(new_server):
         assert inside.run("echo alive") == "alive"
 
     until(lambda: server.api.post("/sandboxes").status_code == 201, "a create to be let in again")
-
-
-def fill(path):
-    with path.open("wb", buffering=0) as file:
-        for size in (1 << power for power in range(32, 11, -1)):
-            with contextlib.suppress(OSError):
-                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
-
-
-def test_a_full_data_disk_gives_clear_errors_and_recovers(backend, tmp_path):
-    with disks.mounted(tmp_path, "ext4", 4) as disk:
-        server = Server(backend, parent=disk)
-        server.log_file = tmp_path / "log"
-        server.log_file.touch()
-        with contextlib.closing(server):
-            kept, doomed, paused = (server.start().create(), server.create(), server.create())
-            for sandbox in (kept, paused):
-                sandbox.write("file", "kept")
-            paused.post("/pause")
-            fill(disk / "filler")
-
-            refused(health(server), 503, "disk is full")
-            refused(server.api.post("/sandboxes"), 503, "disk is full")
-            for sandbox, route in [(kept, "/fork"), (kept, "/snapshots"), (kept, "/pause"), (paused, "/resume")]:
-                refused(sandbox.request("POST", route), 503, "disk is full")
-            command = kept.request("POST", "/exec", json={"command": "cat file"})
-            assert ok(command)["stdout"] == "kept" if command.is_success else refused(command, 503, "disk is full")
-            assert kept.read("file") == "kept"
-            destroyed = doomed.request("DELETE")
-            assert destroyed.is_success or refused(destroyed, 503, "disk is full")
-            until(lambda: len(list(server.data_dir.glob("slots/*"))) == 1, "a destroy to need no room")
-
-            (disk / "filler").unlink()
-            ok(health(server))
-            assert set(settled(server)) == {kept.id, paused.id}
-            for sandbox in (kept, paused, kept.fork()[0]):
-                assert sandbox.run("cat file") == "kept"
-            assert_consistent(server)

@@ -85,7 +85,7 @@ pub struct Args {
     /// Start no sandbox while the host has less memory available
     #[arg(long, value_name = "MIB", default_value_t = node().reserve_memory_mib, help_heading = "Capacity")]
     reserve_memory_mib: u64,
-    /// Start no sandbox and take no snapshot while the data disk has less free
+    /// Free data disk that is kept for the database and for pausing; below it, nothing starts and writers wait
     #[arg(long, value_name = "MIB", default_value_t = node().reserve_disk_mib, help_heading = "Capacity")]
     reserve_disk_mib: u64,
     /// End a sandbox whose guest has not answered for this long

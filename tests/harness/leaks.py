@@ -29,6 +29,19 @@ def cgroups(data_dir):
     return sorted([*CGROUPS.glob(f"{name}/*/"), *CGROUPS.glob(f"*/{name}/*/")])
 
 
+@contextlib.contextmanager
+def memory_capped(data_dir, size):
+    """Stands for a host with little memory: all of the server's guests together get this many bytes."""
+    unified = CGROUPS / group_name(data_dir) / "memory.max"
+    cap = unified if unified.exists() else CGROUPS / "memory" / group_name(data_dir) / "memory.limit_in_bytes"
+    before = cap.read_text()
+    cap.write_text(str(size))
+    try:
+        yield
+    finally:
+        cap.write_text(before)
+
+
 def processes(data_dir, slot=""):
     """Those of the server's guests, or of one slot."""
     name = f"{group_name(data_dir)}/{slot}"

@@ -4,6 +4,12 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+
+pub const FILE: &str = "console.log";
+/// A small file system in a VM's slot, which [`FILE`] links into.
+const VM_MOUNT: &str = "console";
 const LIMIT: u64 = 1 << 20;
 /// The most that is read, of a file that has passed the limit since it was last trimmed.
 const MAX_READ_BYTES: u64 = 16 << 20;
@@ -13,6 +19,22 @@ const PANIC_MARKS: [&str; 4] = ["panic: ", "fatal error: ", " panicked at ", "Ke
 /// Linux gives the cause before its mark, and Rust on the next line.
 const LINES_BEFORE_PANIC: usize = 3;
 const LINES_FROM_PANIC: usize = 2;
+
+/// A VM's root can write to its console, also while no daemon is there to trim it. So it gets a size that it cannot pass.
+pub fn bound(slot_dir: &Path) -> io::Result<()> {
+    let (point, flags) = (slot_dir.join(VM_MOUNT), MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC);
+    fs::create_dir(&point)?;
+    mount("console", &point, "tmpfs", flags, c"size=2m,mode=700")?;
+    std::os::unix::fs::symlink(Path::new(VM_MOUNT).join(FILE), slot_dir.join(FILE))
+}
+
+/// Undoes [`bound`], however far that got.
+pub fn unbind(slot_dir: &Path) -> io::Result<()> {
+    match unmount(slot_dir.join(VM_MOUNT), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
+        Ok(()) | Err(Errno::NOENT | Errno::INVAL) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
 
 /// What best tells why the runtime ended: the lines around its panic, or else the last ones.
 pub fn last_words(path: &Path) -> String {

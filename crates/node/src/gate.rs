@@ -5,18 +5,26 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::host::Cgroup;
 use crate::link::{Dial, Lease, Link};
 use crate::{Ending, Error, Result};
+
+/// How long a caller waits for a guest that is held for want of disk space.
+const HELD_WAIT: Duration = Duration::from_secs(10);
 
 enum Position {
     Open,
     /// Frozen, or being saved: callers wait.
     Shut,
+    /// Callers wait a little, and are then told that the disk is full.
+    Held,
     Gone(Option<Ending>),
 }
 
@@ -29,14 +37,15 @@ pub struct Gate {
     state: watch::Sender<State>,
     wanted: Notify,
     uses: AtomicU64,
+    cgroup: Option<Cgroup>,
 }
 
 impl Gate {
-    pub fn new(dialer: Arc<dyn Dial>, token: &str) -> Arc<Self> {
+    pub fn new(dialer: Arc<dyn Dial>, token: &str, cgroup: Option<Cgroup>) -> Arc<Self> {
         let lease =
             Lease { dialer, token: token.into(), epoch: 0, severed: CancellationToken::new(), in_use: Arc::new(()) };
         let state = watch::Sender::new(State { position: Position::Open, lease });
-        Arc::new(Self { state, wanted: Notify::new(), uses: AtomicU64::new(0) })
+        Arc::new(Self { state, wanted: Notify::new(), uses: AtomicU64::new(0), cgroup })
     }
 
     pub fn token(&self) -> Arc<str> {
@@ -68,6 +77,12 @@ impl Gate {
     /// Leases already taken stay valid.
     pub fn shut(&self) {
         self.state.send_modify(|state| state.position = Position::Shut);
+    }
+
+    /// Calls that are under way come back to the gate, and so learn why they wait.
+    pub fn hold(&self) {
+        self.state.send_modify(|state| state.position = Position::Held);
+        self.sever();
     }
 
     /// Shuts it only if no lease is out and none was taken since [`Self::uses`] was `uses`.
@@ -103,9 +118,9 @@ impl Gate {
 #[async_trait]
 impl Link for Gate {
     async fn open(&self) -> Result<Lease> {
-        let mut watching = self.state.subscribe();
+        let (mut watching, patience) = (self.state.subscribe(), Instant::now() + HELD_WAIT);
         loop {
-            {
+            let is_held = {
                 let state = watching.borrow_and_update();
                 match &state.position {
                     Position::Open => {
@@ -113,11 +128,27 @@ impl Link for Gate {
                         return Ok(state.lease.clone());
                     }
                     Position::Shut => self.wanted.notify_one(),
+                    Position::Held => {}
                     Position::Gone(ending) => return Err(ending.clone().map_or(Error::NotRunning, Error::Ended)),
                 }
-            }
-            watching.changed().await.map_err(|_| Error::NotRunning)?;
+                matches!(state.position, Position::Held)
+            };
+            let changed = match is_held {
+                true => timeout_at(patience, watching.changed()).await.map_err(|_| Error::DiskFull)?,
+                false => watching.changed().await,
+            };
+            changed.map_err(|_| Error::NotRunning)?;
         }
+    }
+
+    async fn confirm_intact(&self) -> Result<()> {
+        if !self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory) {
+            return Ok(());
+        }
+        // The owner ends such a guest at its next tick, and gives the reason.
+        self.wanted.notify_one();
+        let _ = self.state.subscribe().wait_for(|state| matches!(state.position, Position::Gone(_))).await;
+        self.open().await.map(drop)
     }
 }
 
@@ -151,7 +182,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_guest_in_use_or_used_since_it_looked_idle_is_not_frozen() {
-        let gate = Gate::new(Arc::new(NoGuest), "token");
+        let gate = Gate::new(Arc::new(NoGuest), "token", None);
         let looked_idle = gate.uses();
         let lease = gate.open().await.unwrap();
         assert!(!gate.shut_if_unused_since(gate.uses()));
@@ -162,7 +193,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_caller_waits_out_a_snapshot_and_gets_the_next_epoch() {
-        let gate = Gate::new(Arc::new(NoGuest), "token");
+        let gate = Gate::new(Arc::new(NoGuest), "token", None);
         let before = gate.open().await.unwrap();
         gate.shut();
         let mut waiting = gate.open();

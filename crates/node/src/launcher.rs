@@ -3,7 +3,7 @@
 //! A backend's call is never dropped halfway, because the thread or process behind it would go on
 //! making things after they were cleaned up. To stop one, its guest is killed and the call fails.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +11,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::backend::Backend;
 use crate::backend::choose::Choice;
+use crate::disk::{DataDisk, Level};
 use crate::guest::Setup;
-use crate::host::{Process, blocking, files, memory};
+use crate::host::{Process, blocking, memory};
 use crate::machine::{Machine, new_token};
 use crate::network::Gateway;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot, Slots};
@@ -21,13 +22,14 @@ use crate::{Error, Purpose, Resources, Result, Settings, SnapshotInfo, steps};
 
 /// The slowest disk that a snapshot's deadline allows for.
 const SLOWEST_MIB_PER_SECOND: u64 = 50;
+const RESUME_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Launcher {
     pub backend: Arc<dyn Backend>,
     pub slots: Slots,
     pub gateway: Arc<Gateway>,
     pub settings: Settings,
-    pub data_dir: PathBuf,
+    pub disk: Arc<DataDisk>,
 }
 
 impl Launcher {
@@ -70,7 +72,12 @@ impl Launcher {
         destroy: &CancellationToken,
     ) -> Result<SnapshotInfo> {
         self.require_backend(&machine.backend, "the sandbox was started")?;
-        self.require_disk()?;
+        match self.disk.level() {
+            Level::Ample => {}
+            // The reserve is kept for this: a pause gives back the guest's own disk, and saves it from a reboot.
+            Level::Low if purpose == Purpose::Pause => {}
+            _ => return Err(Error::DiskFull),
+        }
         let Machine { slot, process, .. } = machine;
         let manifest = Manifest {
             format: snapshots::FORMAT,
@@ -124,7 +131,9 @@ impl Launcher {
 
     /// Whether the host's real memory and disk allow another guest.
     pub fn check_room(&self) -> Result<()> {
-        self.require_disk()?;
+        if self.disk.level() != Level::Ample {
+            return Err(Error::DiskFull);
+        }
         let (available, reserve) = (memory::read().available_mib, self.settings.reserve_memory_mib);
         if available < reserve {
             return Err(Error::AtCapacity(format!(
@@ -157,12 +166,13 @@ impl Launcher {
         machine.while_alive("booting the guest", self.deadline(), machine.guest.setup(setup)).await
     }
 
-    pub fn disk_available_bytes(&self) -> u64 {
-        files::available_bytes(&self.data_dir).saturating_sub(self.settings.reserve_disk_mib.saturating_mul(1 << 20))
-    }
-
-    fn require_disk(&self) -> Result<()> {
-        if self.disk_available_bytes() == 0 { Err(Error::DiskFull) } else { Ok(()) }
+    /// See [`Backend::resume`]. A guest of another backend is left as it is.
+    pub async fn resume(&self, machine: &Machine) -> Result<()> {
+        if machine.backend != self.backend.traits().name {
+            return Ok(());
+        }
+        let resumed = tokio::time::timeout(RESUME_DEADLINE, self.backend.resume(&machine.slot, &machine.process)).await;
+        resumed.unwrap_or(Err(Error::TimedOut("resuming a guest")))
     }
 
     fn require_backend(&self, backend: &str, what: &str) -> Result<()> {

@@ -2,6 +2,7 @@
 
 pub mod backend;
 mod console;
+mod disk;
 mod error;
 mod gate;
 pub mod guest;

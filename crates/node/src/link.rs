@@ -15,6 +15,11 @@ pub trait Link: Send + Sync {
     /// Thaws the guest and waits out a snapshot. Fails with [`crate::Error::NotRunning`] or
     /// [`crate::Error::Ended`] once this guest is gone for good.
     async fn open(&self) -> Result<Lease>;
+
+    /// Fails if the host has killed a part of the guest, which may then misreport how a command ended.
+    async fn confirm_intact(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[async_trait]

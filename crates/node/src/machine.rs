@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustix::process::Signal;
+use tokio::sync::watch;
 
+use crate::disk::WriteLayer;
 use crate::gate::Gate;
 use crate::guest::{self, Actor, Command, ExecutionId, Guest, Program, Read, Until};
-use crate::host::Process;
+use crate::host::{Cgroup, Process};
 use crate::slot::Slot;
-use crate::{EndReason, Ending, Error, Result, steps};
+use crate::{EndReason, Ending, Error, Resources, Result, steps};
 
 /// An image's shell is not ours, and may never end.
 const WARM_MS: u64 = 10_000;
@@ -25,6 +27,9 @@ pub struct Machine {
     /// An adopted guest may be of another backend than the node's.
     pub backend: String,
     pub is_vm: bool,
+    pub write_layer: WriteLayer,
+    /// Whether it is to stand still until the data disk has room. Its owner carries that out.
+    pub held: watch::Sender<bool>,
 }
 
 pub fn new_token() -> String {
@@ -33,8 +38,9 @@ pub fn new_token() -> String {
 
 impl Machine {
     pub fn new(slot: Slot, process: Process, token: &str, backend: String, is_vm: bool) -> Self {
-        let gate = Gate::new(slot.network.clone(), token);
-        Self { guest: Guest::new(gate.clone()), slot, process, gate, backend, is_vm }
+        let gate = Gate::new(slot.network.clone(), token, Some(slot.cgroup.clone()));
+        let (write_layer, held) = (WriteLayer::of(&slot.dir, process.id()), watch::Sender::new(false));
+        Self { guest: Guest::new(gate.clone()), slot, process, gate, backend, is_vm, write_layer, held }
     }
 
     /// Makes a copy its own machine: a new token, host name, clock and randomness.
@@ -106,8 +112,7 @@ impl Machine {
 
     pub fn cause_of_death(&self) -> Ending {
         if self.slot.cgroup.ran_out_of_memory() {
-            let detail = format!("it ran out of memory; its limit is {} MiB", self.slot.resources.memory_mib);
-            return Ending { reason: EndReason::OutOfMemory, detail };
+            return Ending::out_of_memory(&self.slot.cgroup, self.slot.resources);
         }
         self.ending(EndReason::Crashed, "its guest stopped unexpectedly")
     }
@@ -118,5 +123,17 @@ impl Machine {
             words => format!("{what}; its console says:\n{words}"),
         };
         Ending { reason, detail }
+    }
+}
+
+impl Ending {
+    /// Of a guest in which the host's kernel has killed a process.
+    pub(crate) fn out_of_memory(cgroup: &Cgroup, resources: Resources) -> Self {
+        let detail = if cgroup.reached_memory_limit() {
+            format!("it ran out of memory; its limit is {} MiB", resources.memory_mib)
+        } else {
+            "the host ran out of memory and killed it; the sandbox was within its own limit".to_owned()
+        };
+        Self { reason: EndReason::OutOfMemory, detail }
     }
 }

@@ -9,7 +9,7 @@ pub struct Settings {
     pub max_sandboxes: usize,
     /// No sandbox starts while the host has less memory available than this.
     pub reserve_memory_mib: u64,
-    /// No sandbox starts, and no snapshot is taken, while the data disk has less free than this.
+    /// While the data disk has less free than this, nothing starts or is snapshotted, and guests that write wait.
     pub reserve_disk_mib: u64,
     /// A guest that does not answer for this long is ended.
     pub unresponsive_after: Duration,

@@ -35,7 +35,7 @@ impl Slot {
     /// Where the runtime's and the guest's console output goes. Open it for appending: the node
     /// trims it and quotes from it when the guest dies.
     pub fn console(&self) -> PathBuf {
-        self.dir.join("console.log")
+        self.dir.join(console::FILE)
     }
 
     pub fn last_words(&self) -> String {
@@ -129,6 +129,7 @@ impl Slots {
             cgroup.remove()?;
             steps::reach("remove network")?;
             Network::remove(&dir)?;
+            console::unbind(&dir).context("unmounting a console")?;
             steps::reach("remove folder")?;
             files::remove_folder(&dir).context("removing a sandbox's folder")
         })

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sandlot_api::executions::ExecutionStatus;
+use sandlot_api::sandboxes::EndReason;
 use sandlot_node::guest::{self, Command, Exit, FailureKind, Guest, MAX_WAIT_MS, Outcome, Output, Read, Until};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
@@ -83,7 +84,11 @@ impl Follower {
 
     /// A command whose sandbox has only moved goes on.
     fn give_up(&self, ended: &Error) {
-        if self.live.left.is_cancelled() { self.run.left.cancel() } else { self.run.abandon(ended.to_string()) }
+        if self.live.left.is_cancelled() {
+            return self.run.left.cancel();
+        }
+        let out_of_memory = self.live.record().end_reason == Some(EndReason::OutOfMemory);
+        self.run.finish(End { out_of_memory, ..self.run.abandoned(ended.to_string()) });
     }
 
     async fn retire(self) {

@@ -98,7 +98,11 @@ impl Run {
 
     /// Ends a run whose command will never report its exit.
     pub fn abandon(&self, reason: String) {
-        self.finish(End {
+        self.finish(self.abandoned(reason));
+    }
+
+    pub fn abandoned(&self, reason: String) -> End {
+        End {
             status: ExecutionStatus::Cancelled,
             exit_code: None,
             signal: None,
@@ -106,7 +110,7 @@ impl Run {
             message: Some(reason),
             duration_ms: self.age_ms(),
             finished_at: clock::now(),
-        });
+        }
     }
 
     /// Or until it has left.

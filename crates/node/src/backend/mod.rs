@@ -39,8 +39,9 @@ pub trait Backend: Send + Sync + 'static {
     /// The snapshot's folder may be deleted as soon as this returns.
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored>;
 
-    /// Takes over a guest from an earlier daemon, which may have died in the middle of a snapshot.
-    async fn adopt(&self, slot: &Slot, process: &Process) -> Result<()>;
+    /// Lets a guest run on that its runtime has stopped: for a snapshot that an earlier daemon did not
+    /// finish, or at a write that met a full disk. A running guest is no error.
+    async fn resume(&self, slot: &Slot, process: &Process) -> Result<()>;
 }
 
 pub struct Restored {

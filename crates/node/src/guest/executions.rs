@@ -49,14 +49,21 @@ impl Guest {
             return Err(Failure::new(FailureKind::TooLarge, message).into());
         }
         let (progress, bytes) = self.exchange(&Start { id: id.clone(), command, read }, stdin, wait_of(read)).await?;
-        Output::checked(read, progress, bytes)
+        self.confirmed(Output::checked(read, progress, bytes)?).await
+    }
+
+    async fn confirmed(&self, output: Output) -> Result<Output> {
+        if output.exit.is_some() {
+            self.link.confirm_intact().await?;
+        }
+        Ok(output)
     }
 
     /// One long poll, of [`MAX_WAIT_MS`] at most. An execution that the guest has forgotten is `NotFound`.
     pub async fn output(&self, id: &ExecutionId, read: Read) -> Result<Output> {
         let asked = Instant::now();
         let (progress, bytes) = self.exchange(&Poll { id: id.clone(), read }, Bytes::new(), wait_of(read)).await?;
-        let output = Output::checked(read, progress, bytes)?;
+        let output = self.confirmed(Output::checked(read, progress, bytes)?).await?;
         let has_news = output.stdout.end > read.stdout || output.stderr.end > read.stderr;
         if output.exit.is_none() && (read.until == Until::Exit || !has_news) {
             tokio::time::sleep_until(asked + wait_of(read).min(SHORTEST_FRUITLESS_WAIT)).await;

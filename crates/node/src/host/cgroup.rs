@@ -188,7 +188,18 @@ impl Cgroup {
         }
     }
 
-    /// Whether the kernel killed a process here for passing the memory limit.
+    /// Tells this group's own limit from the host's, as the cause of a kill.
+    pub fn reached_memory_limit(&self) -> bool {
+        if self.unified {
+            return self.counter("memory", "memory.events", "oom") > 0;
+        }
+        // v1 counts only how often the limit was met, which the page cache may also have done.
+        let count = |file| self.read("memory", file).trim().parse::<u64>().unwrap_or(0);
+        count("memory.max_usage_in_bytes") >= count("memory.limit_in_bytes")
+            || count("memory.failcnt") + count("memory.memsw.failcnt") > 0
+    }
+
+    /// Whether the kernel killed a process here for want of memory, the group's or the host's.
     pub fn ran_out_of_memory(&self) -> bool {
         self.counter("memory", if self.unified { "memory.events" } else { "memory.oom_control" }, "oom_kill") > 0
     }

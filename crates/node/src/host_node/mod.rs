@@ -19,6 +19,7 @@ use tracing::Instrument;
 use self::claim::Claim;
 use self::table::{Job, Running, Table};
 use crate::backend::Backend;
+use crate::disk::DataDisk;
 use crate::guest::Guest;
 use crate::host::{self, Cgroups, Pins, memory};
 use crate::launcher::Launcher;
@@ -60,7 +61,8 @@ struct Inner {
     table: Table,
     /// Unbounded, but a sandbox dies only once.
     deaths: (mpsc::UnboundedSender<Death>, Mutex<mpsc::UnboundedReceiver<Death>>),
-    refill: CancellationToken,
+    /// Stops the work that no caller asked for.
+    background: CancellationToken,
     calls: TaskTracker,
     backend_reason: String,
     boot_id: String,
@@ -75,7 +77,8 @@ impl HostNode {
         let slots = Slots::open(data_dir.join("slots"), cgroups, gateway.clone())?;
         let snapshots = Arc::new(Snapshots::open(data_dir.join("snapshots"))?);
         let templates = Snapshots::open(data_dir.join("templates"))?;
-        let launcher = Arc::new(Launcher { backend, slots, gateway, settings, data_dir });
+        let disk = Arc::new(DataDisk::open(&data_dir, settings.reserve_disk_mib)?);
+        let launcher = Arc::new(Launcher { backend, slots, gateway, settings, disk: disk.clone() });
         let templates = Templates::new(templates, launcher.clone(), images.clone(), pins, agent);
         let cpus = rustix::thread::sched_getaffinity(None).context("counting the host's CPUs")?.count();
         let supply = Arc::new(Supply::new(launcher.clone(), templates, snapshots.clone(), cpus));
@@ -87,7 +90,7 @@ impl HostNode {
             images,
             table: Table::default(),
             deaths: (sender, Mutex::new(receiver)),
-            refill: CancellationToken::new(),
+            background: CancellationToken::new(),
             calls: TaskTracker::new(),
             backend_reason,
             boot_id: host::boot_id()?,
@@ -99,7 +102,10 @@ impl HostNode {
                 Err(ending) => drop(node.0.deaths.0.send((id, ending))),
             }
         }
-        node.0.calls.spawn(node.0.supply.clone().refill(node.0.refill.clone()));
+        node.0.calls.spawn(node.0.supply.clone().refill(node.0.background.clone()));
+        let inner = node.0.clone();
+        let guard = disk.guard(move || inner.table.machines());
+        node.0.calls.spawn(node.0.background.clone().run_until_cancelled_owned(guard));
         Ok(node)
     }
 
@@ -161,7 +167,7 @@ impl Node for HostNode {
             cpus: node.cpus,
             memory_mib: memory.total_mib,
             memory_available_mib: memory.available_mib,
-            disk_available_bytes: node.launcher.disk_available_bytes(),
+            disk_available_bytes: node.launcher.disk.available_bytes(),
             sandboxes: node.table.len(),
             max_sandboxes: node.launcher.settings.max_sandboxes,
             pooled: node.supply.pooled(),
@@ -241,6 +247,8 @@ impl Node for HostNode {
     }
 
     fn guest(&self, sandbox: &SandboxId) -> Result<Guest> {
+        // In case the disk has filled since the guard last looked.
+        self.0.launcher.disk.level();
         Ok(self.0.table.running(sandbox)?.machine.guest.clone())
     }
 
@@ -274,7 +282,7 @@ impl Node for HostNode {
     }
 
     async fn shut_down(&self) {
-        self.0.refill.cancel();
+        self.0.background.cancel();
         self.0.calls.close();
         self.0.calls.wait().await;
         self.0.launcher.slots.close();

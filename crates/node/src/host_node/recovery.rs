@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
 use super::claim::Claim;
 use crate::host::Process;
@@ -14,7 +13,7 @@ use crate::machine::Machine;
 use crate::network::Wire;
 use crate::{EndReason, Ending, Error, Result, SandboxId};
 
-/// For each call to an adopted guest. The server's start waits for them, so it is short.
+/// For a call to an adopted guest. The server's start waits for it, so it is short.
 const ADOPT_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Each sandbox that the last daemon had, with its guest or the reason it has none.
@@ -52,7 +51,7 @@ async fn adopt(launcher: &Launcher, name: &str, claim: Claim, boot_id: &str) -> 
         |process: &Process| cgroup.processes().iter().any(|pid| pid.as_raw_pid().unsigned_abs() == process.id());
     let Some(process) = Process::open(claim.pid).ok().filter(inside) else {
         return Err(if cgroup.ran_out_of_memory() {
-            ending(EndReason::OutOfMemory, "it ran out of memory while the server was down")
+            Ending::out_of_memory(&cgroup, claim.resources)
         } else {
             ending(EndReason::Crashed, "its guest stopped while the server was down")
         });
@@ -68,18 +67,11 @@ async fn adopt(launcher: &Launcher, name: &str, claim: Claim, boot_id: &str) -> 
     let machine = Machine::new(slot, process, &claim.token, claim.backend.clone(), claim.is_vm);
     machine.set_frozen(false);
     // A guest that this leaves stuck does not answer its owner, which then ends it with that reason.
-    if claim.backend == launcher.backend.traits().name
-        && let Err(error) = resume(launcher, &machine).await
-    {
+    if let Err(error) = launcher.resume(&machine).await {
         tracing::warn!(%error, sandbox = %claim.sandbox, "an adopted guest's runtime did not answer");
     }
     if machine.is_vm {
         machine.set_clock(ADOPT_DEADLINE).await;
     }
     Ok(machine)
-}
-
-async fn resume(launcher: &Launcher, machine: &Machine) -> Result<()> {
-    let resumed = timeout(ADOPT_DEADLINE, launcher.backend.adopt(&machine.slot, &machine.process)).await;
-    resumed.unwrap_or(Err(Error::TimedOut("adopting a guest")))
 }

@@ -83,6 +83,10 @@ impl Table {
         self.entries().running.keys().cloned().collect()
     }
 
+    pub fn machines(&self) -> Vec<Arc<Machine>> {
+        self.entries().running.values().map(|running| running.machine.clone()).collect()
+    }
+
     pub fn len(&self) -> usize {
         self.entries().running.len()
     }

@@ -2,7 +2,8 @@
 //!
 //! Snapshots come through a bounded mailbox. Destroy has a channel of its own, works in every
 //! phase and needs nothing from the guest. Between requests the task watches: it notices the
-//! runtime's death, ends a guest that stops answering, and freezes one with nothing to do.
+//! runtime's death, ends a guest that stops answering, freezes one with nothing to do, and holds
+//! one while the data disk has no room for it.
 //! However it ends, it releases the slot before it reports.
 
 mod phase;
@@ -28,6 +29,7 @@ pub const MAILBOX: usize = 16;
 const TICK: Duration = Duration::from_millis(500);
 /// How often a guest that is busy or runs user processes is asked whether it is alive.
 const PROBE_EVERY: Duration = Duration::from_secs(5);
+const NUDGE_EVERY: Duration = Duration::from_secs(2);
 /// For the calls around a snapshot. A guest that stalls them spoils only its own disk or clock.
 const AGENT_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -92,11 +94,19 @@ impl Owner {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut probe: Option<BoxFuture<'static, Option<Probed>>> = None;
         let (mut uses_at_tick, mut uses_at_probe, mut probed_at) = (machine.gate.uses(), u64::MAX, Instant::now());
+        let mut held = machine.held.subscribe();
+        // The guard may have spoken before this task began.
+        held.mark_changed();
         loop {
             tokio::select! {
                 biased;
                 () = destroy.cancelled() => return Exit::Destroyed,
                 () = machine.process.exited() => return Exit::Died(machine.cause_of_death()),
+                Ok(()) = held.changed() => {
+                    probe = None;
+                    let is_held = *held.borrow_and_update();
+                    self.set_held(is_held).await;
+                }
                 () = machine.gate.wanted() => self.apply(Event::Wanted),
                 Some(request) = mailbox.recv() => {
                     probe = None;
@@ -112,12 +122,15 @@ impl Owner {
                         self.apply(Event::Idle);
                     }
                 }
-                _ = ticks.tick(), if self.phase == Phase::Awake => {
+                _ = ticks.tick(), if self.phase != Phase::Frozen => {
                     // Under cgroup v1 the host kills one process, which leaves gVisor hanging.
                     if machine.slot.cgroup.ran_out_of_memory() {
                         return Exit::Died(machine.cause_of_death());
                     }
                     let _ = console::trim(&machine.slot.console());
+                    if self.phase == Phase::Held {
+                        continue;
+                    }
                     let uses = machine.gate.uses();
                     let fell_quiet = uses == uses_at_tick && uses != uses_at_probe && !machine.gate.is_in_use();
                     uses_at_tick = uses;
@@ -130,8 +143,24 @@ impl Owner {
         }
     }
 
+    async fn set_held(&mut self, is_held: bool) {
+        let was_held = self.phase == Phase::Held;
+        self.apply(if is_held { Event::Hold } else { Event::Release });
+        if was_held && !is_held && self.machine.is_vm {
+            // If this fails the guest does not answer, and the next probe tries again.
+            let _ = self.launcher.resume(&self.machine).await;
+        }
+    }
+
     fn probe(&self, uses: u64) -> BoxFuture<'static, Option<Probed>> {
-        let agent = self.agent.clone();
+        let (agent, launcher, machine) = (self.agent.clone(), self.launcher.clone(), self.machine.clone());
+        // QEMU stops by itself at a write that meets a full disk, which may have room again.
+        let nudge = async move {
+            loop {
+                tokio::time::sleep(NUDGE_EVERY).await;
+                let _ = launcher.resume(&machine).await;
+            }
+        };
         let ask = async move {
             loop {
                 match agent.status().await {
@@ -140,7 +169,13 @@ impl Owner {
                 }
             }
         };
-        timeout(self.launcher.settings.unresponsive_after, ask).map(Result::ok).boxed()
+        let answer = async {
+            tokio::select! {
+                probed = ask => probed,
+                never = nudge => never,
+            }
+        };
+        timeout(self.launcher.settings.unresponsive_after, answer).map(Result::ok).boxed()
     }
 
     fn silence(&self) -> Ending {
@@ -149,6 +184,10 @@ impl Owner {
     }
 
     async fn save(&mut self, Save { id, purpose, reply }: Save) -> Option<Exit> {
+        if self.phase == Phase::Held {
+            let _ = reply.send(Err(Error::DiskFull));
+            return None;
+        }
         let (machine, destroy) = (self.machine.clone(), self.destroy.clone());
         self.apply(Event::Save);
         machine.slot.network.set_shortcuts_barred(true);
@@ -190,6 +229,7 @@ impl Owner {
             match effect {
                 Effect::Freeze | Effect::Thaw => self.machine.set_frozen(*effect == Effect::Freeze),
                 Effect::ShutGate => self.machine.gate.shut(),
+                Effect::HoldGate => self.machine.gate.hold(),
                 Effect::OpenGate => self.machine.gate.reopen(),
             }
         }

@@ -5,6 +5,8 @@ pub enum Phase {
     Awake,
     /// It runs no user process and nobody is calling, so it is stopped.
     Frozen,
+    /// The data disk has no room for what it might write, so it is stopped, whoever calls.
+    Held,
     Saving,
     Ended,
 }
@@ -14,6 +16,8 @@ pub enum Event {
     /// A caller is waiting at the gate.
     Wanted,
     Idle,
+    Hold,
+    Release,
     Save,
     /// The snapshot is over, made or not, and the guest goes on.
     Saved,
@@ -25,17 +29,20 @@ pub enum Effect {
     Freeze,
     Thaw,
     ShutGate,
+    HoldGate,
     OpenGate,
 }
 
 impl Phase {
     /// An event that means nothing in this phase changes nothing.
     pub fn after(self, event: Event) -> (Self, &'static [Effect]) {
-        use Effect::{Freeze, OpenGate, ShutGate, Thaw};
+        use Effect::{Freeze, HoldGate, OpenGate, ShutGate, Thaw};
         match (self, event) {
             (_, Event::End) => (Self::Ended, &[]),
             (Self::Awake, Event::Idle) => (Self::Frozen, &[ShutGate, Freeze]),
             (Self::Frozen, Event::Wanted) => (Self::Awake, &[Thaw, OpenGate]),
+            (Self::Awake | Self::Frozen, Event::Hold) => (Self::Held, &[HoldGate, Freeze]),
+            (Self::Held, Event::Release) => (Self::Awake, &[Thaw, OpenGate]),
             (Self::Awake, Event::Save) => (Self::Saving, &[ShutGate]),
             (Self::Frozen, Event::Save) => (Self::Saving, &[Thaw]),
             // A pause that failed late has frozen the guest.
@@ -52,7 +59,8 @@ mod tests {
 
     use super::*;
 
-    const EVENTS: [Event; 5] = [Event::Wanted, Event::Idle, Event::Save, Event::Saved, Event::End];
+    const EVENTS: [Event; 7] =
+        [Event::Wanted, Event::Idle, Event::Hold, Event::Release, Event::Save, Event::Saved, Event::End];
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
@@ -71,14 +79,14 @@ mod tests {
                     match effect {
                         Effect::Freeze => frozen = true,
                         Effect::Thaw => frozen = false,
-                        Effect::ShutGate => open = false,
+                        Effect::ShutGate | Effect::HoldGate => open = false,
                         Effect::OpenGate => open = true,
                     }
                     prop_assert!(!(frozen && open));
                 }
                 phase = next;
                 if phase != Phase::Ended {
-                    prop_assert_eq!((open, frozen), (phase == Phase::Awake, phase == Phase::Frozen));
+                    prop_assert_eq!((open, frozen), (phase == Phase::Awake, matches!(phase, Phase::Frozen | Phase::Held)));
                 }
             }
         }

@@ -197,7 +197,7 @@ impl Backend for Gvisor {
     }
 
     /// gVisor resumes by itself when a checkpoint's caller dies.
-    async fn adopt(&self, _slot: &Slot, _process: &Process) -> Result<()> {
+    async fn resume(&self, _slot: &Slot, _process: &Process) -> Result<()> {
         Ok(())
     }
 }

@@ -51,8 +51,8 @@ pub fn machine(qemu: &Qemu, resources: Resources, qmp: RawFd) -> Vec<String> {
         ("-serial", "stdio".into()),
         ("-drive", drive(file::ROOT) + ",readonly=on"),
         ("-device", format!("virtio-blk-device,drive={}", file::ROOT)),
-        // By default a full host disk would stop the guest without a word.
-        ("-drive", drive(file::DISK) + ",discard=unmap,werror=report"),
+        // On a full host disk the guest stops, and repeats the write when it is resumed. An error would lose the data.
+        ("-drive", drive(file::DISK) + ",discard=unmap,werror=enospc"),
         ("-device", format!("virtio-blk-device,drive={}", file::DISK)),
         ("-netdev", format!("tap,id=link,ifname={TAP_NAME},script=no,downscript=no")),
         ("-device", format!("virtio-net-device,netdev=link,mac={}", guest_mac())),

@@ -26,7 +26,7 @@ use super::{Backend, Restored, Traits};
 use crate::host::{Limits, Pins, Process, blocking, files, programs};
 use crate::network::Wire;
 use crate::slot::Slot;
-use crate::{Context, Error, Resources, Result};
+use crate::{Context, Error, Resources, Result, console};
 
 /// Names in a slot, a snapshot and a jail. Snapshots outlive releases, so they can never change.
 pub mod file {
@@ -177,6 +177,7 @@ impl<V: Vmm> Backend for Vm<V> {
     }
 
     async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process> {
+        console::bound(&slot.dir).context("making a console")?;
         link(root, &slot.dir.join(file::ROOT))?;
         self.format_disk(slot).await?;
         self.boot_cold(slot).await
@@ -189,6 +190,7 @@ impl<V: Vmm> Backend for Vm<V> {
 
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored> {
         let maker = Maker::read(snapshot)?;
+        console::bound(&slot.dir).context("making a console")?;
         link_all(&[file::ROOT], snapshot, &slot.dir)?;
         copy(file::DISK, snapshot, &slot.dir).await?;
         if self.can_use_memory_of(&maker) {
@@ -198,7 +200,7 @@ impl<V: Vmm> Backend for Vm<V> {
                 Err(Error::Incompatible(refusal)) => tracing::warn!(refusal, "the VMM refused a snapshot's state"),
                 result => return Ok(Restored { process: result?, memory_lost: false }),
             }
-            for added in entries(slot)?.difference(&before).filter(|path| **path != slot.console()) {
+            for added in entries(slot)?.difference(&before) {
                 let removed = if added.is_dir() { files::remove_folder(added) } else { fs::remove_file(added) };
                 removed.context("clearing up after a VMM")?;
             }
@@ -208,7 +210,7 @@ impl<V: Vmm> Backend for Vm<V> {
         Ok(Restored { process: self.boot_cold(slot).await?, memory_lost: true })
     }
 
-    async fn adopt(&self, slot: &Slot, process: &Process) -> Result<()> {
+    async fn resume(&self, slot: &Slot, process: &Process) -> Result<()> {
         self.vmm.resume(slot, process).await
     }
 }

@@ -1,0 +1,92 @@
+//! How much of the data disk one running guest's files take.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::Level;
+
+/// A legacy gVisor keeps its layer in a file without a name, on a loop device that this file is behind.
+const LOOP_FILE: &str = "disk.img";
+/// The layer's file in a slot: a VM's, a current gVisor's, and a legacy one's.
+const FILES: [&str; 3] = ["disk", "write-layer", LOOP_FILE];
+/// How much a guest may write once the room is short, which is enough to run commands and clean up.
+const ALLOWANCE_BYTES: u64 = 8 << 20;
+const UNSET: u64 = u64::MAX;
+
+pub struct WriteLayer {
+    file: Option<PathBuf>,
+    runtime_pid: u32,
+    /// The file on the loop device, by the runtime's descriptor of it.
+    cached_file: OnceLock<Option<PathBuf>>,
+    /// Its size when the room ran short.
+    bytes_when_short: AtomicU64,
+    is_flushing: Arc<AtomicBool>,
+}
+
+impl WriteLayer {
+    pub fn of(slot_dir: &Path, runtime_pid: u32) -> Self {
+        Self {
+            file: FILES.into_iter().map(|name| slot_dir.join(name)).find(|path| path.is_file()),
+            runtime_pid,
+            cached_file: OnceLock::new(),
+            bytes_when_short: AtomicU64::new(UNSET),
+            is_flushing: Arc::default(),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        allocated(self.file.as_deref()).max(allocated(self.cached_file()))
+    }
+
+    /// What the guest has written that the host has kept no room for. Only a loop device leaves any.
+    pub(super) fn unflushed_bytes(&self) -> u64 {
+        match allocated(self.cached_file()) {
+            0 => 0,
+            cached => cached.saturating_sub(allocated(self.file.as_deref())),
+        }
+    }
+
+    /// While the room is short it also starts a flush, before another program takes what is left.
+    pub(super) fn must_wait(&self, level: Level) -> bool {
+        if level == Level::Ample {
+            self.bytes_when_short.store(UNSET, Ordering::Relaxed);
+            return false;
+        }
+        if self.unflushed_bytes() > 0 {
+            self.start_flush();
+        }
+        let bytes = self.bytes();
+        let least = self.bytes_when_short.fetch_min(bytes, Ordering::Relaxed);
+        level == Level::Exhausted || bytes.saturating_sub(least) > ALLOWANCE_BYTES
+    }
+
+    fn start_flush(&self) {
+        let Some(path) = self.cached_file().map(Path::to_owned) else { return };
+        if !self.is_flushing.swap(true, Ordering::Relaxed) {
+            let is_flushing = self.is_flushing.clone();
+            tokio::task::spawn_blocking(move || {
+                if let Err(error) = File::open(path).and_then(|file| file.sync_data()) {
+                    tracing::warn!(%error, "a guest's files were not flushed");
+                }
+                is_flushing.store(false, Ordering::Relaxed);
+            });
+        }
+    }
+
+    fn cached_file(&self) -> Option<&Path> {
+        let find = || {
+            self.file.as_ref().filter(|file| file.ends_with(LOOP_FILE))?;
+            let descriptors = fs::read_dir(format!("/proc/{}/fd", self.runtime_pid)).ok()?.flatten();
+            let is_layer = |target: PathBuf| target.to_string_lossy().contains("/runsc-filestore-");
+            descriptors.map(|entry| entry.path()).find(|path| fs::read_link(path).is_ok_and(is_layer))
+        };
+        self.cached_file.get_or_init(find).as_deref()
+    }
+}
+
+fn allocated(file: Option<&Path>) -> u64 {
+    file.and_then(|file| file.metadata().ok()).map_or(0, |file| file.blocks() * 512)
+}
