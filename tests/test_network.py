@@ -17,6 +17,13 @@ def test_pip_and_npm_install_from_the_registries_with_no_settings(sandbox):
     assert sandbox.run("python3 -c 'import six; print(six.PY3)'; node -p 'require(`is-number`)(5)'") == "True\ntrue"
 
 
+@pytest.mark.slow
+@pytest.mark.one_backend
+def test_apt_installs_from_the_archive_with_no_settings(sandbox):
+    sandbox.run("apt-get update; apt-get install -y hello", user="root")
+    assert sandbox.run("hello") == "Hello, world!"
+
+
 def test_tcp_and_dns_reach_public_hosts_and_the_log_counts_the_bytes(isolated):
     sandbox = isolated.create()
     assert address_of(sandbox, "first.test") == FIRST
@@ -46,15 +53,19 @@ def test_the_host_and_private_addresses_are_refused_before_anything_is_dialled(i
 
 
 @pytest.mark.one_backend
-def test_an_opened_private_name_must_be_the_tls_name_or_the_host_of_each_plain_request(isolated, hosts):
+def test_an_opened_private_name_must_be_the_tls_name_and_the_host_of_each_request(isolated, hosts):
     sandbox = isolated.create()
     assert curl(sandbox, "https://mirror.test/") == PRIVATE
     assert curl(sandbox, "--connect-to", "::mirror.test:", "https://intranet.test/") is None
-    assert curl(sandbox, "-H", "Host: intranet.test", "http://mirror.test/") is None
-    # The second request goes down the connection of the first.
-    second = ["--next", "-f", "-H", "Host: intranet.test", "http://mirror.test/"]
-    assert curl(sandbox, "http://mirror.test/", *second) is None
-    assert [request.host for request in hosts.requests] == ["mirror.test", "mirror.test"]
+    for url in ["http://mirror.test/", "https://mirror.test/"]:
+        for other in [["-H", "Host: intranet.test"], ["-H", "Host:"], ["--request-target", "http://intranet.test/"]]:
+            assert curl(sandbox, *other, url) is None
+        # The second request goes down the connection of the first.
+        assert curl(sandbox, url, "--next", "-f", "-H", "Host: intranet.test", url) is None
+        assert "Host header must be mirror.test" in log(sandbox)[-1]["reason"]
+    only_http2 = "require('http2').connect('https://mirror.test').request({':authority': 'intranet.test'})"
+    assert "open only to HTTP/1" in sandbox.exec(argv=["node", "-e", only_http2])["message"]
+    assert [request.host for request in hosts.requests] == ["mirror.test"] * 3
 
     set_policy(sandbox, deny=["mirror.test"])
     assert curl(sandbox, "https://mirror.test/") is None

@@ -101,8 +101,8 @@ def connect(**headers):
     return connection
 upgraded = connect(Connection="Upgrade", Upgrade="websocket").sock
 assert upgraded.recv(999).startswith(b"HTTP/1.1 101")
-upgraded.sendall(b"frame")
-assert upgraded.recv(999) == b"frame"
+upgraded.sendall(b"\\x81\\x05frame")
+assert upgraded.recv(999) == b"\\x81\\x05frame"
 kept = connect()
 kept.getresponse().read()
 print(flush=True)

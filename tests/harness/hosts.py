@@ -56,7 +56,10 @@ class Request(NamedTuple):
 
 
 class Hosts:
-    """`names` can be changed, and files put in `files` are served. Below /private/ they need `password`."""
+    """`names` can be changed, and files put in `files` are served. Below /private/ they need `password`.
+
+    `rule(request)` sees each web request first, and returns something true if it has answered it.
+    """
 
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="sandlot-hosts-"))
@@ -77,6 +80,7 @@ class Hosts:
     def reset(self):
         self.names = dict(NAMES)
         self.password = None
+        self.rule = lambda request: False
         self.lookups, self.connections, self.requests, self.proxied = [], [], [], []
 
     def server_options(self, **env):
@@ -193,6 +197,8 @@ class _Site(http.server.BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         hosts.requests.append(Request(headers.get("host"), path, headers))
         body = self.rfile.read(int(headers.get("content-length", 0)))
+        if hosts.rule(self):
+            return
         credentials = "Basic " + base64.b64encode(f"me:{hosts.password}".encode()).decode()
         file = hosts.files / (path.lstrip("/") + ("index.html" if path.endswith("/") else ""))
         if headers.get("upgrade") == "websocket":
@@ -200,24 +206,25 @@ class _Site(http.server.BaseHTTPRequestHandler):
             self.close_connection = True
             _copy(self.connection, self.connection)
         elif path.startswith("/zeroes/"):
-            self._reply(200, bytes(int(path.rsplit("/", 1)[1])))
+            self.reply(200, bytes(int(path.rsplit("/", 1)[1])))
         elif not path.startswith("/private/"):
-            self._reply(200, body or self.connection.getsockname()[0].encode())
+            self.reply(200, body or self.connection.getsockname()[0].encode())
         elif headers.get("authorization") != credentials:
-            self._reply(401, b"", {"WWW-Authenticate": 'Basic realm="test"'})
+            self.reply(401, b"", {"WWW-Authenticate": 'Basic realm="test"'})
         elif file.is_file():
-            self._reply(200, file.read_bytes(), {"Content-Type": "text/html"} if file.suffix == ".html" else {})
+            self.reply(200, file.read_bytes(), {"Content-Type": "text/html"} if file.suffix == ".html" else {})
         else:
-            self._reply(404, b"")
+            self.reply(404, b"")
 
     do_POST = do_TRACE = do_GET
 
-    def _reply(self, status, body, headers=None):
+    def reply(self, status, body, headers=None):
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+        return True
 
     def log_message(self, *_):
         pass

@@ -162,6 +162,9 @@ impl Connection<'_> {
         if let Some(name) = pinned.as_ref().filter(|name| early.as_ref().and_then(Opening::name) != Some(name)) {
             return Err(Refusal::WrongName(name.clone()).into());
         }
+        if pinned.is_some() && matches!(early, Some(Opening::Tls { may_be_http1: false, .. })) {
+            return Err(Refusal::NotHttp1.into());
+        }
         let (mut server, via_proxy) =
             if matches!(early, Some(Opening::Http { .. })) && upstream.wants_requests(&destination) {
                 upstream.dial_for_requests(&destination).await.map(|(server, via_proxy)| (server, Some(via_proxy)))?
@@ -180,8 +183,11 @@ impl Connection<'_> {
         let policy = self.outlet.policy();
         let claimed = opening.name().cloned();
         judge(&policy, &destination, claimed.as_ref())?;
-        let has_secrets = |name: &&Name| policy.secrets.iter().any(|secret| secret.is_for(name, destination.port));
-        let carriage = match (opening, destination.name.as_ref().filter(has_secrets)) {
+        // Behind a private name, only the `Host` inside the TLS tells which site a request is for.
+        let must_decrypt = |name: &&Name| {
+            pinned.is_some() || policy.secrets.iter().any(|secret| secret.is_for(name, destination.port))
+        };
+        let carriage = match (opening, destination.name.as_ref().filter(must_decrypt)) {
             (Opening::Tls { name: Some(asked), may_be_http1: true }, Some(name)) if asked == *name => {
                 server = upstream.secure(name.as_str(), server).await.map_err(untrusted)?;
                 self.record.update(|entry| entry.intercepted = true);

@@ -27,7 +27,7 @@ pub struct LogEntry {
     pub verdict: Verdict,
     /// Why the verdict is not `Allowed`.
     pub reason: Option<String>,
-    /// The gateway opened its TLS to fill in secrets.
+    /// The gateway opened its TLS to fill in secrets, or to check the requests to a private name.
     pub intercepted: bool,
     pub bytes_sent: u64,
     pub bytes_received: u64,

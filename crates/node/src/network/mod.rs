@@ -21,6 +21,7 @@ mod names;
 mod opening;
 mod outlet;
 mod policy;
+mod redact;
 mod requests;
 mod resolver;
 mod rule;

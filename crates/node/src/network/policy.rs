@@ -1,5 +1,7 @@
 //! What a sandbox may reach. Nothing here does I/O.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use super::rule::{Name, Rule, Target};
@@ -43,13 +45,26 @@ pub(super) enum Refusal {
     WrongName(Name),
     #[error("the method {0} is not passed on")]
     Method(http::Method),
-    #[error("its certificate is not trusted, so no secret was sent: {0}")]
+    #[error("a private name is open only to HTTP/1; the server's operator can open its address for other protocols")]
+    NotHttp1,
+    #[error("its certificate is not trusted by the server's host, so nothing was sent: {0}")]
     Untrusted(String),
     #[error("the sandbox has reached its limit of {0} connections")]
     TooManyConnections(u32),
 }
 
 impl Policy {
+    /// Judges a connection that the server makes for an account, as if a sandbox had made it. With no
+    /// `address`, it judges the look-up of `name`. The error is the reason, in words for the account.
+    pub fn permits(&self, name: Option<&str>, address: Option<IpAddr>, port: u16) -> Result<(), String> {
+        let name = name.map(str::parse::<Name>).transpose().map_err(|_| "it is not a valid host name")?;
+        match (&name, address) {
+            (Some(name), None) => self.judge_look_up(name),
+            _ => self.judge(Target { name: name.as_ref(), address, port }),
+        }
+        .map_err(|refusal| refusal.to_string())
+    }
+
     /// Reaches nothing.
     pub(super) fn closed() -> Self {
         Self { rules: Rules { deny_by_default: true, ..Rules::default() }, ..Self::default() }

@@ -2,17 +2,16 @@
 //! secrets, to hold every request to one host, or to address the host's proxy.
 //!
 //! One connection of the guest has one to the server, and both are driven by the caller's task, so
-//! dropping that future ends everything. Bodies stream, and a WebSocket becomes a plain tunnel.
+//! dropping that future ends everything. Bodies stream, and a WebSocket becomes a tunnel. What a
+//! secret's host sends back passes through [`redact`] first.
 
 use std::io;
 use std::pin::pin;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION, UPGRADE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{client, server, upgrade};
@@ -20,10 +19,11 @@ use hyper_util::rt::TokioIo;
 
 use super::connection::Stop;
 use super::lock;
-use super::log::Record;
+use super::log::{Record, Verdict};
 use super::opening::name_in_host;
 use super::outlet::Outlet;
 use super::policy::Refusal;
+use super::redact::{self, Body, Exchange};
 use super::rule::Name;
 use super::upstream::{Duplex, Stream, ViaProxy};
 
@@ -58,22 +58,27 @@ impl Relay {
         let upgrades = Mutex::new(None);
 
         let pass_on = async |mut request: Request<Incoming>| {
-            self.prepare(outlet, &mut request)?;
+            self.prepare(&mut request)?;
+            let exchange = self.fill_in_secrets(outlet, &mut request)?;
             is_upgrading.store(request.headers().contains_key(UPGRADE), Ordering::Relaxed);
             let guest_side = upgrade::on(&mut request);
             let mut sender = sender.lock().await;
             sender.ready().await.map_err(io::Error::other)?;
             let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                *lock(&upgrades) = Some((guest_side, upgrade::on(&mut response)));
+                let redactor = exchange.as_ref().map(|exchange| exchange.redactor.clone());
+                *lock(&upgrades) = Some((guest_side, upgrade::on(&mut response), redactor));
             }
-            Ok::<_, Stop>(response.map(Either::Left))
+            Ok::<_, Stop>(match exchange {
+                Some(exchange) => exchange.redact(response).await?,
+                None => response.map(redact::unchanged),
+            })
         };
         let pass_on = &pass_on;
         let service = service_fn(|request| async move {
             io::Result::Ok(pass_on(request).await.unwrap_or_else(|stop| {
                 stop.record(record);
-                explanation(&stop).map(Either::Right)
+                explanation(&stop)
             }))
         });
         let to_guest = server::conn::http1::Builder::new()
@@ -93,13 +98,27 @@ impl Relay {
                 to_guest.await
             }
         };
+        if outcome.as_ref().is_err_and(hyper::Error::is_parse) {
+            record.end_as(Verdict::Failed, "the gateway must read this host's requests, and one was not valid HTTP/1");
+        }
         outcome.map_err(io::Error::other)?;
-        let Some((guest, server)) = lock(&upgrades).take() else { return Ok(()) };
+        let Some((guest, server, redactor)) = lock(&upgrades).take() else { return Ok(()) };
         let (guest, server) = tokio::try_join!(guest, server).map_err(io::Error::other)?;
-        copy(TokioIo::new(guest), TokioIo::new(server)).await
+        match redactor {
+            Some(redactor) => redact::websocket(TokioIo::new(guest), TokioIo::new(server), redactor).await,
+            None => copy(TokioIo::new(guest), TokioIo::new(server)).await,
+        }
     }
 
-    fn prepare<B>(&self, outlet: &Outlet, request: &mut Request<B>) -> Result<(), Stop> {
+    /// `None` if the host has no secrets.
+    fn fill_in_secrets<B>(&self, outlet: &Outlet, request: &mut Request<B>) -> io::Result<Option<Exchange>> {
+        let Some((host, port)) = self.host.as_ref().zip(self.secrets_port) else { return Ok(None) };
+        let policy = outlet.policy();
+        let secrets: Vec<_> = policy.secrets.iter().filter(|secret| secret.is_for(host, port)).collect();
+        (!secrets.is_empty()).then(|| Exchange::begin(request, &secrets)).transpose()
+    }
+
+    fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Stop> {
         // One would open a tunnel past these checks, and the other asks the server to echo the secrets.
         if matches!(*request.method(), Method::CONNECT | Method::TRACE) {
             return Err(Refusal::Method(request.method().clone()).into());
@@ -110,11 +129,6 @@ impl Relay {
         // After an upgrade to HTTP/2 the guest could name any host.
         if request.headers().get_all(UPGRADE).iter().any(|to| !to.as_bytes().eq_ignore_ascii_case(b"websocket")) {
             request.headers_mut().remove(UPGRADE);
-        }
-        if let Some((host, port)) = self.host.as_ref().zip(self.secrets_port) {
-            for secret in outlet.policy().secrets.iter().filter(|secret| secret.is_for(host, port)) {
-                secret.fill_in(request.headers_mut());
-            }
         }
         if let Some(proxy) = &self.via_proxy {
             let path = request.uri().path_and_query().map(|path| path.as_str()).filter(|path| path.starts_with('/'));
@@ -137,8 +151,8 @@ fn names_only<B>(request: &Request<B>, host: &Name) -> bool {
         && request.uri().authority().is_none_or(|authority| is_host(authority.as_str().as_bytes()))
 }
 
-fn explanation(stop: &Stop) -> Response<Full<Bytes>> {
-    let mut response = Response::new(Full::from(format!("Sandlot's gateway did not pass this request on: {stop}\n")));
+fn explanation(stop: &Stop) -> Response<Body> {
+    let mut response = Response::new(redact::whole(format!("Sandlot's gateway stopped this request: {stop}\n")));
     *response.status_mut() =
         if matches!(stop, Stop::Refused(_)) { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));

@@ -43,10 +43,16 @@ impl Secret {
     }
 
     fn replace_in_basic(&self, header: &str) -> Option<String> {
-        let (scheme, encoded) = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-        let credentials = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
+        let (scheme, encoded) = split_basic(header)?;
+        let credentials = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
         Some(format!("{scheme} {}", STANDARD.encode(self.replace(&credentials)?)))
     }
+}
+
+/// The scheme as it was spelt and the encoded credentials, if this `Authorization` is Basic.
+pub(super) fn split_basic(header: &str) -> Option<(&str, &str)> {
+    let (scheme, encoded) = header.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("basic").then(|| (scheme, encoded.trim()))
 }
 
 impl fmt::Debug for Secret {
