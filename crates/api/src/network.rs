@@ -70,7 +70,7 @@ pub struct NetworkLogEntry {
     pub verdict: NetworkVerdict,
     /// Why the verdict is not `allowed`.
     pub reason: Option<String>,
-    /// The gateway opened its TLS to fill in secrets.
+    /// The gateway opened its TLS to fill in secrets, or to check the requests to a private name.
     pub intercepted: bool,
     /// By the guest.
     pub bytes_sent: u64,
