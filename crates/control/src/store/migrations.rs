@@ -17,6 +17,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("local", include_str!("../../migrations/0006_local.sql")),
     ("audit", include_str!("../../migrations/0007_audit.sql")),
     ("cluster", include_str!("../../migrations/0008_cluster.sql")),
+    ("retries and logs", include_str!("../../migrations/0010_retries_and_logs.sql")),
 ];
 /// What PostgreSQL alone adds to the migration of the same name.
 const POSTGRES_ONLY: &[(&str, &str)] = &[("cluster", include_str!("../../migrations/0008_cluster.postgres.sql"))];
