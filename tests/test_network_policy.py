@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import Sandbox, ok, until
+from harness import Sandbox, database, ok, until
 from harness.hosts import FIRST, SECOND
 from harness.outbound import address_of, cli, curl, greeting, log, set_policy
 
@@ -113,6 +113,48 @@ def test_the_policy_and_old_dns_answers_carry_over_to_forks_and_across_a_pause(i
     assert [greeting(sandbox, host) for host in (stand_in, "second.test")] == [FIRST, SECOND]
     sandbox.destroy()
     assert [entry["name"] for entry in log(sandbox)] == ["second.test", "neighbour.test", "second.test"]
+
+
+@pytest.mark.one_backend
+def test_the_log_outlives_a_crash_of_the_server_and_of_the_sandbox(new_server, hosts):
+    def saved():
+        return str(database.records(server.data_dir, "SELECT entries FROM network_log_batches"))
+
+    def summary():
+        return [(entry["name"], entry["verdict"], entry["ended_at"] is not None) for entry in log(sandbox)]
+
+    server = new_server(**hosts.server_options())
+    sandbox = server.create(network={"deny": ["second.test"]})
+    hold_open(sandbox, "first.test")
+    assert greeting(sandbox, "second.test") is None
+    until(lambda: "second.test" in saved(), "the log to be saved")
+    assert summary() == [("first.test", "allowed", False), ("second.test", "refused", True)]
+    server.kill()
+    server.start()
+    before = [("first.test", "allowed", True), ("second.test", "refused", True)]
+    assert summary() == before
+
+    assert greeting(sandbox, "missing.test") is None
+    until(lambda: "missing.test" in saved(), "the log to be saved again")
+    server.kill_runtime(*server.slot(sandbox.id))
+    until(lambda: sandbox.get()["status"] != "running", "the crash to be noticed")
+    assert summary()[:3] == [*before, ("missing.test", "failed", True)]
+    assert log(sandbox)[0]["bytes_received"] == len(FIRST) + 1
+
+
+@pytest.mark.one_backend
+def test_a_flood_of_refusals_leaves_a_bounded_log_in_the_database(isolated):
+    def stored(table):
+        rows = database.records(isolated.data_dir, f"SELECT entries FROM {table} WHERE sandbox_id = '{sandbox.id}'")
+        return [entry for (entries,) in rows for entry in json.loads(entries)]
+
+    sandbox = isolated.create(network={"allow": ["first.test"]})
+    assert greeting(sandbox, "first.test") == FIRST
+    flood = f"import socket\nfor _ in range(1200): socket.socket().connect_ex(('{SECOND}', 7))"
+    sandbox.run(argv=["python3", "-c", flood])
+    until(lambda: len(stored("network_logs")) == 1001, "the batches to be merged")
+    assert len(stored("network_log_batches")) <= 200
+    assert [entry["verdict"] for entry in log(sandbox)] == ["allowed"] + ["refused"] * 1000
 
 
 @pytest.mark.one_backend

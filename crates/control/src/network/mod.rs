@@ -4,6 +4,7 @@
 //! is given the stored policy, so a change reaches a paused sandbox without waking it.
 
 mod log;
+mod log_store;
 mod stored;
 mod vault;
 
