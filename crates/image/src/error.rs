@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::time::Duration;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -22,6 +23,9 @@ pub enum Error {
     /// A registry is down or a program is missing: the same request may work later.
     #[error("{0}")]
     Unavailable(String),
+    /// A registry limits how much may be pulled. It may have said how long to wait.
+    #[error("{0}")]
+    RateLimited(String, Option<Duration>),
     /// A fault of the host. The text may hold host paths.
     #[error("{doing}: {cause}")]
     Host { doing: String, cause: io::Error },
@@ -37,6 +41,7 @@ impl Error {
             Self::Denied(text) => Self::Denied(prefixed(text)),
             Self::TooLarge(text) => Self::TooLarge(prefixed(text)),
             Self::Unavailable(text) => Self::Unavailable(prefixed(text)),
+            Self::RateLimited(text, wait) => Self::RateLimited(prefixed(text), wait),
             Self::Host { doing, cause } => Self::Host { doing: prefixed(doing), cause },
         }
     }

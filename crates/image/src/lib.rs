@@ -26,7 +26,7 @@ pub use digest::ImageId;
 pub use error::{Error, Result};
 pub use import::{Archive, ArchivedImage};
 pub use progress::Progress;
-pub use pull::{Credentials, ListedRegistry, Mirror, Pull, Registries};
+pub use pull::{Ceiling, Credentials, ListedRegistry, Mirror, Pull, Registries};
 pub use reference::{Reference, registry_name};
 pub use store::{Image, Owner, Rules, Settings, Store};
 pub use tree::Limits;

@@ -84,6 +84,8 @@ impl From<image::Error> for Error {
             image::Error::Denied(text) => Self::forbidden(text),
             image::Error::TooLarge(text) => Self::too_large(text),
             image::Error::Unavailable(text) => Self::unavailable(text),
+            image::Error::RateLimited(text, None) => Self::limit(text),
+            image::Error::RateLimited(text, Some(wait)) => Self::limit(text).with_retry_after(wait),
             // The node knows a full disk from other faults.
             image::Error::Host { doing, cause } => match sandlot_node::Error::host(doing, cause) {
                 full @ sandlot_node::Error::DiskFull => full.into(),
