@@ -159,7 +159,7 @@ def test_tokens_are_fetched_renewed_and_never_follow_a_redirect(server, hosts, a
         return is_blob and request.answer(307, location=f"http://{hosts.storage.host}{request.path}")
 
     hosts.front.rule, name = rule, f"{hosts.front.host}/app:v1"
-    refusal(pull(server.api, name), 403)
+    assert "sandlot image login" in refusal(pull(server.api, name), 404)
     ok(server.api.put(f"/registries/{hosts.front.host}", json={"username": USERNAME, "password": PASSWORD}))
     ok(pull(server.api, name))
     ok(server.api.delete(f"/registries/{hosts.front.host}"))
@@ -183,6 +183,41 @@ def test_a_pull_outlasts_429_5xx_and_a_connection_that_breaks(server, hosts, app
 
     hosts.front.rule = lambda request: request.answer(502, retry_after=0)
     assert "502" in refusal(pull(server.api, f"{hosts.front.host}/app:v1"), 503)
+
+
+def test_a_registrys_rate_limit_is_a_429_with_its_wait(server, hosts):
+    hosts.front.rule = lambda request: request.answer(429, retry_after=3600)
+    name = f"{hosts.front.host}/app:v1"
+    for reply in [pull(server.api, name), server.api.post("/sandboxes", json={"image": name})]:
+        assert f"{name}: the registry's own rate limit" in refusal(reply, 429)
+        assert reply.headers["retry-after"] == "3600"
+    assert len(hosts.front.seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("is_logged_in", "token_status", "status", "words"),
+    [
+        (False, 403, 404, "check the name"),
+        (False, 404, 404, "check the name"),
+        (True, 200, 404, "check the name"),
+        (True, 403, 403, "check the name, and then the credentials"),
+        (True, 401, 403, "refused the credentials"),
+        (False, 400, 400, "token service answered 400"),
+    ],
+)
+def test_a_mistyped_name_is_told_from_bad_credentials(server, hosts, is_logged_in, token_status, status, words):
+    """Some token services refuse an unknown name. Others grant a token that the registry then refuses."""
+
+    def rule(request):
+        if request.path.startswith("/token"):
+            return request.answer(token_status, b'{"token": "opens-nothing"}')
+        return request.answer(401, www_authenticate=f'Bearer realm="http://{hosts.front.host}/token"')
+
+    hosts.front.rule = rule
+    with tenant(server, "typist") as api:
+        if is_logged_in:
+            ok(api.put(f"/registries/{hosts.front.host}", json={"username": USERNAME, "password": PASSWORD}))
+        assert words in refusal(pull(api, f"{hosts.front.host}/pyhton:3"), status)
 
 
 def test_a_pull_never_reaches_a_private_address_that_the_operator_did_not_list(server, hosts, app):

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::names::{self, Named};
 use super::{lock, logins, own_name, owner, parse_name};
-use crate::{Caller, Control, Error, Result};
+use crate::{Caller, Control, Error, Result, network};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// How long a failure waits for the create that was told to come back.
@@ -107,11 +107,15 @@ async fn pull(
     if let Some(named) = names::find(control, account, &reference).await?.filter(|_| when == When::Missing) {
         return Ok(Named { image: control.fetch_image(&named.image.id).await?, ..named });
     }
+    let (judge, judged) = (control.clone(), account.clone());
     let pull = Pull {
         credentials: logins::find(control, account, reference.registry()).await?,
         reference: reference.clone(),
         owner: owner(account),
         is_public: |address| classify(address) == AddressClass::Public,
+        ceiling: Arc::new(move |name, address, port| {
+            network::policy_for(&judge, Some(&judged)).permits(name, address, port)
+        }),
     };
     let image = control.node.images().pull(pull, progress).await?;
     Ok(names::give(control, account, vec![(reference, image)], ImageSource::Pulled).await?.remove(0))

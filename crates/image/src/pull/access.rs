@@ -2,22 +2,25 @@
 //!
 //! A reference comes from an account, and a registry can send the pull elsewhere: to its token
 //! service, or by a redirect. So every single request is checked. It goes over HTTPS to a public
-//! address, unless the operator listed its host and port. Names are checked as they are resolved,
-//! so the address that passed is the one dialled.
+//! address that the account's network ceiling allows, unless the operator listed its host and port.
+//! Addresses are checked as names are resolved, so the address that passed is the one dialled.
 
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, ClientBuilder};
+use tokio::sync::Mutex;
 use url::{Host, Url};
 
 use crate::reference::{DOCKER_HUB, registry_name};
-use crate::{Error, Result};
+use crate::{Error, Result, files};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_SILENCE: Duration = Duration::from_secs(60);
+const HTTPS_PORT: u16 = 443;
 const DOCKER_HUB_HOST: &str = "registry-1.docker.io";
 
 /// A registry that the operator trusts: `[http://|https://]HOST[:PORT]`.
@@ -97,32 +100,52 @@ fn literal(url: &Url) -> Option<IpAddr> {
     }
 }
 
+/// The account's network rules. It judges a name, an address and a port, and gives the reason for a
+/// refusal. With no address, it judges whether the name may be looked up.
+pub type Ceiling = Arc<dyn Fn(Option<&str>, Option<IpAddr>, u16) -> Result<(), String> + Send + Sync>;
+
 pub(super) struct Access {
     registries: Registries,
     is_public: fn(IpAddr) -> bool,
+    ceiling: Ceiling,
     open: Client,
-    guarded: Client,
+    /// With the port that it is for, since a resolver is not told the port. Nearly every pull uses just one.
+    guarded: Mutex<Option<(u16, Client)>>,
 }
 
 impl Access {
-    pub fn new(registries: Registries, is_public: fn(IpAddr) -> bool) -> Result<Self> {
-        let build = |builder: ClientBuilder| {
-            builder
-                .user_agent(concat!("sandlot/", env!("CARGO_PKG_VERSION")))
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(CONNECT_DEADLINE)
-                .read_timeout(MAX_SILENCE)
-                .build()
-                .map_err(|cause| Error::Unavailable(format!("cannot make an HTTPS client: {cause}")))
-        };
-        // A proxy would resolve names itself, past the check.
-        let guarded = build(Client::builder().no_proxy().dns_resolver(PublicOnly(is_public)))?;
-        Ok(Self { registries, is_public, open: build(Client::builder())?, guarded })
+    pub fn new(registries: Registries, is_public: fn(IpAddr) -> bool, ceiling: Ceiling) -> Result<Self> {
+        Ok(Self { registries, is_public, ceiling, open: build(Client::builder())?, guarded: Mutex::default() })
     }
 
-    pub fn client_for(&self, url: &Url) -> Result<&Client> {
-        Ok(if admit(&self.registries, self.is_public, url)? == Admitted::Listed { &self.open } else { &self.guarded })
+    pub async fn client_for(&self, url: &Url) -> Result<Client> {
+        if admit(&self.registries, self.is_public, url)? == Admitted::Listed {
+            return Ok(self.open.clone());
+        }
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(HTTPS_PORT));
+        // Before the look-up, which would itself carry the name out.
+        (self.ceiling)(url.domain(), literal(url), port).map_err(|reason| above_ceiling(host, port, &reason))?;
+        let mut guarded = self.guarded.lock().await;
+        if let Some((_, client)) = guarded.as_ref().filter(|(known, _)| *known == port) {
+            return Ok(client.clone());
+        }
+        let resolver = Guard { is_public: self.is_public, ceiling: self.ceiling.clone(), port };
+        // A proxy would resolve names itself, past the check.
+        let client = files::blocking(move || build(Client::builder().no_proxy().dns_resolver(resolver))).await?;
+        *guarded = Some((port, client.clone()));
+        Ok(client)
     }
+}
+
+/// It blocks, to read the host's trust store.
+fn build(builder: ClientBuilder) -> Result<Client> {
+    builder
+        .user_agent(concat!("sandlot/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_DEADLINE)
+        .read_timeout(MAX_SILENCE)
+        .build()
+        .map_err(|cause| Error::Unavailable(format!("cannot make an HTTPS client: {cause}")))
 }
 
 #[derive(Debug, PartialEq)]
@@ -145,20 +168,34 @@ fn unlisted(host: &str, fault: &str) -> Error {
     Error::Denied(format!("{host} {fault}; the operator can permit it with --allow-registry"))
 }
 
-struct PublicOnly(fn(IpAddr) -> bool);
+fn above_ceiling(host: &str, port: u16, reason: &str) -> Error {
+    Error::Denied(format!("the pull needs {host}:{port}, and {reason}; see `sandlot network ceiling`"))
+}
 
-impl Resolve for PublicOnly {
+/// Resolves a name to those of its addresses that may be dialled on `port`.
+#[derive(Clone)]
+struct Guard {
+    is_public: fn(IpAddr) -> bool,
+    ceiling: Ceiling,
+    port: u16,
+}
+
+impl Resolve for Guard {
     fn resolve(&self, name: Name) -> Resolving {
-        let is_public = self.0;
+        let Self { is_public, ceiling, port } = self.clone();
         Box::pin(async move {
             let name = name.as_str();
             let found = tokio::net::lookup_host((name, 0)).await;
             let found = found.map_err(|_| Error::NotFound(format!("not found here, and {name} does not resolve")))?;
             let public: Vec<SocketAddr> = found.filter(|address| is_public(address.ip())).collect();
-            if public.is_empty() {
-                return Err(unlisted(name, "is not a public address").into());
+            let (mut allowed, mut refusal) = (Vec::new(), unlisted(name, "is not a public address"));
+            for address in public {
+                match ceiling(Some(name), Some(address.ip()), port) {
+                    Ok(()) => allowed.push(address),
+                    Err(reason) => refusal = above_ceiling(name, port, &reason),
+                }
             }
-            Ok(Box::new(public.into_iter()) as Addrs)
+            if allowed.is_empty() { Err(refusal.into()) } else { Ok(Box::new(allowed.into_iter()) as Addrs) }
         })
     }
 }

@@ -19,7 +19,7 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use access::{ListedRegistry, Mirror, Registries};
+pub use access::{Ceiling, ListedRegistry, Mirror, Registries};
 
 use self::access::Access;
 use self::registry::{MAX_ATTEMPTS, Repository, transport};
@@ -44,6 +44,7 @@ pub struct Pull {
     pub owner: Owner,
     /// Whether a sandbox could reach an address.
     pub is_public: fn(IpAddr) -> bool,
+    pub ceiling: Ceiling,
 }
 
 impl Store {
@@ -54,13 +55,13 @@ impl Store {
     }
 
     async fn fetch(&self, pull: Pull, progress: &Progress) -> Result<Image> {
-        let Pull { reference, credentials, owner, is_public } = pull;
+        let Pull { reference, credentials, owner, is_public, ceiling } = pull;
         let registries = self.rules.registries.clone();
         let endpoint = registries.endpoint(reference.registry(), credentials.is_some())?;
         progress.say(format!("Pulling {reference}"));
         let repository = Arc::new(Repository {
             // It reads the host's trust store.
-            access: files::blocking(move || Access::new(registries, is_public)).await?,
+            access: files::blocking(move || Access::new(registries, is_public, ceiling)).await?,
             endpoint,
             name: reference.repository().to_owned(),
             credentials,

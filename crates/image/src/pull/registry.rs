@@ -25,6 +25,8 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, applicati
 pub(super) const MAX_ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// The longest wait that is passed on to the caller, whatever a registry asks for.
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(24);
 const MAX_REDIRECTS: usize = 5;
 
 pub(super) struct Repository {
@@ -58,22 +60,40 @@ impl Repository {
         }
         let known = self.authorization.lock().expect("never poisoned").clone();
         let mut response = self.persist(&url, &headers, known.as_ref()).await?;
+        let mut has_token = false;
         // At the first request, and again when a token has expired. Only the registry itself may ask.
         if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == url.origin() {
             let authorization = self.answer(response.headers()).await?;
+            has_token = authorization.as_bytes().starts_with(b"Bearer ");
             response = self.persist(&url, &headers, Some(&authorization)).await?;
             *self.authorization.lock().expect("never poisoned") = Some(authorization);
         }
         match response.status() {
             StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(response),
             StatusCode::NOT_FOUND => Err(Error::NotFound("not found in the registry".into())),
-            // Public registries do not tell a stranger whether a repository exists.
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if self.credentials.is_none() => {
-                Err(Error::NotFound("not found in the registry, or private: see `sandlot image login`".into()))
+            // A token shows that the credentials are good, so it is the repository that was refused.
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if has_token || self.credentials.is_none() => {
+                Err(self.missing_or_private())
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(self.refused()),
             status => Err(Error::Invalid(format!("the registry answered {status}"))),
         }
+    }
+
+    /// Public registries do not tell whether a repository exists to those who may not read it.
+    fn missing_or_private(&self) -> Error {
+        Error::NotFound(match &self.credentials {
+            Some(given) => {
+                format!("not found in the registry, or {:?} may not read it: check the name", given.username)
+            }
+            None => "not found in the registry, or private: check the name, or see `sandlot image login`".into(),
+        })
+    }
+
+    fn rate_limited(&self, wait: Option<Duration>) -> Error {
+        let advice = if self.credentials.is_some() { "" } else { ", or see `sandlot image login`, which may raise it" };
+        let text = format!("the registry's own rate limit was reached (429): try again later{advice}");
+        Error::RateLimited(text, wait.map(|wait| wait.min(MAX_RETRY_AFTER)))
     }
 
     fn refused(&self) -> Error {
@@ -98,8 +118,19 @@ impl Repository {
             .extend_pairs(challenge.get("service").map(|service| ("service", service)))
             .append_pair("scope", &format!("repository:{}:pull", self.name));
         let response = self.persist(&realm, &HeaderMap::new(), basic.as_ref()).await?;
-        if !response.status().is_success() {
-            return Err(self.refused());
+        match (response.status(), &self.credentials) {
+            (status, _) if status.is_success() => {}
+            (StatusCode::UNAUTHORIZED, Some(_)) => return Err(self.refused()),
+            // Some token services answer so both to an expired password and to a name that they do not know.
+            (StatusCode::FORBIDDEN, Some(Credentials { username, .. })) => {
+                return Err(Error::Denied(format!(
+                    "the registry refused {username:?} this repository: check the name, and then the credentials"
+                )));
+            }
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND, _) => {
+                return Err(self.missing_or_private());
+            }
+            (status, _) => return Err(Error::Invalid(format!("the registry's token service answered {status}"))),
         }
         // The parser's message could quote the token.
         let grant = oci::parse::<Grant>("token", &read_document(response).await?).ok();
@@ -112,19 +143,23 @@ impl Repository {
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let (fault, asked) = match self.follow(url, headers, authorization).await {
+            let (error, asked) = match self.follow(url, headers, authorization).await {
                 Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error() => {
                     let seconds = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-                    (format!("the registry answered {}", reply.status()), seconds.map(Duration::from_secs))
+                    let asked = seconds.map(Duration::from_secs);
+                    match reply.status() {
+                        StatusCode::TOO_MANY_REQUESTS => (self.rate_limited(asked), asked),
+                        status => (Error::Unavailable(format!("the registry answered {status}")), asked),
+                    }
                 }
-                Err(Error::Unavailable(fault)) => (fault, None),
+                Err(error @ Error::Unavailable(_)) => (error, None),
                 other => return other,
             };
             let pause = asked.unwrap_or(FIRST_PAUSE * (1 << (attempt - 1)));
             if attempt == MAX_ATTEMPTS || pause > MAX_PAUSE {
-                return Err(Error::Unavailable(fault));
+                return Err(error);
             }
-            self.progress.say(format!("Trying again: {fault}"));
+            self.progress.say(format!("Trying again: {error}"));
             tokio::time::sleep(pause).await;
         }
     }
@@ -132,7 +167,7 @@ impl Repository {
     async fn follow(&self, first: &Url, headers: &HeaderMap, authorization: Option<&HeaderValue>) -> Result<Response> {
         let mut url = first.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.access.client_for(&url)?.get(url.clone()).headers(headers.clone());
+            let mut request = self.access.client_for(&url).await?.get(url.clone()).headers(headers.clone());
             if let Some(authorization) = authorization.filter(|_| url.origin() == first.origin()) {
                 request = request.header(AUTHORIZATION, authorization);
             }
