@@ -32,6 +32,13 @@ impl Control {
         self.count_request(&holder).await?;
         Ok(Caller { key, holder })
     }
+
+    /// Whoever holds the key with this id, if it is still in force. It proves nothing about the present caller.
+    pub(crate) async fn holder_of_key(&self, id: &KeyId) -> Result<Option<Caller>> {
+        let key = self.accounts.keyring.find_by_id(&self.store, id).await?;
+        let Some(key) = key.filter(|key| !key.has_expired(clock::now())) else { return Ok(None) };
+        Ok(Some(Caller { holder: self.accounts.get(&key.account)?, key }))
+    }
 }
 
 impl Caller {
