@@ -204,6 +204,38 @@ def test_a_private_preview_needs_a_key_or_a_link(server, sandbox):
 
 
 @pytest.mark.one_backend
+def test_revoking_a_key_ends_its_links_and_their_connections_and_no_others(server, sandbox):
+    url = start_app(sandbox)
+    sandbox.post("/ports", port=8000, private=True)
+    key = ok(server.api.post("/keys", json={"sandbox_id": sandbox.id}))
+    with server.client(key["key"]) as maker:
+        link = ok(maker.post(f"{sandbox.path}/ports/8000/links"))
+    cookie = {"cookie": fetch(link["url"], headers=BROWSER).headers["set-cookie"].split(";")[0]}
+    others = sandbox.post("/ports/8000/links")
+    with (
+        websocket(url, additional_headers=cookie) as by_link,
+        websocket(url, additional_headers={"x-sandlot-token": key["key"]}) as by_key,
+        websocket(others["url"]) as unaffected,
+        streamed(url + "/events", headers=cookie) as lines,
+    ):
+        assert next(lines) == "data: first"
+        ok(server.api.delete(f"/keys/{key['id']}"))
+        for chat in (by_link, by_key):
+            with pytest.raises(ConnectionClosed):
+                chat.recv(PATIENCE)
+        with pytest.raises(httpx.TransportError):
+            next(lines)
+        unaffected.send("still here")
+        assert unaffected.recv(PATIENCE) == "still here"
+
+    assert fetch(link["url"]).status_code == 401
+    for headers in [cookie, {"x-sandlot-token": link["token"]}]:
+        assert fetch(url, headers=headers).status_code == 401
+    assert fetch(link["url"].replace(key["id"], key["created_by"])).status_code == 401
+    assert fetch(others["url"]).status_code == 200
+
+
+@pytest.mark.one_backend
 def test_previews_outlive_the_daemon_and_their_secrets_stay_out_of_its_log(new_server):
     server = new_server(env={"SANDLOT_LOG": "debug"})
     sandbox = server.create()

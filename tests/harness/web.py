@@ -39,10 +39,11 @@ def websocket(url, **options):
 
 
 @contextlib.contextmanager
-def streamed(url, verify=False):
+def streamed(url, verify=False, headers=None):
     """The lines of a preview's reply, as they arrive."""
     url = httpx.URL(url)
-    options = {"timeout": PATIENCE, "trust_env": False, "verify": verify, "headers": {"host": url.netloc.decode()}}
+    headers = {"host": url.netloc.decode(), **(headers or {})}
+    options = {"timeout": PATIENCE, "trust_env": False, "verify": verify, "headers": headers}
     with httpx.stream("GET", url.copy_with(host="127.0.0.1"), **options) as response:
         yield (line for line in response.raise_for_status().iter_lines() if line)
 

@@ -118,36 +118,57 @@ impl FromRow for Key {
     }
 }
 
-/// The keys in use, by digest. Any other is looked for in the database, which is how a key that
+#[derive(Default)]
+struct Known {
+    by_digest: HashMap<String, Arc<Key>>,
+    by_id: HashMap<KeyId, Arc<Key>>,
+}
+
+/// The keys in use. Any other is looked for in the database, which is how a key that
 /// the host's root has just recovered works without a restart.
 #[derive(Default)]
 pub(super) struct Keyring {
-    known: Mutex<HashMap<String, Arc<Key>>>,
+    known: Mutex<Known>,
     /// Shared while a key is loaded and exclusive while keys are dropped, so that a load that read
     /// a row before its revocation cannot bring the key back after it.
     loading: tokio::sync::RwLock<()>,
 }
 
 impl Keyring {
-    fn known(&self) -> MutexGuard<'_, HashMap<String, Arc<Key>>> {
+    fn known(&self) -> MutexGuard<'_, Known> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) async fn find(&self, store: &Store, digest: &str) -> Result<Option<Arc<Key>>> {
-        if let Some(key) = self.known().get(digest) {
+        if let Some(key) = self.known().by_digest.get(digest) {
             return Ok(Some(key.clone()));
         }
+        self.load(store, "SELECT * FROM api_keys WHERE digest = $1", digest).await
+    }
+
+    pub(super) async fn find_by_id(&self, store: &Store, id: &KeyId) -> Result<Option<Arc<Key>>> {
+        if let Some(key) = self.known().by_id.get(id) {
+            return Ok(Some(key.clone()));
+        }
+        self.load(store, "SELECT * FROM api_keys WHERE id = $1", id.as_str()).await
+    }
+
+    async fn load(&self, store: &Store, query: &'static str, value: &str) -> Result<Option<Arc<Key>>> {
         let _loading = self.loading.read().await;
-        let stored = store::query_as("SELECT * FROM api_keys WHERE digest = $1").bind(digest);
-        let stored: Option<Key> = stored.fetch_optional(store.reader()).await?;
-        Ok(stored.map(|key| self.known().entry(key.digest.clone()).or_insert(Arc::new(key)).clone()))
+        let stored: Option<Key> = store::query_as(query).bind(value).fetch_optional(store.reader()).await?;
+        Ok(stored.map(|key| {
+            let mut known = self.known();
+            let key = known.by_digest.entry(key.digest.clone()).or_insert(Arc::new(key)).clone();
+            known.by_id.insert(key.id.clone(), key.clone());
+            key
+        }))
     }
 
     /// For the keys that another node has revoked.
     pub(super) async fn forget_deleted(&self, store: &Store) -> Result<()> {
         let known: Vec<_> = {
             let _exclusive = self.loading.write().await;
-            self.known().values().map(|key| key.id.to_string()).collect()
+            self.known().by_id.keys().map(KeyId::to_string).collect()
         };
         let deleted = store::query_scalar("SELECT unnest(string_to_array($1, ' ')) EXCEPT SELECT id FROM api_keys");
         let deleted: Vec<String> = deleted.bind(known.join(" ")).fetch_all(store.reader()).await?;
@@ -158,6 +179,10 @@ impl Keyring {
     /// Drops the copies of matching keys and ends their streams. Delete their rows first.
     pub(super) async fn forget(&self, matching: impl Fn(&Key) -> bool) {
         let _exclusive = self.loading.write().await;
-        self.known().extract_if(|_, key| matching(key)).for_each(|(_, key)| key.revoked.cancel());
+        let Known { by_digest, by_id } = &mut *self.known();
+        for (_, key) in by_digest.extract_if(|_, key| matching(key)) {
+            by_id.remove(&key.id);
+            key.revoked.cancel();
+        }
     }
 }

@@ -87,7 +87,7 @@ impl Control {
         Ok(keys.iter().filter(visible).map(Key::view).collect())
     }
 
-    /// The next call with the key is refused. Keys that it made stay.
+    /// The next call with the key is refused, and its preview links end. Keys that it made stay.
     pub async fn revoke_key(self: &Arc<Self>, caller: &Caller, id: &KeyId) -> Result<Deleted> {
         let key: Option<Key> = store::query_as(
             "SELECT * FROM api_keys WHERE id = $1 AND account_id = $2 AND ($3 IS NULL OR project_id = $3)",

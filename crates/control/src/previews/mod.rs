@@ -4,6 +4,7 @@
 //! and a fork starts with none. Every open port is in memory, so finding one costs no query. An
 //! [`OpenPort`] never changes; making it private or public replaces it, which cuts its connections.
 
+mod permit;
 mod port;
 mod visit;
 
@@ -15,6 +16,7 @@ use sandlot_api::SandboxId;
 use sandlot_api::previews::{CreateLink, ExposePort, PortClosed, Preview, PreviewLink};
 use tokio::sync::Mutex;
 
+pub use self::permit::Permit;
 pub use self::port::OpenPort;
 pub use self::visit::{Connected, Visit};
 use crate::clock::{self, Millis, SECOND};
@@ -146,7 +148,7 @@ impl Control {
         let wanted = clock::now() + seconds.unwrap_or(DEFAULT_LINK_SECONDS) as Millis * SECOND;
         let expires_at = caller.expires_at().map_or(wanted, |key_end| key_end.min(wanted));
         let port = self.previews.port(id, port)?;
-        let token = port.sign_link(expires_at).ok_or_else(|| {
+        let token = port.sign_link(caller.identity().1, expires_at).ok_or_else(|| {
             Error::conflict("this preview is public, so its URL is all that is needed; expose it with private: true")
         })?;
         let url = format!("{}/?{LINK_PARAMETER}={token}", urls.origin(&port.name));
@@ -157,11 +159,6 @@ impl Control {
     pub fn find_preview(&self, name: &str) -> Option<Arc<OpenPort>> {
         let port = self.previews.by_name.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()?;
         self.find_live(&port.sandbox).map(|_| port)
-    }
-
-    /// Whether this caller's key opens a private preview.
-    pub async fn may_visit(&self, caller: &Caller, port: &OpenPort) -> bool {
-        self.live(caller, &port.sandbox, Access::Work).await.is_ok()
     }
 }
 

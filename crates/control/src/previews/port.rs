@@ -1,14 +1,14 @@
 //! One published port: its row, and the links that open it if it is private.
 //!
-//! A link's token is its expiry and an HMAC of that under the port's own secret, so nothing is
-//! stored for it, it opens no other port, and it dies when the port closes or changes.
+//! A link's token is its expiry, the id of the key that made it, and an HMAC of both under the port's
+//! own secret. So nothing is stored for it, it opens no other port, and it dies when the port closes or changes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ring::hmac;
-use sandlot_api::SandboxId;
 use sandlot_api::previews::Preview;
+use sandlot_api::{KeyId, SandboxId};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -68,16 +68,18 @@ impl OpenPort {
         &self.closed
     }
 
-    pub(super) fn sign_link(&self, expires_at: Millis) -> Option<String> {
-        Some(format!("{expires_at:x}.{}", hex::encode(hmac::sign(&self.link_key()?, &expires_at.to_be_bytes()))))
+    pub(super) fn sign_link(&self, maker: &KeyId, expires_at: Millis) -> Option<String> {
+        let claims = format!("{expires_at:x}.{maker}");
+        Some(format!("{claims}.{}", hex::encode(hmac::sign(&self.link_key()?, claims.as_bytes()))))
     }
 
-    /// How much longer this token opens the port, if it does.
-    pub fn link_lifetime(&self, token: &str) -> Option<Duration> {
-        let (expires_at, tag) = token.split_once('.')?;
-        let expires_at = Millis::from_str_radix(expires_at, 16).ok()?;
-        hmac::verify(&self.link_key()?, &expires_at.to_be_bytes(), &hex::decode(tag).ok()?).ok()?;
-        u64::try_from(expires_at - clock::now()).ok().map(Duration::from_millis)
+    /// The key that made the token and the time that it has left, if it is for this port and has not expired.
+    pub(super) fn verify_link(&self, token: &str) -> Option<(KeyId, Duration)> {
+        let (claims, tag) = token.rsplit_once('.')?;
+        hmac::verify(&self.link_key()?, claims.as_bytes(), &hex::decode(tag).ok()?).ok()?;
+        let (expires_at, maker) = claims.split_once('.')?;
+        let left = u64::try_from(Millis::from_str_radix(expires_at, 16).ok()? - clock::now()).ok()?;
+        Some((KeyId::new(maker), Duration::from_millis(left)))
     }
 
     fn link_key(&self) -> Option<hmac::Key> {

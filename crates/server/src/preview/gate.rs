@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use sandlot_api::ErrorKind;
-use sandlot_control::previews::{LINK_PARAMETER, OpenPort};
+use sandlot_control::previews::{LINK_PARAMETER, OpenPort, Permit};
 use sandlot_control::{Caller, Control};
 
 use super::headers::{Origins, text, wants_html};
@@ -23,13 +23,19 @@ const SECURE_COOKIE: &str = "__Host-sandlot_preview";
 
 type ReadHeader = fn(&HeaderMap) -> Option<&str>;
 
-/// Returns a redirect if a browser came with a link and must first be given the cookie.
+pub(super) enum Admission {
+    Public,
+    Private(Permit),
+    /// A browser came with a link, and must first be given the cookie.
+    Redirect(Response),
+}
+
 pub(super) async fn admit(
     control: &Control,
     port: &OpenPort,
     origins: &Origins,
     head: &mut Parts,
-) -> Result<Option<Response>, Refusal> {
+) -> Result<Admission, Refusal> {
     let link = take_link(&mut head.uri);
     let cookie_name = if origins.is_https() { SECURE_COOKIE } else { COOKIE };
     // Previews share a site, so SameSite does not keep one's pages from using another's cookie.
@@ -44,26 +50,32 @@ pub(super) async fn admit(
         }
     }
     if !port.is_private() {
-        return Ok(None);
+        return Ok(Admission::Public);
     }
 
-    if let Some((token, lifetime)) = link.and_then(|token| port.link_lifetime(&token).map(|left| (token, left))) {
-        let is_navigation = head.method == Method::GET && wants_html(&head.headers);
+    if let Some(token) = link
+        && let Some((permit, lifetime)) = control.permit_for_link(&token, port).await?
+    {
+        if head.method != Method::GET || !wants_html(&head.headers) {
+            return Ok(Admission::Private(permit));
+        }
         let secure = if origins.is_https() { "; Secure" } else { "" };
         let cookie =
             format!("{cookie_name}={token}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}", lifetime.as_secs());
         let target = format!("{}{}", origins.public(), head.uri.path_and_query().map_or("/", |path| path.as_str()));
         let headers =
             [(header::SET_COOKIE, cookie), (header::LOCATION, target), (header::CACHE_CONTROL, "no-store".into())];
-        return Ok(is_navigation.then(|| (StatusCode::SEE_OTHER, headers).into_response()));
+        return Ok(Admission::Redirect((StatusCode::SEE_OTHER, headers).into_response()));
     }
-    if cookie.as_deref().into_iter().chain(token).any(|token| port.link_lifetime(token).is_some()) {
-        return Ok(None);
+    for token in [cookie.as_deref(), token].into_iter().flatten() {
+        if let Some((permit, _)) = control.permit_for_link(token, port).await? {
+            return Ok(Admission::Private(permit));
+        }
     }
     callers.extend(holder_of(control, token).await?);
-    for caller in &callers {
-        if control.may_visit(caller, port).await {
-            return Ok(None);
+    for caller in callers {
+        if let Some(permit) = control.permit_for_key(caller, port).await {
+            return Ok(Admission::Private(permit));
         }
     }
     Err(Refusal::Private)

@@ -2,8 +2,10 @@
 //!
 //! `gate` lets the visitor in and removes our credentials, `headers` makes the request look local,
 //! and `upstream` carries it. Bodies and upgraded connections are passed through as they come, with
-//! no deadline. Each holds a [`Visit`], which keeps the sandbox awake, and ends when the port closes.
+//! no deadline. Each holds a [`Visit`], which keeps the sandbox awake, and ends when the port closes
+//! or the key that let the visitor in is revoked.
 
+mod body;
 mod gate;
 mod headers;
 mod page;
@@ -15,12 +17,15 @@ use std::sync::Arc;
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::response::Response;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, StatusCode, Version, header};
-use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sandlot_control::previews::Visit;
 
+use self::body::Reply;
+use self::gate::Admission;
 use self::headers::Origins;
 use self::page::Refusal;
 use self::upstream::Pool;
@@ -59,16 +64,22 @@ impl Previews {
             return Err(Refusal::Connect);
         }
         let origins = Origins::new(&self.state.urls, name, port.number(), &head.headers);
-        if let Some(redirect) = gate::admit(control, &port, &origins, &mut head).await? {
-            return Ok(redirect);
-        }
+        let mut withdrawn = match gate::admit(control, &port, &origins, &mut head).await? {
+            Admission::Public => std::future::pending().boxed(),
+            Admission::Private(permit) => permit.withdrawn().boxed(),
+            Admission::Redirect(redirect) => return Ok(redirect),
+        };
         let visit = control.visit(port).await?;
 
         let visitor = head.extensions.remove::<OnUpgrade>();
         let looks_local = origins.rewrite_request(&mut head.headers, peer.ip());
         head.version = Version::HTTP_11;
         head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
-        let mut response = self.pool.send(&visit, head, body).await?;
+        let mut response = tokio::select! {
+            biased;
+            () = &mut withdrawn => return Err(Refusal::Private),
+            response = self.pool.send(&visit, head, body) => response?,
+        };
 
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         origins.rewrite_response(response.headers_mut(), is_upgrade, looks_local);
@@ -76,19 +87,14 @@ impl Previews {
         *response.version_mut() = Version::HTTP_11;
         if is_upgrade {
             let app = hyper::upgrade::on(&mut response);
-            tokio::spawn(splice(visitor.ok_or(Refusal::BadReply)?, app, visit));
+            tokio::spawn(splice(visitor.ok_or(Refusal::BadReply)?, app, visit, withdrawn));
             return Ok(response.map(|_| Body::empty()));
         }
-        Ok(response.map(|body| {
-            Body::new(body.map_err(move |error| {
-                let _held_by_the_body = &visit;
-                error
-            }))
-        }))
+        Ok(response.map(|body| Body::new(Reply { body, withdrawn, _visit: visit })))
     }
 }
 
-async fn splice(visitor: OnUpgrade, app: OnUpgrade, visit: Visit) {
+async fn splice(visitor: OnUpgrade, app: OnUpgrade, visit: Visit, withdrawn: BoxFuture<'static, ()>) {
     let copy = async {
         let Ok((visitor, app)) = tokio::try_join!(visitor, app) else { return };
         let (mut visitor, mut app) = (TokioIo::new(visitor), TokioIo::new(app));
@@ -97,5 +103,9 @@ async fn splice(visitor: OnUpgrade, app: OnUpgrade, visit: Visit) {
             tokio::io::copy_bidirectional_with_sizes(&mut visitor, &mut app, TUNNEL_BUFFER_BYTES, TUNNEL_BUFFER_BYTES)
                 .await;
     };
-    visit.port().closed().run_until_cancelled(copy).await;
+    tokio::select! {
+        biased;
+        () = withdrawn => {}
+        _ = visit.port().closed().run_until_cancelled(copy) => {}
+    }
 }
