@@ -153,6 +153,10 @@ def test_an_admin_funds_an_account_whose_owner_sees_no_admin_page(server, page):
     press(dialog, "Done")
     press(page.get_by_role("row").filter(has_text="dashboard-team"), "Grant credit")
     dialog.get_by_label("USD to add").fill("2.5")
+    # The server carries the grant out, and the reply never reaches the page.
+    page.route("**/credit", lambda route: route.fetch().ok and route.abort(), times=1)
+    press(dialog, "Grant")
+    expect(dialog.get_by_role("alert")).to_contain_text("cannot be reached")
     press(dialog, "Grant")
     expect(dialog).to_be_hidden()
     press(page, "Sign out")

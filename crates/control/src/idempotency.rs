@@ -2,10 +2,12 @@
 //!
 //! Requests with one key take turns. The first that succeeds stores the ids of what it made; one
 //! that fails stores nothing, so its retry is a fresh attempt.
+//!
+//! A grant of credit is a single transaction, so it needs no turn: see [`GrantKey`].
 
 use std::time::{Duration, Instant};
 
-use sandlot_api::SandboxId;
+use sandlot_api::{AccountId, SandboxId};
 use serde::Serialize;
 use tokio::sync::OwnedMutexGuard;
 
@@ -19,6 +21,7 @@ const REMEMBERED_FOR: Millis = DAY;
 const MAX_WAIT: Duration = Duration::from_mins(5);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 const CONTESTED: &str = "a request with this Idempotency-Key is in progress: repeat this one";
+const REUSED: &str = "this Idempotency-Key was already used with another request";
 
 /// What a create made, now or for an earlier request with the same key.
 pub struct Created<T> {
@@ -47,18 +50,14 @@ impl Control {
     /// `request` is the operation's name with all its input, and must serialise the same way each time.
     pub(crate) async fn claim(&self, caller: &Caller, key: Option<&str>, request: &impl Serialize) -> Result<Claim> {
         let Some(key) = key else { return Ok(Claim::New(Ticket::default())) };
-        if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
-            return Err(Error::invalid(format!("Idempotency-Key must be 1 to {MAX_KEY_BYTES} bytes")));
-        }
-        let digest = json_digest(&(caller.scope(), key))?;
-        let request_digest = json_digest(request)?;
+        let (digest, request_digest) = digests(caller, key, request)?;
         let held = self.claims.take(&digest).await;
         match self.earlier_result(&digest).await? {
             None => Ok(Claim::New(Ticket(Some(Turn { digest, request_digest, _held: held })))),
             Some((earlier, ids)) if earlier == request_digest => {
                 Ok(Claim::Replay(ids.split(' ').map(str::to_owned).collect()))
             }
-            Some(_) => Err(Error::conflict("this Idempotency-Key was already used with another request")),
+            Some(_) => Err(Error::conflict(REUSED)),
         }
     }
 
@@ -81,10 +80,12 @@ impl Control {
     }
 
     pub(crate) async fn forget_old_claims(&self) -> Result<()> {
-        store::query("DELETE FROM idempotency_keys WHERE created_at < $1")
-            .bind(clock::now() - REMEMBERED_FOR)
-            .execute(self.store.writer())
-            .await?;
+        for delete in [
+            "DELETE FROM idempotency_keys WHERE created_at < $1",
+            "DELETE FROM grant_idempotency_keys WHERE created_at < $1",
+        ] {
+            store::query(delete).bind(clock::now() - REMEMBERED_FOR).execute(self.store.writer()).await?;
+        }
         Ok(())
     }
 }
@@ -134,6 +135,50 @@ pub(crate) async fn release(transaction: &mut Transaction, sandbox: &SandboxId) 
         .execute(transaction)
         .await?;
     Ok(())
+}
+
+/// The key of a call that grants credit, if it has one. It is checked and stored in the grant's own
+/// transaction, which is exact across a cluster too, since writers take turns.
+pub(crate) struct GrantKey(Option<(String, String)>);
+
+impl GrantKey {
+    pub(crate) fn new(caller: &Caller, key: Option<&str>, request: &impl Serialize) -> Result<Self> {
+        key.map(|key| digests(caller, key, request)).transpose().map(Self)
+    }
+
+    /// The account that an earlier request with this key has paid.
+    pub(crate) async fn already_paid(&self, transaction: &mut Transaction) -> Result<Option<AccountId>> {
+        let Some((digest, request_digest)) = &self.0 else { return Ok(None) };
+        let earlier =
+            store::query_as("SELECT request_digest, account_id FROM grant_idempotency_keys WHERE digest = $1");
+        let earlier: Option<(String, String)> = earlier.bind(digest).fetch_optional(transaction).await?;
+        match earlier {
+            Some((request, _)) if request != *request_digest => Err(Error::conflict(REUSED)),
+            earlier => Ok(earlier.map(|(_, account)| account.into())),
+        }
+    }
+
+    pub(crate) async fn record(&self, transaction: &mut Transaction, account: &AccountId) -> Result<()> {
+        let Some((digest, request_digest)) = &self.0 else { return Ok(()) };
+        store::query(
+            "INSERT INTO grant_idempotency_keys (digest, request_digest, account_id, created_at) VALUES ($1, $2, $3, $4)",
+        )
+        .bind(digest)
+        .bind(request_digest)
+        .bind(account.as_str())
+        .bind(clock::now())
+        .execute(transaction)
+        .await?;
+        Ok(())
+    }
+}
+
+/// Of the key within the caller's scope, and of the request.
+fn digests(caller: &Caller, key: &str, request: &impl Serialize) -> Result<(String, String)> {
+    if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+        return Err(Error::invalid(format!("Idempotency-Key must be 1 to {MAX_KEY_BYTES} bytes")));
+    }
+    Ok((json_digest(&(caller.scope(), key))?, json_digest(request)?))
 }
 
 /// Null fields are left out, so a request type can gain one without changing the digests on record.

@@ -11,13 +11,21 @@ use super::keyring::Key;
 use super::ledger::{self, MAX_BALANCE, Reason};
 use super::money::{from_usd, to_usd};
 use super::{Account, Profile, keys, limits};
+use crate::idempotency::GrantKey;
 use crate::paging::Limit;
 use crate::store;
-use crate::{Caller, Control, Error, Result, clock, input};
+use crate::{Caller, Control, Created, Error, Result, clock, input};
 
 impl Control {
-    pub async fn create_account(self: &Arc<Self>, caller: &Caller, request: CreateAccount) -> Result<CreatedAccount> {
+    /// A retry gets the same account with another key, since the first key's secret is not stored.
+    pub async fn create_account(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: CreateAccount,
+        idempotency_key: Option<&str>,
+    ) -> Result<Created<CreatedAccount>> {
         caller.require_admin()?;
+        let grant = GrantKey::new(caller, idempotency_key, &("account", &request))?;
         let name = input::name("name", &request.name)?;
         let limits = limits::changed(limits::STANDARD, request.limits.unwrap_or_default())?;
         let credit = input::within("credit_usd", request.credit_usd, 0.0..=to_usd(MAX_BALANCE))?.map_or(0, from_usd);
@@ -28,14 +36,23 @@ impl Control {
         let (control, caller) = (self.clone(), caller.clone());
         self.detach(async move {
             let mut transaction = control.store.begin().await?;
-            let account = Arc::new(Account::create(&mut transaction, Profile { name, limits }, metered).await?);
-            ledger::post(&mut transaction, &account.id, credit, Reason::Grant { note: None }).await?;
+            let earlier = grant.already_paid(&mut transaction).await?;
+            let account = Arc::new(if let Some(id) = &earlier {
+                let stored = store::query_as("SELECT * FROM accounts WHERE id = $1").bind(id.as_str());
+                stored.fetch_one(&mut transaction).await?
+            } else {
+                let account = Account::create(&mut transaction, Profile { name, limits }, metered).await?;
+                ledger::post(&mut transaction, &account.id, credit, Reason::Grant { note: None }).await?;
+                grant.record(&mut transaction, &account.id).await?;
+                account
+            });
             let (key, secret) = Key::generate(&account.id, Some("first".to_owned()));
             let expires_at = keys::issue(&mut transaction, &caller, key).await?.expires_at;
             transaction.commit().await?;
             control.accounts.add(account.clone());
             control.store.flush().await?;
-            Ok(CreatedAccount { account: control.account_view(&account).await?, key: secret, expires_at })
+            let account = control.get_account(&caller, &account.id).await?;
+            Ok(Created { value: CreatedAccount { account, key: secret, expires_at }, replayed: earlier.is_some() })
         })
         .await
     }
@@ -87,8 +104,15 @@ impl Control {
         .await
     }
 
-    pub async fn grant_credit(&self, caller: &Caller, id: &AccountId, request: GrantCredit) -> Result<api::Account> {
+    pub async fn grant_credit(
+        &self,
+        caller: &Caller,
+        id: &AccountId,
+        request: GrantCredit,
+        idempotency_key: Option<&str>,
+    ) -> Result<api::Account> {
         let account = self.administer(caller, id)?;
+        let grant = GrantKey::new(caller, idempotency_key, &("credit", id, &request))?;
         let note = input::optional_name("note", request.note.as_deref())?;
         if !account.metered {
             return Err(Error::conflict("the account is unmetered, so it has no credit"));
@@ -96,12 +120,16 @@ impl Control {
         // Read first: a failure after the commit would invite a second grant.
         let view = self.account_view(&account).await?;
         let mut transaction = self.store.begin().await?;
-        let balance = ledger::balance(&mut transaction, id).await?;
-        input::within("credit_usd", Some(request.credit_usd), to_usd(-balance)..=to_usd(MAX_BALANCE - balance))?;
-        ledger::post(&mut transaction, id, from_usd(request.credit_usd), Reason::Grant { note: note.as_deref() })
-            .await?;
+        let mut balance = ledger::balance(&mut transaction, id).await?;
+        if grant.already_paid(&mut transaction).await?.is_none() {
+            input::within("credit_usd", Some(request.credit_usd), to_usd(-balance)..=to_usd(MAX_BALANCE - balance))?;
+            let amount = from_usd(request.credit_usd);
+            ledger::post(&mut transaction, id, amount, Reason::Grant { note: note.as_deref() }).await?;
+            grant.record(&mut transaction, id).await?;
+            balance += amount;
+        }
         self.store.commit_durably(transaction).await?;
-        Ok(api::Account { credit_usd: Some(to_usd(balance + from_usd(request.credit_usd))), ..view })
+        Ok(api::Account { credit_usd: Some(to_usd(balance)), ..view })
     }
 
     /// A new key for an account whose holder has lost theirs.

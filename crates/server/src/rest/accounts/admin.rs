@@ -10,7 +10,7 @@ use sandlot_api::{AccountId, List, Page, PageQuery};
 use utoipa_axum::routes;
 
 use crate::error::ApiResult;
-use crate::extract::{Auth, Json, Path, Query};
+use crate::extract::{Auth, IdempotencyKey, Json, Path, Query};
 use crate::{AppState, Routes};
 
 pub(super) fn routes() -> Routes {
@@ -27,15 +27,21 @@ pub(super) fn routes() -> Routes {
 /// Create an account
 #[utoipa::path(
     post, path = "/v1/admin/accounts", tag = "admin",
+    params(("Idempotency-Key" = Option<String>, Header, description = "Makes a retry safe for 24 hours")),
     request_body = CreateAccount,
-    responses((status = 201, description = "The account, with its key shown this once", body = CreatedAccount)),
+    responses(
+        (status = 201, description = "The account, with its key shown this once", body = CreatedAccount),
+        (status = 200, description = "The account that this Idempotency-Key made before, with a new key", body = CreatedAccount),
+    ),
 )]
 async fn create_account(
     State(state): State<AppState>,
     Auth(caller): Auth,
+    IdempotencyKey(key): IdempotencyKey,
     Json(request): Json<CreateAccount>,
 ) -> ApiResult<(StatusCode, Json<CreatedAccount>)> {
-    Ok((StatusCode::CREATED, Json(state.control.create_account(&caller, request).await?)))
+    let created = state.control.create_account(&caller, request, key.as_deref()).await?;
+    Ok((if created.replayed { StatusCode::OK } else { StatusCode::CREATED }, Json(created.value)))
 }
 
 /// List accounts
@@ -87,7 +93,10 @@ async fn update_account(
 /// Grant credit, or take it back
 #[utoipa::path(
     post, path = "/v1/admin/accounts/{id}/credit", tag = "admin",
-    params(("id" = String, Path, description = "The account")),
+    params(
+        ("id" = String, Path, description = "The account"),
+        ("Idempotency-Key" = Option<String>, Header, description = "Makes a retry safe for 24 hours"),
+    ),
     request_body = GrantCredit,
     responses((status = 200, description = "The account", body = Account)),
 )]
@@ -95,9 +104,10 @@ async fn grant_credit(
     State(state): State<AppState>,
     Auth(caller): Auth,
     Path(id): Path<AccountId>,
+    IdempotencyKey(key): IdempotencyKey,
     Json(request): Json<GrantCredit>,
 ) -> ApiResult<Json<Account>> {
-    Ok(Json(state.control.grant_credit(&caller, &id, request).await?))
+    Ok(Json(state.control.grant_credit(&caller, &id, request, key.as_deref()).await?))
 }
 
 /// Create a key for an account that has lost its own

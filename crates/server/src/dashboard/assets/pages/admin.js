@@ -1,7 +1,7 @@
 // For an admin: the host's capacity, and every account with its credit.
 
 /** @import { Account, Visit } from "../types.js" */
-import { all, get, post, url } from "../lib/api.js";
+import { all, get, postOnce, url } from "../lib/api.js";
 import { ask, field } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import { bytes, money } from "../lib/format.js";
@@ -15,14 +15,14 @@ const dollars = (label) => field(label, { name: "usd", type: "number", step: "an
 
 function create() {
   ask("New account", [field("Name", { name: "name", required: true }), dollars("Credit in USD")], "Create", async ({ name, usd }) => {
-    showOnce(`The first key of ${name}`, (await post("/v1/admin/accounts", { name, credit_usd: Number(usd) })).key);
+    showOnce(`The first key of ${name}`, (await postOnce("/v1/admin/accounts", { name, credit_usd: Number(usd) })).key);
   });
 }
 
 /** @param {Account} account */
 function grant({ id, name }) {
   const fields = [dollars("USD to add; a negative amount takes credit back"), field("Note", { name: "note", placeholder: "Optional" })];
-  ask(`Credit for ${name}`, fields, "Grant", ({ usd, note }) => post(url`/v1/admin/accounts/${id}/credit`, { credit_usd: Number(usd), note }));
+  ask(`Credit for ${name}`, fields, "Grant", ({ usd, note }) => postOnce(url`/v1/admin/accounts/${id}/credit`, { credit_usd: Number(usd), note }));
 }
 
 /** @param {Record<string, any>} host */
