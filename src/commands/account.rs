@@ -12,6 +12,7 @@ use sandlot_api::accounts::{
 use sandlot_api::client::Method;
 
 use super::output::{self, Format};
+use super::retry_key::post_once;
 use super::settings::connect;
 use super::{token, usage, values};
 use crate::serve::DEFAULT_DATA_DIR;
@@ -145,15 +146,21 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
         Action::Create { name, credit, unmetered, limits } => {
             let (unmetered, limits) = (unmetered.then_some(true), Some(limits.into()));
             let request = CreateAccount { name, credit_usd: credit, unmetered, limits };
-            format.print(&connect()?.post(&ACCOUNTS, &request).await?, |CreatedAccount { account, key, expires_at }| {
-                let expiry = expires_at.map_or_else(|| "never".to_owned(), output::relative);
-                output::remark(format_args!("Made {}. Its key expires {expiry}, and is not shown again.", account.id));
-                output::line(key)
-            })
+            format.print(
+                &post_once(&connect()?, &ACCOUNTS, &request).await?,
+                |CreatedAccount { account, key, expires_at }| {
+                    let expiry = expires_at.map_or_else(|| "never".to_owned(), output::relative);
+                    output::remark(format_args!(
+                        "Made {}. Its key expires {expiry}, and is not shown again.",
+                        account.id
+                    ));
+                    output::line(key)
+                },
+            )
         }
         Action::Credit { id, amount, note } => {
             let request = GrantCredit { credit_usd: amount, note };
-            format.print(&connect()?.post(&of(&id, &["credit"]), &request).await?, show)
+            format.print(&post_once(&connect()?, &of(&id, &["credit"]), &request).await?, show)
         }
         Action::Set { id, name, limits } => {
             let (client, changes) = (connect()?, UpdateAccount { name, limits: Some(limits.into()) });

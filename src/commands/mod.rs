@@ -15,6 +15,7 @@ mod mcp;
 mod network;
 mod output;
 mod project;
+mod retry_key;
 mod sandbox;
 mod settings;
 mod shell;

@@ -12,6 +12,7 @@ CORE = [
     "test_fork",
     "test_pause",
     "test_accounts",
+    "test_grants",
     "test_mcp_tools",
     "test_saas_client",
 ]

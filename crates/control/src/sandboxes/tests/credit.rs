@@ -38,7 +38,7 @@ impl Call {
         match (self, all.get(dice % all.len().max(1))) {
             (Self::Grant, _) => {
                 let grant = GrantCredit { credit_usd: (dice as f64 - 20.0) / 1000.0, note: None };
-                control.grant_credit(admin, user.account()?, grant).await.map(drop)
+                control.grant_credit(admin, user.account()?, grant, None).await.map(drop)
             }
             (Self::CreateWithoutDeadline, _) => {
                 let mut plan = daemon.plan().await;

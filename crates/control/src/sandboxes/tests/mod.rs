@@ -59,7 +59,7 @@ impl Machine {
         let control = self.open().await.unwrap();
         let admin = control.authenticate(ADMIN_KEY).await.unwrap();
         let account = CreateAccount { name: "user".into(), credit_usd: Some(credit_usd), ..Default::default() };
-        let key = control.create_account(&admin, account).await.unwrap().key;
+        let key = control.create_account(&admin, account, None).await.unwrap().value.key;
         Daemon { user: control.authenticate(&key).await.unwrap(), control, admin, key }
     }
 

@@ -26,9 +26,9 @@ export function url(parts, ...values) {
   return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 }
 
-/** @param {string} method @param {string} path @param {{body?: BodyInit, signal?: AbortSignal, as?: string}} options `as` is another key to use. */
-export async function send(method, path, { body, signal, as } = {}) {
-  const headers = { authorization: `Bearer ${as ?? key()}` };
+/** @param {string} method @param {string} path @param {{body?: BodyInit, signal?: AbortSignal, as?: string, headers?: Record<string, string>}} options `as` is another key to use. */
+export async function send(method, path, { body, signal, as, headers: more } = {}) {
+  const headers = { ...more, authorization: `Bearer ${as ?? key()}` };
   const reply = await fetch(path, { method, body, signal, headers }).catch((error) => {
     throw signal?.aborted ? error : new ApiError(0, "The server cannot be reached.");
   });
@@ -43,6 +43,21 @@ export const get = async (path, signal) => (await send("GET", path, { signal }))
 
 /** @param {string} path @param {object} body @returns {Promise<any>} */
 export const post = async (path, body = {}) => (await send("POST", path, { body: JSON.stringify(body) })).json();
+
+/**
+ * For a call that must count once. Until it has succeeded, an equal call from this tab is a retry of it, after a reload too.
+ * @param {string} path @param {object} fields @returns {Promise<any>}
+ */
+export async function postOnce(path, fields) {
+  const body = JSON.stringify(fields);
+  const pending = `sandlot.pending ${path} ${body}`;
+  // Not randomUUID, which a page on plain HTTP lacks.
+  const retryKey = sessionStorage.getItem(pending) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  sessionStorage.setItem(pending, retryKey);
+  const reply = await (await send("POST", path, { body, headers: { "idempotency-key": retryKey } })).json();
+  sessionStorage.removeItem(pending);
+  return reply;
+}
 
 /** @param {string} path */
 export const remove = (path) => send("DELETE", path);
