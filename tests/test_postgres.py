@@ -11,7 +11,7 @@ import test_kills
 from harness import Server, binary, ok, until
 from harness.accounts import clear_account, new_account, refused
 from harness.consistency import assert_consistent, query
-from harness.postgres import PASSWORD, LossyLink
+from harness.postgres import PASSWORD, LossyLink, pgbouncer
 
 pytestmark = pytest.mark.one_backend
 
@@ -142,3 +142,25 @@ def test_tls_is_verified_and_an_unusable_database_is_refused_with_the_cause(post
         (postgres.url(latin), "its encoding is LATIN1"),
     ]:
         assert cause in refusal(server, url)
+
+
+def test_a_server_works_through_pgbouncer_and_its_commits_are_synchronous(postgres, database, new_server):
+    postgres.sql(f"ALTER DATABASE {database} SET synchronous_commit = off")
+    with pgbouncer(postgres, "session") as port:
+        server = new_server(database_url=postgres.url(database, port=port))
+        # Each new entry notes the settings of the session that writes it.
+        settings = "current_setting('synchronous_commit') || ' ' || "
+        settings += "current_setting('idle_in_transaction_session_timeout')"
+        postgres.sql(f"ALTER TABLE ledger ADD COLUMN settings TEXT DEFAULT {settings}", database)
+        user = new_account(server, credit_usd=10)
+        sandbox = user.create()
+        server.kill()
+        server.start()
+        assert sandbox.run("echo through") == "through"
+        assert postgres.sql("SELECT DISTINCT settings FROM ledger", database) == "on 1min"
+        server.close()
+
+
+def test_a_pooler_in_transaction_mode_is_refused_by_name(postgres, database, backend):
+    with pgbouncer(postgres, "transaction") as port, contextlib.closing(Server(backend)) as server:
+        assert "session mode" in refusal(server, postgres.url(database, port=port))

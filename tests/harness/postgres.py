@@ -1,4 +1,4 @@
-"""A real PostgreSQL in a folder of its own, and a link to it that can lose a commit or its answer."""
+"""A real PostgreSQL in a folder of its own, PgBouncer, and a link that can lose a commit or its answer."""
 
 import contextlib
 import secrets
@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 from harness.relay import unused_ports
+from harness.waiting import until
 
 PASSWORD = "s3cret-of-the-database"
 
@@ -67,6 +68,26 @@ class Postgres:
     def socket_url(self, database):
         """It works from any network namespace."""
         return f"postgres:///{database}?host={self.folder}&port={self.port}&user=sandlot"
+
+
+@contextlib.contextmanager
+def pgbouncer(postgres, pool_mode):
+    """Yields the port of a PgBouncer that is otherwise as it comes."""
+    [port] = unused_ports(1)
+    users, settings, log = (postgres.folder / f"pgbouncer-{port}.{kind}" for kind in ("users", "ini", "log"))
+    users.write_text(f'"sandlot" "{PASSWORD}"\n')
+    settings.write_text(
+        f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = scram-sha-256\nauth_file = {users}\npool_mode = {pool_mode}\n"
+    )
+    command = ["/usr/sbin/pgbouncer", settings]
+    with log.open("w") as output, subprocess.Popen(command, user="postgres", stderr=output) as process:
+        try:
+            until(lambda: "process up" in log.read_text(), log.read_text)
+            yield port
+        finally:
+            process.kill()
 
 
 class LossyLink:

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, Executor, PgConnection, PgPool, PgTransaction};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, Either, Executor, PgConnection, PgPool, PgTransaction, Row as _,
+};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::query::{Outcome, Statement, Value};
@@ -21,6 +23,10 @@ const MAX_CONNECTION_WAIT: Duration = Duration::from_secs(10);
 const MAX_IDLE_TURN: Duration = Duration::from_secs(10);
 const PAIRING: &str = "SELECT id, claimed, EXISTS (SELECT 1 FROM cluster) FROM pairing";
 const PAIRING_BEFORE_CLUSTERS: &str = "SELECT id, claimed, FALSE FROM pairing";
+/// Takes the longest idle time in a transaction. A commit that is acknowledged must be on disk, whatever the default.
+const SET_UP_SESSION: &str = "SELECT set_config('idle_in_transaction_session_timeout', $1, FALSE),
+    CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', FALSE) END";
+const SHARED_SESSIONS: &str = "its pooler shares sessions between clients; use session mode, or connect directly";
 const TRUSTED_FOR: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// Connection exception, insufficient resources, operator intervention, a standby, an idle transaction ended.
@@ -48,7 +54,7 @@ struct Write {
 }
 
 /// The options, and a name for messages that has no password in it.
-fn parse(url: &str, opener: &Opener) -> Result<(PgConnectOptions, String)> {
+fn parse(url: &str) -> Result<(PgConnectOptions, String)> {
     let Some(rest) = url.strip_prefix("postgres://").or(url.strip_prefix("postgresql://")) else {
         return Err(Error::invalid("database_url must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE"));
     };
@@ -61,17 +67,18 @@ fn parse(url: &str, opener: &Opener) -> Result<(PgConnectOptions, String)> {
     let options = PgConnectOptions::from_str(url).map_err(|cause| Error::invalid(format!("database_url: {cause}")))?;
     let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
     let name = format!("{host}:{}/{}", options.get_port(), options.get_database().unwrap_or(options.get_username()));
-    // A server that has vanished must not hold the turn for good.
-    let patience = if matches!(opener, Opener::Node(_) | Opener::Replica) { MAX_IDLE_TURN } else { MAX_WAIT };
-    let patience = [("idle_in_transaction_session_timeout", patience.as_millis().to_string())];
-    Ok((options.application_name("sandlot").options(patience).disable_statement_logging(), name))
+    // PgBouncer refuses all but a few start-up parameters, so any setting belongs in `SET_UP_SESSION`.
+    Ok((options.application_name("sandlot").extra_float_digits(None).disable_statement_logging(), name))
 }
 
 pub(super) async fn check(url: &str, data_dir: &Path, opener: &Opener) -> Result<()> {
-    let (options, name) = parse(url, opener)?;
+    let (options, name) = parse(url)?;
     let inspected = async {
         // Not through a pool, which would try again and then report only that time ran out.
         let mut connection = options.connect().await?;
+        if shares_its_session(&mut connection, &options).await? {
+            return Err(sqlx::Error::Configuration(SHARED_SESSIONS.into()));
+        }
         let facts = "SELECT current_setting('server_encoding'), to_regclass('pairing') IS NOT NULL,
                             to_regclass('cluster') IS NOT NULL";
         let (encoding, migrated, knows_clusters): (String, bool, bool) =
@@ -94,10 +101,27 @@ pub(super) async fn check(url: &str, data_dir: &Path, opener: &Opener) -> Result
     pairing::check(data_dir, &name, pairing, opener)
 }
 
+/// A pooler in transaction mode gives an idle client's session to the next one, whose prepared
+/// statements and locks would then be mixed up with the first's. This check prepares no statement.
+async fn shares_its_session(connection: &mut PgConnection, options: &PgConnectOptions) -> sqlx::Result<bool> {
+    const SESSION: &str = "SELECT pg_backend_pid()";
+    let mut other = options.connect().await?;
+    let own: i32 = connection.fetch_one(sqlx::raw_sql(SESSION)).await?.try_get(0)?;
+    let others: i32 = other.fetch_one(sqlx::raw_sql(SESSION)).await?.try_get(0)?;
+    other.close().await?;
+    Ok(own == others)
+}
+
 impl Postgres {
     pub(super) async fn open(url: &str, data_dir: &Path, opener: Opener) -> Result<Self> {
-        let (options, name) = parse(url, &opener)?;
+        let (options, name) = parse(url)?;
         let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(MAX_CONNECTION_WAIT);
+        // A server that has vanished must not hold the turn for good.
+        let patience = if matches!(opener, Opener::Node(_) | Opener::Replica) { MAX_IDLE_TURN } else { MAX_WAIT };
+        let pool = pool.after_connect(move |connection, _| {
+            let set_up = sqlx::query(SET_UP_SESSION).bind(patience.as_millis().to_string());
+            Box::pin(async move { set_up.execute(connection).await.map(drop) })
+        });
         // The pool's own check has no deadline, so a silent link would take its connections one by one.
         let pool = pool.after_release(|connection, _| {
             Box::pin(async { within(MAX_CONNECTION_WAIT, connection.ping()).await.map(|()| true) })
