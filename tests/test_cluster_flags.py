@@ -1,12 +1,13 @@
 """A replica or node with bad settings does not start, and names the one at fault."""
 
 import contextlib
+import socket
 
 import pytest
 
-from harness import Server
+from harness import Server, s3
 from harness.cluster import new_keys, node, replica
-from harness.relay import unused_ports
+from harness.relay import Wire, unused_ports
 from test_serve import refusal
 
 KEYS = {"SANDLOT_CLUSTER_KEY": None}, {"SANDLOT_CLUSTER_KEY": "k" * 31}
@@ -54,3 +55,26 @@ def test_a_cluster_and_a_single_server_refuse_each_others_database(new_server, b
         assert "belongs to a single server" in refusal(member)
     with contextlib.closing(Server(backend, database_url=clusters)) as server:
         assert "belongs to a cluster" in refusal(server)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not s3.WEED, reason=s3.MISSING)
+def test_a_node_that_may_not_list_its_bucket_does_not_start(postgres):
+    class WithoutListBucket(socket.socket):
+        """Amazon's S3 then answers 403 for a missing key. SeaweedFS does not, so its status is changed on the way."""
+
+        def recv(self, size):
+            return super().recv(size).replace(b"HTTP/1.1 404 Not Found", b"HTTP/1.1 403 Forbidden")
+
+    def dial():
+        link = WithoutListBucket()
+        link.connect(("127.0.0.1", store.port))
+        return link
+
+    flags = {"database_url": postgres.url(postgres.new_database()), "public_url": "http://localhost"}
+    with contextlib.closing(s3.S3()) as store, contextlib.closing(Wire(dial)) as wire:
+        environment = store.environment(f"http://127.0.0.1:{wire.port}")
+        with contextlib.closing(node("a", new_keys(), environment, **flags)) as member:
+            assert "s3:ListBucket" in refusal(member)
+            member.env |= store.environment()
+            member.start()

@@ -63,6 +63,16 @@ fn unusable(cause: object_store::Error) -> Error {
     Error::unavailable(format!("cannot use --object-store: {cause}"))
 }
 
+/// The same, for a request that takes this permission.
+fn needs(permission: &str) -> impl Fn(object_store::Error) -> Error {
+    move |cause| match cause {
+        object_store::Error::PermissionDenied { .. } => Error::unavailable(format!(
+            "cannot use --object-store: check that its credentials are valid and have {permission}: {cause}"
+        )),
+        cause => unusable(cause),
+    }
+}
+
 impl Bucket {
     pub(super) fn open(location: &str) -> Result<Self> {
         let (name, prefix) = parse_location(location)?;
@@ -78,11 +88,17 @@ impl Bucket {
         Ok(Self { client: Arc::new(client), prefix })
     }
 
-    /// Proves that it can be written.
+    /// Proves that objects can be written, read and deleted, and that a missing one is reported as missing.
     pub(crate) async fn try_out(&self, node: &str) -> Result<()> {
         let trial = self.key("trials", node);
-        self.client.put(&trial, "trial".into()).await.map_err(unusable)?;
-        self.client.delete(&trial).await.map_err(unusable)
+        self.client.put(&trial, "trial".into()).await.map_err(needs("s3:PutObject"))?;
+        self.client.get(&trial).await.map_err(needs("s3:GetObject"))?;
+        self.client.delete(&trial).await.map_err(needs("s3:DeleteObject"))?;
+        // S3 answers 403 in place of 404 to those who may not list the bucket.
+        match self.client.get(&self.key("absent", node)).await {
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(cause) => Err(needs("s3:ListBucket")(cause)),
+        }
     }
 
     fn key(&self, folder: &str, name: &str) -> Key {
