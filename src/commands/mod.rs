@@ -18,6 +18,7 @@ mod mcp;
 mod network;
 mod output;
 mod project;
+mod retry_key;
 mod sandbox;
 #[cfg(server)]
 mod server;
