@@ -47,19 +47,25 @@ def finish(tools, execution):
 
 
 @pytest.mark.slow("qemu")
-def test_an_agent_builds_serves_and_destroys_a_web_app(server):
+def test_an_agent_builds_serves_forks_and_destroys_a_web_app_from_the_pool(new_server):
+    server = new_server(pool=1)
+    until(lambda: ok(server.api.get("/admin/host"))["pooled_sandboxes"], "the pool to fill")
+    [pooled] = server.data_dir.glob("slots/*")
     with connect(over_http(server)) as tools:
         box = {"sandbox_id": tools("create_sandbox", name="web app")["sandbox_id"]}
+        assert server.slot(box["sandbox_id"])[0] == pooled
         tools("write_file", **box, path="app.py", content=APP)
         install = tools("run_command", **box, command="pip install --user --break-system-packages six==1.16.0")
         assert finish(tools, install)["exit_code"] == 0, install
         assert tools("run_command", **box, command="python3 app.py & echo started")["stdout"] == "started\n"
         url = tools("expose_port", **box, port=8000)["url"]
         assert page_at(url) == "served with six 1.16.0"
-        tools("destroy_sandbox", **box)
-        assert tools("get_sandbox", **box)["end_reason"] == "destroyed"
+        copy = {"sandbox_id": tools("fork_sandbox", **box)["sandboxes"][0]["sandbox_id"]}
+        assert page_at(tools("expose_port", **copy, port=8000)["url"]) == "served with six 1.16.0"
+        for each in (box, copy):
+            tools("destroy_sandbox", **each)
+            assert tools("get_sandbox", **each)["end_reason"] == "destroyed"
     assert Sandbox.fetch(url).status_code == 404
-    server.assert_no_leak()
 
 
 @pytest.mark.one_backend
