@@ -60,7 +60,7 @@ def test_an_agent_builds_serves_forks_and_destroys_a_web_app_from_the_pool(new_s
         assert tools("run_command", **box, command="python3 app.py & echo started")["stdout"] == "started\n"
         url = tools("expose_port", **box, port=8000)["url"]
         assert page_at(url) == "served with six 1.16.0"
-        copy = {"sandbox_id": tools("fork_sandbox", **box)["sandboxes"][0]["sandbox_id"]}
+        copy = {"sandbox_id": tools("fork_sandbox", **box)["sandbox_id"]}
         assert page_at(tools("expose_port", **copy, port=8000)["url"]) == "served with six 1.16.0"
         for each in (box, copy):
             tools("destroy_sandbox", **each)
