@@ -85,6 +85,11 @@ def test_a_runtime_reaches_no_file_of_the_daemon_and_can_write_none_of_another_s
                 assert found.st_uid != uid and not found.st_mode & 0o022, f"{name} is shared and writable"
 
 
+@pytest.mark.one_backend
+def test_no_user_of_the_host_reaches_a_slot_whatever_the_data_directorys_mode(server, sandbox):
+    assert stat.S_IMODE(Runtime(sandbox).slot.parent.stat().st_mode) == 0o700
+
+
 def test_a_vmm_sees_only_the_devices_it_needs_and_no_writable_part_of_the_host(backend, request):
     require_vm(backend)
     runtime = Runtime(request.getfixturevalue("sandbox"))

@@ -95,7 +95,9 @@ def test_a_write_on_a_full_disk_waits_or_fails_and_what_was_acknowledged_stays(s
         copied = copying.result()
 
     assert uploaded.is_success or refused(uploaded, 503, "disk is full")
-    assert copied.is_success or refused(copied, 503, "disk is full")
+    if not copied.is_success:
+        refused(copied, 503, "disk is full")
+        assert sandbox.exec("test -e copied")["exit_code"] == 1, "a command that was refused has run"
     acknowledged = ["before"] + ["uploaded"] * uploaded.is_success
     acknowledged += ["copied"] * (copied.is_success and copied.json()["exit_code"] == 0)
     assert [stored_digest(sandbox, path) for path in acknowledged] == [DIGEST] * len(acknowledged)
@@ -109,7 +111,7 @@ def test_a_guest_that_fills_the_disk_waits_and_leaves_room_for_the_others(server
     writing = writer.exec("head -c 400M /dev/zero | tr '\\0' x >big; sync; md5sum <big", background=True)
 
     def is_held():
-        reply = writer.request("POST", "/exec", json={"command": "true"})
+        reply = writer.request("GET", "/files", params={"path": "/etc/hostname"})
         return not reply.is_success and refused(reply, 503, "disk is full")
 
     until(is_held, "the writer to be held")

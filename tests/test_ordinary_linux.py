@@ -6,6 +6,7 @@ import pytest
 
 from harness import ok, until
 from harness.accounts import clear_account, new_account, refused
+from harness.images import Layout, busybox_binary, entry, folder, layer, load
 from harness.runtimes import require_current_runtime
 from test_terminal import shown, terminal
 
@@ -100,6 +101,18 @@ def test_an_account_without_root_gets_it_neither_by_setuid_nor_by_another_name(s
     assert sandbox.run("/setuid-id -u") == "1000"
     refused(sandbox.request("POST", "/exec", json={"command": "id", "user": "toor"}), 403, "allow_root")
     refused(sandbox.request("GET", "/files", params={"path": "/etc/shadow", "user": "toor"}), 403, "allow_root")
+
+
+@pytest.mark.one_backend
+def test_nothing_of_an_image_runs_as_root_unasked(new_server, tmp_path):
+    server = new_server()
+    spy = b"#!/bin/busybox sh\n/bin/busybox id -u >>/open/ids\n"
+    files = [entry("bin/busybox", busybox_binary(), mode=0o755), entry("bin/sh", spy, mode=0o755)]
+    load(server.api, Layout(tmp_path).of(layer(*files, folder("open", mode=0o777)), User="1000"), "spy")
+
+    ids = server.create(image="spy").read("/open/ids").split()
+
+    assert ids and "0" not in ids
 
 
 def test_a_backspace_erases_a_whole_character(sandbox):

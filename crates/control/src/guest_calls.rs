@@ -106,7 +106,14 @@ pub(crate) async fn actor(awake: &Awake, user: Option<&str>, cwd: Option<&str>) 
 
 /// `~` is the home of the actor's user, and any other relative path starts in its working directory.
 pub(crate) async fn absolute(awake: &Awake, actor: &Actor, path: &str) -> Result<String> {
-    let home = || async { awake.guest.home(actor).await.map_err(|error| explain(&awake.sandbox, error)) };
+    let home = || async {
+        awake.guest.home(actor).await.map_err(|error| match error {
+            guest::Error::Refused(Failure { kind: FailureKind::Unsupported, .. }) => {
+                Error::invalid("this sandbox was started by an older release, which knows no ~: give an absolute path")
+            }
+            error => explain(&awake.sandbox, error),
+        })
+    };
     let (base, rest) = match path.split_once('/').unwrap_or((path, "")) {
         ("", _) => return Ok(path.to_owned()),
         ("~", rest) => (home().await?, rest),

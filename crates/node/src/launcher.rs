@@ -72,12 +72,7 @@ impl Launcher {
         destroy: &CancellationToken,
     ) -> Result<SnapshotInfo> {
         self.require_backend(&machine.backend, "the sandbox was started")?;
-        match self.disk.level() {
-            Level::Ample => {}
-            // The reserve is kept for this: a pause gives back the guest's own disk, and saves it from a reboot.
-            Level::Low if purpose == Purpose::Pause => {}
-            _ => return Err(Error::DiskFull),
-        }
+        self.check_disk_to_save(machine, purpose)?;
         let Machine { slot, process, .. } = machine;
         let manifest = Manifest {
             format: snapshots::FORMAT,
@@ -164,6 +159,13 @@ impl Launcher {
             max_processes: MAX_GUEST_PROCESSES,
         };
         machine.while_alive("booting the guest", self.deadline(), machine.guest.setup(setup)).await
+    }
+
+    pub fn check_disk_to_save(&self, machine: &Machine, purpose: Purpose) -> Result<()> {
+        // The reserve is kept for a pause, which gives back the guest's own disk and saves it from a reboot.
+        let fits = self.disk.level() == Level::Ample
+            || purpose == Purpose::Pause && self.disk.fits_in_reserve(machine.snapshot_bytes());
+        if fits { Ok(()) } else { Err(Error::DiskFull) }
     }
 
     /// See [`Backend::resume`]. A guest of another backend is left as it is.

@@ -1,5 +1,6 @@
 //! A running guest, whether or not a sandbox has claimed it yet.
 
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -68,8 +69,9 @@ impl Machine {
     /// emulation, its code translated. An image without a shell just stays cold.
     pub async fn warm(&self, deadline: Duration) -> Result<()> {
         let id = ExecutionId::new(format!("warm-{}", self.slot.name()));
-        let command =
-            Command { timeout_ms: Some(WARM_MS), ..Command::new(Program::Shell(":".into()), Actor::default()) };
+        // The shell is the image's, and its account may be one that must not get root.
+        let nobody = Actor { user: "65534:65534".into(), never_root: true, ..Actor::default() };
+        let command = Command { timeout_ms: Some(WARM_MS), ..Command::new(Program::Shell(":".into()), nobody) };
         let read = Read { wait_ms: 2 * WARM_MS, until: Until::Exit, ..Read::default() };
         let run = async {
             match self.guest.start(&id, command, Bytes::new(), read).await {
@@ -108,6 +110,13 @@ impl Machine {
         if let Err(error) = outcome {
             tracing::warn!(%error, slot = self.slot.name());
         }
+    }
+
+    /// About the most that a snapshot of it would take on the data disk.
+    pub fn snapshot_bytes(&self) -> u64 {
+        // A VM's snapshot also copies the memory file that it started from.
+        let mapped = self.slot.dir.join("memory").metadata().map_or(0, |file| file.blocks() * 512);
+        self.slot.cgroup.private_memory_bytes() + mapped + self.write_layer.bytes()
     }
 
     pub fn cause_of_death(&self) -> Ending {

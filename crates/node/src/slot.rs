@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
 use std::ops::Range;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -59,7 +59,10 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub fn open(dir: PathBuf, cgroups: Cgroups, gateway: Arc<Gateway>) -> Result<Self> {
-        fs::create_dir_all(&dir).context("making the folder of sandboxes")?;
+        // A slot may be open to its runtime's user, so this is what keeps the host's other users out.
+        fs::create_dir_all(&dir)
+            .and_then(|()| fs::set_permissions(&dir, PermissionsExt::from_mode(0o700)))
+            .context("making the directory of sandboxes")?;
         Ok(Self { dir, cgroups, gateway, uids: Mutex::default(), leftovers: Mutex::default() })
     }
 

@@ -25,7 +25,7 @@ const MODE_BITS: u32 = 0o7777;
 const MAX_SYMLINKS: usize = 40;
 const SMALL_BYTES: u64 = 1 << 20;
 
-/// Held while a file is overwritten, so that no other file call meets a mixture of two versions.
+/// Held while a small file is overwritten, so that no other file call meets a mixture of two versions.
 static OVERWRITING: Mutex<()> = Mutex::new(());
 
 /// Reads a small file at once, between writes. Of any other it reads nothing.
@@ -126,9 +126,10 @@ fn overwrite(mut old: &File, staged: &NamedTempFile, mode: Option<u32>) -> io::R
     if let Some(mode) = mode {
         fchmod(old, mode.into())?;
     }
-    let _turn = lock(&OVERWRITING);
-    make_room(old, staged.metadata()?.len())?;
+    let length = staged.metadata()?.len();
+    let _turn = (length <= SMALL_BYTES).then(|| lock(&OVERWRITING));
+    make_room(old, length)?;
     old.rewind()?;
-    let length = io::copy(&mut staged, &mut old)?;
+    io::copy(&mut staged, &mut old)?;
     old.set_len(length)
 }

@@ -72,6 +72,10 @@ impl DataDisk {
         self.room().saturating_sub(self.reserve_bytes)
     }
 
+    pub fn fits_in_reserve(&self, bytes: u64) -> bool {
+        self.room().saturating_sub(FLOOR_BYTES) > bytes
+    }
+
     /// Also gives up the ballast if the room is short, so ask before a guest is told to write.
     pub fn level(&self) -> Level {
         let level = match self.room() {

@@ -48,7 +48,15 @@ impl Guest {
             let message = format!("stdin is over the limit of {} MiB", MAX_STDIN_BYTES >> 20);
             return Err(Failure::new(FailureKind::TooLarge, message).into());
         }
-        let (progress, bytes) = self.exchange(&Start { id: id.clone(), command, read }, stdin, wait_of(read)).await?;
+        // A guest that is held refuses here. Once the command may have started, the call must wait to say so.
+        self.link.open().await?;
+        let start = Start { id: id.clone(), command, read };
+        let (progress, bytes) = loop {
+            match self.exchange(&start, stdin.clone(), wait_of(read)).await {
+                Err(Error::Node(crate::Error::DiskFull)) => {}
+                answer => break answer?,
+            }
+        };
         self.confirmed(Output::checked(read, progress, bytes)?).await
     }
 

@@ -188,6 +188,12 @@ impl Cgroup {
         }
     }
 
+    /// Memory that no file is behind.
+    pub fn private_memory_bytes(&self) -> u64 {
+        let anonymous = if self.unified { "anon" } else { "rss" };
+        [anonymous, "shmem"].iter().map(|kind| self.counter("memory", "memory.stat", kind)).sum()
+    }
+
     /// Tells this group's own limit from the host's, as the cause of a kill.
     pub fn reached_memory_limit(&self) -> bool {
         if self.unified {

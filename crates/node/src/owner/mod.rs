@@ -113,6 +113,7 @@ impl Owner {
                     if let Some(exit) = self.save(request).await {
                         return exit;
                     }
+                    held.mark_changed();
                 }
                 answer = async { if let Some(probe) = &mut probe { probe.await } else { pending().await } } => {
                     (probe, probed_at) = (None, Instant::now());
@@ -149,6 +150,7 @@ impl Owner {
         if was_held && !is_held && self.machine.is_vm {
             // If this fails the guest does not answer, and the next probe tries again.
             let _ = self.launcher.resume(&self.machine).await;
+            self.destroy.run_until_cancelled(self.machine.set_clock(AGENT_DEADLINE)).await;
         }
     }
 
@@ -184,8 +186,9 @@ impl Owner {
     }
 
     async fn save(&mut self, Save { id, purpose, reply }: Save) -> Option<Exit> {
-        if self.phase == Phase::Held {
-            let _ = reply.send(Err(Error::DiskFull));
+        // Before a held guest is let go.
+        if let Err(error) = self.launcher.check_disk_to_save(&self.machine, purpose) {
+            let _ = reply.send(Err(error));
             return None;
         }
         let (machine, destroy) = (self.machine.clone(), self.destroy.clone());

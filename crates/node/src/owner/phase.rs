@@ -44,7 +44,7 @@ impl Phase {
             (Self::Awake | Self::Frozen, Event::Hold) => (Self::Held, &[HoldGate, Freeze]),
             (Self::Held, Event::Release) => (Self::Awake, &[Thaw, OpenGate]),
             (Self::Awake, Event::Save) => (Self::Saving, &[ShutGate]),
-            (Self::Frozen, Event::Save) => (Self::Saving, &[Thaw]),
+            (Self::Frozen | Self::Held, Event::Save) => (Self::Saving, &[ShutGate, Thaw]),
             // A pause that failed late has frozen the guest.
             (Self::Saving, Event::Saved) => (Self::Awake, &[Thaw, OpenGate]),
             _ => (self, &[]),

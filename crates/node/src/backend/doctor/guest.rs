@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::select_all;
 use sandlot_image::{Progress, Store};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -46,13 +47,15 @@ async fn in_scratch_directory(subject: &Subject<'_>, progress: &Progress) -> Res
     let image = images.default_image(progress.clone()).await.context("preparing the default image")?.id;
     let settings = Settings { pool: 0, ..Settings::default() };
 
-    // A guest outlives this process unless it is destroyed, so an interrupt must not end the process here.
-    let mut interrupt = signal(SignalKind::interrupt()).context("listening for an interrupt")?;
+    // A guest outlives this process unless it is destroyed, so a signal must not end the process here.
+    let signals = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
+    let mut signals = signals.into_iter().collect::<Result<Vec<_>, _>>().context("listening for signals")?;
+    let interrupted = select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
     let node =
         HostNode::open(Parts { settings, data_dir, backend, backend_reason, gateway, images, pins, agent }).await?;
     let outcome = tokio::select! {
         outcome = boot_and_fork(&node, Origin::Image { id: image, resources: SIZE }) => outcome,
-        _ = interrupt.recv() => Err(Error::Unavailable("the trial was interrupted".into())),
+        _ = interrupted => Err(Error::Unavailable("the trial was interrupted".into())),
     };
     for id in GUESTS {
         node.destroy(&SandboxId::new(id)).await?;

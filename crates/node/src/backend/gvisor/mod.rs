@@ -112,7 +112,7 @@ impl Gvisor {
 }
 
 /// A current release starts its kernel as [`NOBODY`], who must then find the programs and the layer in the slot.
-/// Other processes of that user cannot, since the data directory above is closed to them.
+/// Other processes of that user cannot, since the directory above is closed to them.
 fn make_write_layer(dir: &Path) -> io::Result<()> {
     let layer = OpenOptions::new().write(true).create_new(true).mode(0o600).open(dir.join(WRITE_LAYER))?;
     fchown(layer, Some(NOBODY), Some(NOBODY))?;
