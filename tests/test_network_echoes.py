@@ -112,16 +112,23 @@ def test_a_stream_is_not_held_up_and_a_pause_within_a_value_gives_none_of_it_awa
     turn = threading.Semaphore(0)
 
     def pieces(key):
-        for piece in [b"data: event\n\n", b"no newline " + key[:20]]:
+        for piece in [b"data: event\n\n", b"data: more\n\n" + key[:20]]:
             yield piece
             turn.acquire(timeout=PATIENCE)
         yield key[20:]
 
     hosts.rule = lambda request: send_chunks(request, pieces(key_of(request)))
     keeper.exec(f"touch seen; {CURL} --no-buffer >>seen", background=True)
-    for seen in ["data: event\n\n", "data: event\n\nno newline ", f"data: event\n\nno newline {keeper.placeholder}"]:
-        until(lambda seen=seen: keeper.exec("cat seen")["stdout"] == seen, repr(seen))
+    expected = ""
+    for more in ["data: event\n\n", "data: more\n\n", keeper.placeholder]:
+        expected += more
+        until(lambda seen=expected: keeper.exec("cat seen")["stdout"] == seen, repr(expected))
         turn.release()
+
+
+def test_a_part_of_a_body_that_was_not_asked_for_with_range_is_refused(keeper, hosts):
+    hosts.rule = lambda request: request.reply(206, key_of(request)[:5], {"Content-Range": "bytes 0-4/99"})
+    assert keeper.run(f"{CURL} --output /dev/null --write-out '%{{http_code}}' || true") == "502"
 
 
 def test_ranges_keep_their_places_and_do_not_add_up_to_the_value(keeper, hosts):

@@ -11,11 +11,10 @@ mod websocket;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, SEC_WEBSOCKET_EXTENSIONS, TE, TRANSFER_ENCODING};
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, RANGE, SEC_WEBSOCKET_EXTENSIONS, TE, TRANSFER_ENCODING};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -31,8 +30,6 @@ use super::secret::Secret;
 /// A body up to this size is read whole, so that it keeps a `Content-Length`. The length of a larger
 /// one is not known until its end, so it is sent in chunks.
 const MAX_WHOLE_BYTES: u64 = 64 * 1024;
-/// How long the host may be silent before the guest gets the bytes that were held back.
-const MAX_HOLD: Duration = Duration::from_millis(500);
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -66,6 +63,10 @@ impl Exchange {
         }
         headers.remove(TE);
         headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+        // Azure's clients ask for ranges under this name, and Azure takes the standard one too.
+        if reads && let Some(range) = headers.remove("x-ms-range") {
+            headers.insert(RANGE, range);
+        }
         let range = if reads { range::widen(headers, redactor.longest() as u64) } else { None };
         Ok(Self { redactor, range })
     }
@@ -76,7 +77,11 @@ impl Exchange {
         head.extensions.remove::<ReasonPhrase>();
         let codec = if body.is_end_stream() { None } else { Codec::for_reply(&head.headers)? };
         let (mut redactor, mut window) = (self.redactor.clone(), None);
-        if let Some(wanted) = self.range.filter(|_| head.status == StatusCode::PARTIAL_CONTENT) {
+        let has_bytes = range::counts_bytes(&head.headers) && !body.is_end_stream();
+        if head.status == StatusCode::PARTIAL_CONTENT && (self.range.is_some() || has_bytes) {
+            let unwidened =
+                || io::Error::other("a range can be checked for secrets only if a GET or POST asks for it with Range");
+            let wanted = self.range.ok_or_else(unwidened)?;
             if codec.is_some() {
                 return Err(io::Error::other("a range of a compressed reply cannot be checked for secrets"));
             }
@@ -138,15 +143,7 @@ impl Streamed {
     /// The next bytes that are safe to pass on, which may be none.
     async fn next_plain(&mut self) -> io::Result<Vec<u8>> {
         if self.unread.is_empty() {
-            let frame = if self.search.can_release() {
-                let Ok(frame) = tokio::time::timeout(MAX_HOLD, self.body.frame()).await else {
-                    return Ok(self.search.release());
-                };
-                frame
-            } else {
-                self.body.frame().await
-            };
-            let Some(frame) = frame else {
+            let Some(frame) = self.body.frame().await else {
                 self.has_ended = true;
                 let last = self.codec.as_mut().map(Codec::finish_decompressing).transpose()?;
                 return Ok(self.search.finish(&last.unwrap_or_default()));

@@ -20,10 +20,17 @@ pub(super) struct Window {
     length: u64,
 }
 
+/// APIs count other things than bytes with these headers, such as rows.
+fn is_in_bytes(range: &HeaderValue) -> bool {
+    range.as_bytes().to_ascii_lowercase().starts_with(b"bytes")
+}
+
+pub(super) fn counts_bytes(reply: &HeaderMap) -> bool {
+    reply.get(CONTENT_RANGE).is_some_and(is_in_bytes)
+}
+
 /// A list of ranges, or one that cannot be read, is dropped: a host may always answer with the whole body.
 pub(super) fn widen(request: &mut HeaderMap, margin: u64) -> Option<Wanted> {
-    // APIs count other things than bytes with this header, such as rows.
-    let is_in_bytes = |range: &HeaderValue| range.as_bytes().to_ascii_lowercase().starts_with(b"bytes");
     if !request.get_all(RANGE).iter().any(is_in_bytes) {
         return None;
     }

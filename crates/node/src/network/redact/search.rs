@@ -86,12 +86,11 @@ fn encoded_forms(value: &str) -> impl Iterator<Item = String> {
 pub(super) struct Search {
     redactor: Arc<Redactor>,
     held: Vec<u8>,
-    is_released: bool,
 }
 
 impl Search {
     pub fn new(redactor: Arc<Redactor>) -> Self {
-        Self { redactor, held: Vec::new(), is_released: false }
+        Self { redactor, held: Vec::new() }
     }
 
     /// Holds back as much as the longest value, but no finished line, so that events are not delayed.
@@ -100,25 +99,9 @@ impl Search {
     /// send it guesses, and learn the value byte by byte from where the pieces end.
     pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.held.extend_from_slice(bytes);
-        self.is_released = false;
         let tail = self.held.iter().rev().take(self.redactor.longest().saturating_sub(1));
         let undecided = tail.take_while(|byte| !byte.is_ascii_control()).count();
         self.take_before(self.held.len() - undecided)
-    }
-
-    pub fn can_release(&self) -> bool {
-        !self.held.is_empty() && !self.is_released
-    }
-
-    /// For a host that has paused, and may be waiting for the guest: holds back only the start of a value.
-    pub fn release(&mut self) -> Vec<u8> {
-        self.is_released = true;
-        let starts_a_value = |at: &usize| {
-            let rest = &self.held[*at..];
-            self.redactor.patterns.iter().any(|value| value.len() > rest.len() && value.as_bytes().starts_with(rest))
-        };
-        let end = (0..self.held.len()).find(starts_a_value).unwrap_or(self.held.len());
-        self.take_before(end)
     }
 
     /// Takes the last piece, and holds nothing back.
@@ -175,19 +158,16 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn pieces_and_pauses_do_not_change_the_result(
-            pieces in prop::collection::vec(("[ab\n]{0,5}", any::<bool>()), 0..12),
+        fn pieces_do_not_change_the_result(
+            pieces in prop::collection::vec("[ab\n]{0,5}", 0..12),
         ) {
             let redactor = redactor(&["aba", "abab", "bb"]);
             let (mut search, mut output) = (Search::new(redactor.clone()), Vec::new());
-            for (piece, pauses) in &pieces {
+            for piece in &pieces {
                 output.extend(search.push(piece.as_bytes()));
-                if *pauses {
-                    output.extend(search.release());
-                }
             }
             output.extend(search.finish(&[]));
-            let text: String = pieces.into_iter().map(|(piece, _)| piece).collect();
+            let text: String = pieces.concat();
             prop_assert_eq!(output, redactor.replace(text.as_bytes()));
         }
     }
