@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import stat
 from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import leaks, until
 from harness.runtimes import Runtime, require_vm
 
 NO_CAPABILITIES = ["0000000000000000"]
@@ -38,7 +39,7 @@ def files_under(folder, skip=()):
                 yield Path(parent, name), found
 
 
-def test_a_runtime_has_no_privileges_and_a_seccomp_filter(pair):
+def test_a_runtime_has_no_privileges_and_a_seccomp_filter(server, pair):
     for runtime in pair:
         status = runtime.fields()
         assert "0" not in status["Uid"] + status["Gid"] + status["Groups"]
@@ -48,6 +49,9 @@ def test_a_runtime_has_no_privileges_and_a_seccomp_filter(pair):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 status = runtime.fields(f"task/{thread.name}/status")
                 assert (status["Seccomp"], status["NoNewPrivs"]) == (["2"], ["1"]), status["Name"]
+        for pid in leaks.processes(server.data_dir, runtime.slot.name):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                assert "\nUid:\t0\t" not in Path(f"/proc/{pid}/status").read_text()
         assert b"SANDLOT" not in (runtime.proc / "environ").read_bytes()
 
 
@@ -81,6 +85,11 @@ def test_a_runtime_reaches_no_file_of_the_daemon_and_can_write_none_of_another_s
                 assert found.st_uid != uid and not found.st_mode & 0o022, f"{name} is shared and writable"
 
 
+@pytest.mark.one_backend
+def test_no_user_of_the_host_reaches_a_slot_whatever_the_data_directorys_mode(server, sandbox):
+    assert stat.S_IMODE(Runtime(sandbox).slot.parent.stat().st_mode) == 0o700
+
+
 def test_a_vmm_sees_only_the_devices_it_needs_and_no_writable_part_of_the_host(backend, request):
     require_vm(backend)
     runtime = Runtime(request.getfixturevalue("sandbox"))
@@ -106,6 +115,24 @@ def test_a_flooded_console_is_cut_back(sandbox, backend):
         # A trim empties the file before it writes the tail back.
         until(lambda: b"flood" in console.read_bytes(), "its tail to be kept")
     assert sandbox.run("echo alive") == "alive"
+
+
+def test_a_vms_console_is_bounded_while_the_server_is_down(backend, new_server):
+    require_vm(backend)
+    server = new_server(on_shutdown="keep")
+    sandbox = server.create()
+    console = Runtime(sandbox).slot / "console.log"
+    sandbox.exec("exec yes flood >/proc/1/fd/2", user="root", background=True)
+    server.kill()
+    # A serial port is slow, so start close to the bound of 2 MiB.
+    with console.open("ab") as log:
+        log.write(bytes((2 << 20) - (64 << 10) - console.stat().st_size))
+
+    until(lambda: console.stat().st_size >= 2 << 20, "the guest to fill its console")
+
+    assert shutil.disk_usage(console).free == 0 and console.stat().st_size == 2 << 20
+    server.start()
+    assert sandbox.run("pkill yes; echo alive", user="root") == "alive"
 
 
 def test_a_kernel_panic_ends_the_sandbox_with_the_end_of_its_console(backend, request):

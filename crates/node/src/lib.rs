@@ -1,6 +1,8 @@
 //! The sandboxes of one host. Knows nothing of accounts.
 
 pub mod backend;
+mod console;
+mod disk;
 mod error;
 mod gate;
 pub mod guest;

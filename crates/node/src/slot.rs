@@ -4,17 +4,16 @@
 //! idempotent [`Slots::remove`] undoes a slot however far it got, in this daemon or the next.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io;
+use std::fs::{self, DirBuilder};
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::host::{Cgroup, Cgroups, Limits, blocking, files};
 use crate::network::{Gateway, Network, Wire};
 use crate::retry::persist;
-use crate::{Context, Resources, Result, steps};
+use crate::{Context, Resources, Result, console, steps};
 
 /// Processes and threads of all commands in one guest.
 pub const MAX_GUEST_PROCESSES: u32 = 1024;
@@ -22,8 +21,6 @@ pub const MAX_GUEST_PROCESSES: u32 = 1024;
 const UIDS: Range<u32> = 0x7000_0000..0x7F00_0000;
 /// The file that holds the write layer: a VM's, and gVisor's.
 const WRITE_LAYERS: [&str; 2] = ["disk", "disk.img"];
-const CONSOLE_LIMIT: u64 = 1 << 20;
-const CONSOLE_TAIL: u64 = 2048;
 
 pub struct Slot {
     /// Private to this guest, on the same file system as snapshots and pinned files.
@@ -38,24 +35,13 @@ pub struct Slot {
 
 impl Slot {
     /// Where the runtime's and the guest's console output goes. Open it for appending: the node
-    /// trims it and quotes its tail when the guest dies.
+    /// trims it and quotes from it when the guest dies.
     pub fn console(&self) -> PathBuf {
-        self.dir.join("console.log")
+        self.dir.join(console::FILE)
     }
 
-    pub fn console_tail(&self) -> String {
-        let tail = fs::File::open(self.console()).and_then(|file| read_tail(&file)).unwrap_or_default();
-        String::from_utf8_lossy(&tail).trim().to_owned()
-    }
-
-    pub(crate) fn trim_console(&self) -> io::Result<()> {
-        if fs::metadata(self.console())?.len() <= CONSOLE_LIMIT {
-            return Ok(());
-        }
-        let file = OpenOptions::new().read(true).write(true).open(self.console())?;
-        let tail = read_tail(&file)?;
-        file.set_len(0)?;
-        file.write_all_at(&tail, 0)
+    pub fn last_words(&self) -> String {
+        console::last_words(&self.console())
     }
 
     pub(crate) fn write_layer_bytes(&self) -> u64 {
@@ -66,13 +52,6 @@ impl Slot {
     pub(crate) fn name(&self) -> String {
         self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
-}
-
-fn read_tail(file: &fs::File) -> io::Result<Vec<u8>> {
-    let mut tail = vec![0; CONSOLE_TAIL as usize];
-    let read = file.read_at(&mut tail, file.metadata()?.len().saturating_sub(CONSOLE_TAIL))?;
-    tail.truncate(read);
-    Ok(tail)
 }
 
 /// The slots of one server.
@@ -87,7 +66,10 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub fn open(dir: PathBuf, cgroups: Cgroups, gateway: Arc<Gateway>) -> Result<Self> {
-        fs::create_dir_all(&dir).context("making the folder of sandboxes")?;
+        // A slot may be open to its runtime's user, so this is what keeps the host's other users out.
+        fs::create_dir_all(&dir)
+            .and_then(|()| fs::set_permissions(&dir, PermissionsExt::from_mode(0o700)))
+            .context("making the directory of sandboxes")?;
         Ok(Self { dir, cgroups, gateway, uids: Mutex::default(), leftovers: Mutex::default() })
     }
 
@@ -157,6 +139,7 @@ impl Slots {
             cgroup.remove()?;
             steps::reach("remove network")?;
             Network::remove(&dir)?;
+            console::unbind(&dir).context("unmounting a console")?;
             steps::reach("remove folder")?;
             files::remove_folder(&dir).context("removing a sandbox's folder")
         })

@@ -2,6 +2,7 @@
 
 mod backup;
 pub mod recover;
+mod runtime;
 
 use clap::Subcommand;
 
@@ -16,6 +17,8 @@ pub enum Command {
     Doctor(Box<doctor::Args>),
     /// Copy the server's data and database into a new directory, while it runs (as root)
     Backup(backup::Args),
+    /// Install the programs that run guests
+    Runtime(runtime::Args),
 }
 
 impl Command {
@@ -24,6 +27,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args).await,
             Self::Doctor(args) => doctor::run(*args).await,
             Self::Backup(args) => backup::run(args).await,
+            Self::Runtime(args) => runtime::run(args).await,
         }
     }
 }

@@ -104,7 +104,11 @@ impl Run {
 
     /// Ends a run whose command will never report its exit.
     pub fn abandon(&self, reason: String) {
-        self.finish(End {
+        self.finish(self.abandoned(reason));
+    }
+
+    pub fn abandoned(&self, reason: String) -> End {
+        End {
             status: ExecutionStatus::Cancelled,
             exit_code: None,
             signal: None,
@@ -112,7 +116,7 @@ impl Run {
             message: Some(reason),
             duration_ms: self.age_ms(),
             finished_at: clock::now(),
-        });
+        }
     }
 
     /// Or until it has left.

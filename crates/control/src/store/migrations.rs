@@ -18,6 +18,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("audit", include_str!("../../migrations/0007_audit.sql")),
     ("cluster", include_str!("../../migrations/0008_cluster.sql")),
     ("stored work", include_str!("../../migrations/0009_stored_work.sql")),
+    ("retries and logs", include_str!("../../migrations/0010_retries_and_logs.sql")),
 ];
 /// What PostgreSQL alone adds to the migration of the same name.
 const POSTGRES_ONLY: &[(&str, &str)] = &[("cluster", include_str!("../../migrations/0008_cluster.postgres.sql"))];

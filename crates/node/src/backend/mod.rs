@@ -1,6 +1,6 @@
 //! The runtimes that give a sandbox its kernel.
 //!
-//! A backend only boots, saves and restores. Killing, finding and freezing are the same for all
+//! A backend only boots, saves and restores. Killing and finding are the same for all
 //! of them, through the slot's cgroup, and a slot's folder is simply removed: so a backend leaves
 //! no mount in the host's namespace and nothing outside that folder.
 
@@ -9,7 +9,7 @@ pub mod doctor;
 mod firecracker;
 mod gvisor;
 mod qemu;
-mod releases;
+pub mod releases;
 mod vm;
 
 use std::path::Path;
@@ -39,8 +39,9 @@ pub trait Backend: Send + Sync + 'static {
     /// The snapshot's folder may be deleted as soon as this returns.
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored>;
 
-    /// Takes over a guest from an earlier daemon, which may have died in the middle of a snapshot.
-    async fn adopt(&self, slot: &Slot, process: &Process) -> Result<()>;
+    /// Lets a guest run on that its runtime has stopped: for a snapshot that an earlier daemon did not
+    /// finish, or at a write that met a full disk. A running guest is no error.
+    async fn resume(&self, slot: &Slot, process: &Process) -> Result<()>;
 }
 
 pub struct Restored {

@@ -188,7 +188,24 @@ impl Cgroup {
         }
     }
 
-    /// Whether the kernel killed a process here for passing the memory limit.
+    /// Memory that no file is behind.
+    pub fn private_memory_bytes(&self) -> u64 {
+        let anonymous = if self.unified { "anon" } else { "rss" };
+        [anonymous, "shmem"].iter().map(|kind| self.counter("memory", "memory.stat", kind)).sum()
+    }
+
+    /// Tells this group's own limit from the host's, as the cause of a kill.
+    pub fn reached_memory_limit(&self) -> bool {
+        if self.unified {
+            return self.counter("memory", "memory.events", "oom") > 0;
+        }
+        // v1 counts only how often the limit was met, which the page cache may also have done.
+        let count = |file| self.read("memory", file).trim().parse::<u64>().unwrap_or(0);
+        count("memory.max_usage_in_bytes") >= count("memory.limit_in_bytes")
+            || count("memory.failcnt") + count("memory.memsw.failcnt") > 0
+    }
+
+    /// Whether the kernel killed a process here for want of memory, the group's or the host's.
     pub fn ran_out_of_memory(&self) -> bool {
         self.counter("memory", if self.unified { "memory.events" } else { "memory.oom_control" }, "oom_kill") > 0
     }
