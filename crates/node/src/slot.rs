@@ -19,8 +19,8 @@ use crate::{Context, Resources, Result, console, steps};
 pub const MAX_GUEST_PROCESSES: u32 = 1024;
 /// Above the ranges of logins and containers, and so wide that two servers do not meet in it.
 const UIDS: Range<u32> = 0x7000_0000..0x7F00_0000;
-/// The file that holds the write layer: a VM's, and gVisor's.
-const WRITE_LAYERS: [&str; 2] = ["disk", "disk.img"];
+/// The file that holds the write layer: a VM's, a current gVisor's, and a legacy one's.
+const WRITE_LAYERS: [&str; 3] = ["disk", "write-layer", "disk.img"];
 
 pub struct Slot {
     /// Private to this guest, on the same file system as snapshots and pinned files.
