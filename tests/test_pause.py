@@ -75,8 +75,9 @@ def seconds_until(moment):
 
 @pytest.mark.one_backend
 def test_the_owners_pause_stops_the_clock_and_an_idle_one_does_not(server):
-    kept, late, forgotten = (server.create(ttl_seconds=STALL + 5, idle_pause_seconds=idle) for idle in (None, 1, 1))
+    kept = server.create(ttl_seconds=STALL + 5)
     paused = kept.post("/pause")
+    late, forgotten = (server.create(ttl_seconds=STALL + 5, idle_pause_seconds=1) for _ in range(2))
     assert (paused["expires_at"], paused["pause_reason"]) == (None, "requested")
     assert seconds_until(paused["kept_until"]) == pytest.approx(30 * DAY, abs=60)
     until(lambda: late.get()["pause_reason"] == "idle", "the idle pause")
@@ -92,6 +93,21 @@ def test_the_owners_pause_stops_the_clock_and_an_idle_one_does_not(server):
     assert (resumed["kept_until"], resumed["seconds_left"], resumed["pause_reason"]) == (None, None, None)
     deadline = datetime.fromisoformat(resumed["expires_at"]).timestamp()
     assert asked - 1 < deadline - extended["seconds_left"] < time.time() + 1
+
+
+@pytest.mark.one_backend
+def test_a_visitor_wakes_a_paused_sandbox_but_cannot_use_up_its_time(server):
+    sandbox = server.create(ttl_seconds=2 * STALL)
+    url = start_counter(sandbox)
+    left = sandbox.post("/pause")["seconds_left"]
+
+    assert sandbox.fetch(url + "/next").text == "1"
+
+    until(lambda: sandbox.get()["seconds_left"] == left, "it to be paused again at its deadline")
+    until(lambda: sandbox.fetch(url).status_code != 200, "visitors to be turned away")
+    assert sandbox.get()["status"] == "paused"
+    sandbox.post("/resume")
+    assert sandbox.fetch(url + "/next").text == "2"
 
 
 @pytest.mark.one_backend
@@ -114,7 +130,7 @@ def test_the_owners_pause_reserves_no_credit_and_a_resume_needs_it_back(server):
 @pytest.mark.one_backend
 def test_a_paused_sandbox_ends_at_kept_until_which_is_never_before_its_deadline(new_server):
     server = new_server(keep_paused="1s")
-    brief, long = server.create(ttl_seconds=STALL), server.create(timeout_minutes=60)
+    long, brief = server.create(timeout_minutes=60), server.create(ttl_seconds=STALL + 2)
     folder = server.pause_and_locate(brief)
     assert long.post("/pause")["kept_until"] == long.created["expires_at"]
     server.kill()
@@ -126,13 +142,14 @@ def test_a_paused_sandbox_ends_at_kept_until_which_is_never_before_its_deadline(
     assert (long.get()["status"], long.get()["expires_at"]) == ("paused", None)
 
 
-def test_a_snapshot_that_fills_the_disk_leaves_the_source_running(new_server, tmp_path):
+def test_a_snapshot_that_fills_the_disk_leaves_the_source_running(backend, new_server, tmp_path):
     with mounted(tmp_path, "ext4", gib=4) as disk:
         # No reserve, so that the snapshot is begun and fails midway.
         server = new_server(parent=disk, reserve_disk_mib=0)
         sandbox = server.create()
         start_counter(sandbox)
-        sandbox.run("head -c 40M /dev/urandom > /dev/shm/ballast; sync")
+        # More than the room that is left, with the 64 MiB that the server keeps. A VM's own memory is nearly that much.
+        sandbox.run(f"head -c {120 if backend == 'gvisor' else 40}M /dev/urandom > /dev/shm/ballast; sync")
         with (disk / "filler").open("wb") as filler:
             os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - (16 << 20))
 

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandlot_node::guest::{self, FailureKind, Read};
+use sandlot_node::guest::{self, Exit, FailureKind, Guest, Read};
 
 use super::MAX_RUNNING_PER_SANDBOX;
 use super::run::Run;
 use crate::clock::{Millis, SECOND};
-use crate::guest_calls::explain;
 use crate::{Control, Live, Result};
 
 /// A command that was starting as the snapshot began is in it, with a start a little later.
@@ -44,14 +43,14 @@ impl Control {
     async fn has_undone_end(self: &Arc<Self>, live: &Arc<Live>, run: &Run) -> Result<bool> {
         let (guest, recorded) = (self.wake(live).await?.guest, run.summary());
         let state_only = Read { stdout: PAST_THE_END, stderr: PAST_THE_END, ..Read::default() };
-        match guest.output(&run.guest_id(), state_only).await {
-            Ok(output) => Ok(output
-                .exit
-                .is_none_or(|exit| (Some(exit.code), exit.duration_ms) != (recorded.exit_code, recorded.duration_ms))),
-            Err(guest::Error::Refused(failure)) if failure.kind == FailureKind::NotFound => Ok(false),
-            // It was paused again. The follower finds out when it next runs.
-            Err(guest::Error::Node(sandlot_node::Error::NotRunning)) => Ok(true),
-            Err(error) => Err(explain(live, error)),
-        }
+        let look = |guest: Guest| async move {
+            match guest.output(&run.guest_id(), state_only).await {
+                Err(guest::Error::Refused(failure)) if failure.kind == FailureKind::NotFound => Ok(None),
+                output => output.map(Some),
+            }
+        };
+        let is_recorded =
+            |exit: Exit| (Some(exit.code), exit.duration_ms) == (recorded.exit_code, recorded.duration_ms);
+        Ok(self.call_guest(live, guest, look).await?.is_some_and(|output| !output.exit.is_some_and(is_recorded)))
     }
 }

@@ -83,7 +83,10 @@ impl State {
     async fn forget(&self, store: &Store, id: &SandboxId) {
         self.executions.remove(id);
         self.uploads.remove(id);
-        self.spool.remove_uploads(id).await;
+        // With the right database put back, the sandbox may turn out to be alive.
+        if store.is_paired() {
+            self.spool.remove_uploads(id).await;
+        }
         if let Err(error) = rows::remove(store, id).await {
             tracing::warn!(sandbox = %id, %error, "could not remove the record of a local sandbox");
         }

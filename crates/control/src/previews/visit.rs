@@ -29,7 +29,7 @@ impl Control {
         let place =
             place.map_err(|_| Error::limit(format!("the preview is at its limit of {MAX_VISITS} open requests")))?;
         let live = self.find_live(&port.sandbox).ok_or_else(|| Error::not_found("the sandbox has ended"))?;
-        Ok(Visit { control: self.clone(), port, awake: self.wake(&live).await?, _place: place })
+        Ok(Visit { control: self.clone(), port, awake: self.wake_for_visitor(&live).await?, _place: place })
     }
 }
 

@@ -120,7 +120,9 @@ impl Control {
 
     /// [`Self::live`] for work, then [`Self::wake`].
     pub async fn enter(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<Awake> {
-        self.wake(&self.live(caller, id, Access::Work).await?).await
+        let live = self.live(caller, id, Access::Work).await?;
+        live.note_owners_call();
+        self.wake(&live).await
     }
 
     /// Waits out a transition, and resumes the sandbox if it is paused.

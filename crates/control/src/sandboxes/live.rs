@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::doorway::Doorway;
 use super::record::Ending;
 use super::storage::DiskWatch;
+use super::visitors::Visited;
 use super::{Owner, Record};
 use crate::accounts::Slot;
 use crate::{Error, Result};
@@ -40,6 +41,7 @@ pub struct Live {
     /// The same for checking its growth, which a failed pause for idleness must not put off.
     pub(super) growing: Lock,
     disk_watch: Mutex<DiskWatch>,
+    pub(super) visited: Mutex<Visited>,
     slot: Mutex<Option<Slot>>,
     calls: Arc<Mutex<Calls>>,
     pub(super) doorway: Doorway,
@@ -98,6 +100,7 @@ impl Live {
             reaping: Lock::default(),
             growing: Lock::default(),
             disk_watch: Mutex::default(),
+            visited: Mutex::default(),
             slot: Mutex::new(Some(slot)),
             doorway: Doorway::default(),
             wakes: AtomicBool::new(false),

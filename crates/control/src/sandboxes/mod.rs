@@ -38,6 +38,7 @@ pub(crate) mod storage;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod visitors;
 
 pub use access::{Access, Awake};
 pub use arrival::{Errand, Pass};

@@ -30,6 +30,7 @@ impl Control {
         let (control, live) = (self.clone(), self.live(caller, id, Access::Manage).await?);
         self.detach(async move {
             let turn = live.transition().await?;
+            live.note_owners_call();
             control.let_sleep(&live).await?;
             control.pause(&live, &turn, PauseReason::Requested).await?;
             Ok(live.record().view(&control.host))
@@ -38,7 +39,9 @@ impl Control {
     }
 
     pub async fn resume_sandbox(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<Sandbox> {
-        let awake = self.wake(&self.live(caller, id, Access::Manage).await?).await?;
+        let live = self.live(caller, id, Access::Manage).await?;
+        live.note_owners_call();
+        let awake = self.wake(&live).await?;
         Ok(awake.sandbox.record().view(&self.host))
     }
 

@@ -85,16 +85,21 @@ impl Control {
 
     /// Saves each guest that the records do not account for: the right database may know it.
     async fn set_guests_aside(&self, records: &[Record]) -> Result<()> {
-        let running = records.iter().filter(|record| record.status == Status::Running);
-        let running: HashSet<_> = running.map(|record| record.id.as_str()).collect();
+        let known = records.iter().filter(|record| matches!(record.status, Status::Running | Status::Deleting));
+        let known: HashSet<_> = known.map(|record| record.id.as_str()).collect();
         for id in self.node.inventory().sandboxes {
-            if running.contains(id.as_str()) || images::is_build(&id.to_string().into()) {
+            if known.contains(id.as_str()) || images::is_build(&id.to_string().into()) {
                 continue;
             }
             let snapshot = node::SnapshotId::new(ids::ordered::<String>(&format!("{ASIDE_PREFIX}{id}-")));
-            self.node.snapshot(&id, &snapshot, Purpose::Pause).await.map_err(|error| {
-                Error::from(error).context(format!("sandbox {id} runs with no record, and could not be set aside"))
-            })?;
+            match self.node.snapshot(&id, &snapshot, Purpose::Pause).await {
+                // A guest that has died has nothing left to save.
+                Ok(_) | Err(node::Error::NotRunning) => {}
+                Err(error) => {
+                    let doing = format!("sandbox {id} runs with no record, and could not be set aside");
+                    return Err(Error::from(error).context(doing));
+                }
+            }
         }
         Ok(())
     }

@@ -87,7 +87,7 @@ impl Record {
         Some(self.ready_at? + self.lifetime? + self.stopped)
     }
 
-    fn time_left(&self, now: Millis) -> Option<Millis> {
+    pub(super) fn time_left(&self, now: Millis) -> Option<Millis> {
         Some((self.deadline()? - self.clock_stopped_at.unwrap_or(now)).max(0))
     }
 
@@ -134,6 +134,14 @@ impl Record {
     /// A pause never ends a sandbox sooner than its deadline would have, so one with no deadline is kept for good.
     fn keep(&mut self, now: Millis, keep_for: Millis) {
         self.kept_until = self.time_left(now).map(|left| now.saturating_add(left.max(keep_for)));
+    }
+
+    /// Sets the time that is left while the clock is stopped.
+    pub(super) fn give_back(&mut self, left: Millis, now: Millis, keep_for: Millis) {
+        if let (Some(deadline), Some(stopped_at)) = (self.deadline(), self.clock_stopped_at) {
+            self.stopped += left - (deadline - stopped_at);
+            self.keep(now, keep_for);
+        }
     }
 
     /// Gives back the time that was left, and reserves its price again. `available` is the account's credit.

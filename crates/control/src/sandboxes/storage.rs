@@ -40,6 +40,7 @@ pub(super) struct DiskWatch {
 pub(crate) struct Pending {
     /// The most that the pauses in progress can add.
     pausing: AtomicU64,
+    waiting_to_pause: tokio::sync::Mutex<()>,
     overdraft: AtomicU64,
 }
 
@@ -147,18 +148,17 @@ impl Control {
             && live.disk_watch().woken_over_limit.is_none();
         let Some(most) = account.limits().max_stored_bytes.filter(|_| is_optional) else { return Ok(None) };
         let memory = u64::from(live.record.borrow().spec.resources.memory_mib) << 20;
+        let _first_in_line = account.storage.waiting_to_pause.lock().await;
         loop {
-            let ahead = account.storage.pausing.fetch_add(memory, Ordering::SeqCst);
-            let room = PauseRoom(account.clone(), memory);
+            let ahead = account.storage.pausing.load(Ordering::SeqCst);
             let stored = self.stored_bytes(&account.id).await?;
             if stored > most {
                 return Err(crate::accounts::over_storage(stored, most).context("the sandbox was not paused"));
             } else if stored + ahead <= most {
-                return Ok(Some(room));
+                account.storage.pausing.fetch_add(memory, Ordering::SeqCst);
+                return Ok(Some(PauseRoom(account.clone(), memory)));
             }
-            drop(room);
-            // At random, so that those who wait do not keep counting each other.
-            tokio::time::sleep(LOOK_EVERY.mul_f64(rand::random_range(0.5..1.5))).await;
+            tokio::time::sleep(LOOK_EVERY).await;
             live.check_alive()?;
         }
     }
@@ -174,8 +174,12 @@ impl Control {
     /// For the guest that a resume or a roll-back is about to start. Refused if the overdraft is spent.
     pub(super) async fn disk_watch_for_start(&self, live: &Live) -> Result<DiskWatch> {
         let account = self.accounts.get(&live.owner.account)?;
-        if live.status() != Status::Paused || !self.is_over_limit(&account).await? {
+        if !self.is_over_limit(&account).await? {
             return Ok(DiskWatch::default());
+        }
+        if live.status() != Status::Paused {
+            // A roll-back may take as much as the guest that it replaces.
+            return Ok(DiskWatch { bytes: None, ..*live.disk_watch() });
         }
         if account.storage.overdraft.load(Ordering::SeqCst) > MAX_OVERDRAFT {
             return Err(Error::limit(format!(

@@ -110,7 +110,9 @@ impl Control {
                 let record = live.record.borrow();
                 (record.has_expired(now), record.needs_credit(now))
             };
-            if expired || live.ending.initialized() {
+            if expired && live.is_woken_by_visitors() && !live.ending.initialized() {
+                self.attend(&live, &live.upkeep, Self::pause_after_visitors);
+            } else if expired || live.ending.initialized() {
                 self.attend(&live, &live.reaping, Self::reap);
             } else if needs_credit {
                 self.attend(&live, &live.upkeep, Self::top_up);
