@@ -167,7 +167,7 @@ async fn with_no_deadline_a_paused_sandbox_is_kept_for_good_and_wakes_only_with_
     let Daemon { control, user, admin, .. } = &daemon;
     let grant = async |micros: i64| {
         let grant = GrantCredit { credit_usd: micros as f64 / 1e6, note: None };
-        control.grant_credit(admin, user.account().unwrap(), grant).await.unwrap();
+        control.grant_credit(admin, user.account().unwrap(), grant, None).await.unwrap();
     };
     grant(50_000).await;
     let mut plan = daemon.plan().await;
