@@ -239,3 +239,11 @@ def test_no_tool_works_without_a_key_or_on_another_accounts_sandbox(server, sand
                         assert error["type"] == refusal, name
                         assert key == stranger or "sandlot token create" in error["message"]
     assert sandbox.get()["status"] == "running"
+
+
+@pytest.mark.one_backend
+def test_a_paused_sandbox_says_why_and_how_long_it_is_kept(tools, sandbox):
+    kept_until = sandbox.post("/pause")["kept_until"]
+
+    for shown in [tools("get_sandbox", sandbox_id=sandbox.id), *tools("list_sandboxes")["data"]]:
+        assert (shown["pause_reason"], shown.get("expires_at"), shown["kept_until"]) == ("requested", None, kept_until)
