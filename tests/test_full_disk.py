@@ -42,6 +42,11 @@ def upload(sandbox, path):
     return sandbox.request("PUT", "/files/raw", params={"path": path}, content=CONTENT)
 
 
+def is_held(sandbox):
+    reply = sandbox.request("GET", "/files", params={"path": "/etc/hostname"})
+    return not reply.is_success and refused(reply, 503, "disk is full")
+
+
 def stored_digest(sandbox, path):
     """Read from the host's disk, and not from a cache on the way to it."""
     os.sync()
@@ -82,8 +87,8 @@ def test_a_write_on_a_full_disk_waits_or_fails_and_what_was_acknowledged_stays(s
     disks.fill(disk / "filler")
     if to_the_last_block:
         until(lambda: "data disk is full" in server.log(), "the server to give up its ballast")
-        sandbox.request("POST", "/exec", json={"command": "true"})
-        disks.fill(disk / "filler")
+        os.sync()
+        until(lambda: disks.fill(disk / "filler") or is_held(sandbox), "the guest to be held")
 
     copy = {"command": "dd if=before of=copied bs=1M conv=fsync", "timeout_ms": 300_000}
     with ThreadPoolExecutor() as threads:
@@ -106,15 +111,12 @@ def test_a_write_on_a_full_disk_waits_or_fails_and_what_was_acknowledged_stays(s
 @pytest.mark.slow("qemu")
 def test_a_guest_that_fills_the_disk_waits_and_leaves_room_for_the_others(server, disk):
     writer, neighbour = server.create(), server.create()
-    disks.leave(disk / "filler", 300)
+    disks.fill(disk / "filler", leave_mib=300)
 
-    writing = writer.exec("head -c 400M /dev/zero | tr '\\0' x >big; sync; md5sum <big", background=True)
+    script = """import sys; [sys.stdout.buffer.write(b"x" * 2**20) for _ in range(400)]"""
+    writing = writer.exec(f"python3 -c '{script}' >big; sync; md5sum <big", background=True)
 
-    def is_held():
-        reply = writer.request("GET", "/files", params={"path": "/etc/hostname"})
-        return not reply.is_success and refused(reply, 503, "disk is full")
-
-    until(is_held, "the writer to be held")
+    until(lambda: is_held(writer), "the writer to be held")
     assert shutil.disk_usage(disk).free > 32 << 20
     assert neighbour.run("echo kept >file; cat file") == "kept"
     ok(server.api.post("/keys", json={"name": "the database has room"}))

@@ -23,15 +23,7 @@ def mounted(folder, kind, gib):
         image.unlink()
 
 
-def fill(path):
-    """Takes all the room that is left, at once."""
-    with path.open("ab", buffering=0) as file:
-        for size in (1 << power for power in range(32, 11, -1)):
-            with contextlib.suppress(OSError):
-                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
-
-
-def leave(path, mib):
-    """Takes all the room but this much."""
-    with path.open("wb", buffering=0) as file:
-        os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(path).free - (mib << 20))
+def fill(path, leave_mib=0):
+    """Takes the room that is free now, in one call. What is freed meanwhile stays free."""
+    with path.open("ab", buffering=0) as file, contextlib.suppress(OSError):
+        os.posix_fallocate(file.fileno(), path.stat().st_size, shutil.disk_usage(path).free - (leave_mib << 20))

@@ -120,6 +120,7 @@ impl DataDisk {
             self.resize_ballast(BALLAST_BYTES + unflushed);
         }
         for guest in guests {
+            guest.write_layer.flush_if_due(level);
             let must_wait = guest.write_layer.must_wait(level);
             guest.held.send_if_modified(|held| std::mem::replace(held, must_wait) != must_wait);
         }

@@ -23,6 +23,7 @@ pub struct WriteLayer {
     cached_file: OnceLock<Option<PathBuf>>,
     /// Its size when the room ran short.
     bytes_when_short: AtomicU64,
+    unflushed_before: AtomicU64,
     is_flushing: Arc<AtomicBool>,
 }
 
@@ -33,6 +34,7 @@ impl WriteLayer {
             runtime_pid,
             cached_file: OnceLock::new(),
             bytes_when_short: AtomicU64::new(UNSET),
+            unflushed_before: AtomicU64::new(0),
             is_flushing: Arc::default(),
         }
     }
@@ -49,14 +51,20 @@ impl WriteLayer {
         }
     }
 
-    /// While the room is short it also starts a flush, before another program takes what is left.
+    /// Gets unflushed writes onto the disk before another program can take their room: at once if the room is short,
+    /// and otherwise when the guest has stopped writing, so as not to slow it.
+    pub(super) fn flush_if_due(&self, level: Level) {
+        let unflushed = self.unflushed_bytes();
+        let is_quiet = self.unflushed_before.swap(unflushed, Ordering::Relaxed) == unflushed;
+        if unflushed > 0 && (is_quiet || level != Level::Ample) {
+            self.start_flush();
+        }
+    }
+
     pub(super) fn must_wait(&self, level: Level) -> bool {
         if level == Level::Ample {
             self.bytes_when_short.store(UNSET, Ordering::Relaxed);
             return false;
-        }
-        if self.unflushed_bytes() > 0 {
-            self.start_flush();
         }
         let bytes = self.bytes();
         let least = self.bytes_when_short.fetch_min(bytes, Ordering::Relaxed);
