@@ -1,7 +1,7 @@
 //! Limits, freezing and killing through control groups, v1 or v2.
 //!
 //! Groups sit under `sandlot/<server>` at the top of each hierarchy, not under the daemon's own
-//! group, so that stopping the daemon's service leaves sandboxes running.
+//! group, so that restarting the daemon's service leaves sandboxes running.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -17,6 +17,10 @@ const V1_CONTROLLERS: [&str; 5] = ["cpu", "cpuacct", "memory", "pids", "freezer"
 const CPU_PERIOD_MICROS: u64 = 100_000;
 /// A process in disk wait can take this long to die.
 const REMOVE_DEADLINE: Duration = Duration::from_secs(60);
+/// Where a container's own processes are moved. Scripts that run Docker in Docker use the same name.
+const CONTAINER_PROCESSES: &str = "init";
+/// A process may start another between our listing the processes and moving them.
+const MOVE_ATTEMPTS: usize = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -48,14 +52,14 @@ impl Cgroups {
         let unified = Path::new(MOUNT).join("cgroup.controllers").exists();
         let top = Cgroup { unified, name: PathBuf::new() };
         let ours = top.child("sandlot").child(server);
-        for group in [&top, &top.child("sandlot"), &ours] {
-            group.make().and_then(|()| group.delegate()).map_err(|cause| {
-                Error::Unavailable(format!(
-                    "cannot use the cpu, memory and pids control groups under {MOUNT} ({cause}); run as root, with \
-                     them mounted writable"
-                ))
-            })?;
-        }
+        let make = |group: &Cgroup| group.make().and_then(|()| group.delegate());
+        let made = top.delegate_from_top().and_then(|()| make(&top.child("sandlot"))).and_then(|()| make(&ours));
+        made.map_err(|cause| {
+            Error::Unavailable(format!(
+                "cannot use the cpu, memory and pids control groups under {MOUNT} ({cause}); run as root, with \
+                 them mounted writable (a container needs --privileged)"
+            ))
+        })?;
         Ok(Self(ours))
     }
 
@@ -118,6 +122,25 @@ impl Cgroup {
 
     fn delegate(&self) -> io::Result<()> {
         if self.unified { self.write("", "cgroup.subtree_control", "+cpu +memory +pids") } else { Ok(()) }
+    }
+
+    /// Under v2, only the host's real top may both hold processes and give controllers to its children.
+    /// A container's top is an ordinary group, so its processes move to a child first. They stay under
+    /// the container's limits, and `docker exec` follows them there.
+    fn delegate_from_top(&self) -> io::Result<()> {
+        for _ in 0..MOVE_ATTEMPTS {
+            match self.delegate() {
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
+                result => return result,
+            }
+            let child = self.child(CONTAINER_PROCESSES);
+            child.make()?;
+            for pid in self.processes() {
+                // It may have ended since it was listed.
+                let _ = child.write("", "cgroup.procs", pid.as_raw_pid());
+            }
+        }
+        self.delegate()
     }
 
     fn write(&self, controller: &str, file: &str, value: impl ToString) -> io::Result<()> {
