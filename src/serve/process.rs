@@ -11,8 +11,12 @@ use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use super::stop::StopRequest;
+
 /// Whatever the operator asks for: at lower levels these libraries log whole messages, with users' data.
 const QUIET_LIBRARIES: &str = "rmcp=error,hyper=info,h2=info,rustls=error,tungstenite=info,sqlx=error";
+/// One above the score that is never killed, so that a daemon that leaks memory cannot hang the host.
+const OOM_SCORE: &str = "-999";
 
 pub fn require_root() -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "sandboxes need namespaces and control groups: run this with sudo");
@@ -23,6 +27,9 @@ pub fn prepare() -> Result<()> {
     // Runtimes run under ids of their own, and must read the files that are made for them.
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
     keep_transfer_buffers();
+    // When memory runs out, the daemon must live to report which sandbox was killed. This is refused
+    // without CAP_SYS_RESOURCE, as in a cluster's replica, which has no sandboxes.
+    let _ = std::fs::write("/proc/self/oom_score_adj", OOM_SCORE);
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("raising the limit on open files")
@@ -73,13 +80,15 @@ pub fn lock(data_dir: &Path) -> Result<File> {
     }
 }
 
-/// Listens from this call on, and resolves at the next SIGINT or SIGTERM.
-pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+/// Listens from this call on, and resolves at the next SIGINT, SIGTERM or SIGUSR1.
+pub fn stop_signal() -> Result<impl Future<Output = StopRequest>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut restart = signal(SignalKind::user_defined1())?;
     Ok(async move {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = interrupt.recv() => StopRequest::Stop,
+            _ = terminate.recv() => StopRequest::Stop,
+            _ = restart.recv() => StopRequest::Restart,
         }
     })
 }

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::Stdio;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use rustix::thread::LinkNameSpaceType;
 use tokio::io::Interest;
@@ -25,6 +26,7 @@ pub fn confined(program: &Path, slot: &Slot) -> Result<Command> {
     command.stdout(console.try_clone().context("opening the console")?).stderr(console);
     let enter = move || {
         rustix::process::setsid()?;
+        reset_oom_score();
         for entrance in &entrances {
             rustix::io::write(entrance, b"0")?;
         }
@@ -33,6 +35,14 @@ pub fn confined(program: &Path, slot: &Slot) -> Result<Command> {
     // SAFETY: between fork and exec, `enter` makes only system calls: it neither allocates nor locks.
     unsafe { command.pre_exec(enter) };
     Ok(command)
+}
+
+/// The daemon asks to be killed last when memory runs out, and a runtime must not inherit that.
+fn reset_oom_score() {
+    // Raising the score is always allowed. Lowering it, from a container's positive one, may be refused.
+    if let Ok(score) = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty()) {
+        let _ = rustix::io::write(score, b"0");
+    }
 }
 
 /// A runtime's main process. The handle is a pidfd, so a recycled id cannot be mistaken for it.
