@@ -103,7 +103,7 @@ pub async fn run_replica(args: super::Args) -> Result<()> {
     closing.cancel();
     tokio::select! {
         _ = serving => Ok(()),
-        () = process::stop_signal()? => Ok(()),
+        _ = process::stop_signal()? => Ok(()),
     }
 }
 

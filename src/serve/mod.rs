@@ -4,7 +4,9 @@ mod args;
 mod cluster;
 mod config;
 mod dashboard;
+mod init;
 mod process;
+mod stop;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -29,6 +31,9 @@ pub static AGENT: &[u8] = include_bytes!(env!("SANDLOT_AGENT_PATH"));
 pub async fn run(args: Args) -> Result<()> {
     let args = args.resolve()?;
     args.cluster.check()?;
+    if init::is_needed() && args.cluster.role != cluster::Role::Api {
+        std::process::exit(init::run_server_as_child().await?);
+    }
     match args.cluster.role {
         cluster::Role::All => run_alone(args).await,
         cluster::Role::Api => cluster::run_replica(args).await,
@@ -71,7 +76,7 @@ async fn unless_failed<T>(node: &HostNode, step: Result<T, impl Into<anyhow::Err
 }
 
 async fn serve_until(
-    stop_signal: impl Future<Output = ()>,
+    stop_signal: impl Future<Output = stop::StopRequest>,
     args: &Args,
     control: &Arc<Control>,
     serving: JoinHandle<()>,
@@ -80,12 +85,12 @@ async fn serve_until(
     if args.backend().downloads {
         tokio::spawn(dashboard::fetch_xterm(args.cache_dir.clone()));
     }
-    stop_signal.await;
-    say(format!("Stopping, with --on-shutdown {}. Interrupt again to leave sandboxes as they are.", args.on_shutdown));
+    let choice = stop_signal.await.apply_to(args.on_shutdown).await;
+    say(format!("Stopping, with --on-shutdown {choice}. Interrupt again to leave sandboxes as they are."));
     closing.cancel();
     tokio::select! {
-        _ = async { tokio::join!(control.shut_down(args.on_shutdown), serving) } => Ok(()),
-        () = process::stop_signal()? => Ok(()),
+        _ = async { tokio::join!(control.shut_down(choice), serving) } => Ok(()),
+        _ = process::stop_signal()? => Ok(()),
     }
 }
 
