@@ -37,6 +37,9 @@ DATA = ["/etc/mke2fs.conf", "/etc/ssl/certs/ca-certificates.crt", "/usr/share/qe
 QEMU_MODULES = Path("/usr/lib/x86_64-linux-gnu/qemu")
 UNNEEDED = {"test", "idlelib", "site-packages", "dist-packages", "mypy", "mypyc", "playwright"}
 DEADLINE_SECONDS = 3600
+# A slow clock or a stalled CPU is normal under emulation.
+KERNEL_OPTIONS = "tsc=reliable no_timer_check mitigations=off nowatchdog rcupdate.rcu_cpu_stall_suppress=1"
+CPU = "max,la57=off,erms=off,fsrm=off"
 EXIT_LINE = "the emulated host's command ended with status"
 
 INIT = """#!/usr/bin/bash
@@ -78,6 +81,13 @@ class Tree:
         elif path.exists() and not self.place(path).exists():
             _link_or_copy(path, self.place(path))
 
+    def copy(self, path, destination):
+        """A file or folder, at another path than its own."""
+        if path.is_dir():
+            shutil.copytree(path, self.place(destination), copy_function=_link_or_copy)
+        else:
+            _link_or_copy(path, self.place(destination))
+
     def add_programs(self, programs):
         listed = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
         for path in [*programs, *set(re.findall(r"(/\S+) \(0x", listed))]:
@@ -91,13 +101,12 @@ def _link_or_copy(source, target):
         shutil.copy2(source, target)
 
 
-def _default_image():
-    """The cache's files for the default image, which is built first if need be."""
-    if not any(CACHE.glob("images/default-*")):
-        sys.path.insert(0, str(Path(__file__).parents[1]))
-        from harness import Server
+def default_image(backend):
+    """The cache's files for the default image. Starting a server builds it if it is missing or outdated."""
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from harness import Server
 
-        Server("qemu").start().close()
+    Server(backend).start().close()
     pointers = list(CACHE.glob("images/default-*"))
     return pointers + [CACHE / "images" / pointer.read_text().strip() for pointer in pointers]
 
@@ -105,7 +114,7 @@ def _default_image():
 def _fill(tree, programs, files):
     tools = [shutil.which(name) or sys.exit(f"{name} is missing; run scripts/setup test") for name in TOOLS]
     python = [Path(sysconfig.get_path("stdlib")), Path(sysconfig.get_path("purelib")), Path(sys.prefix, "pyvenv.cfg")]
-    for path in ["/bin/sh", "/sbin/modprobe", *DATA, *python, *files, KERNEL, *_default_image()]:
+    for path in ["/bin/sh", "/sbin/modprobe", *DATA, *python, *files, KERNEL, *default_image("qemu")]:
         tree.add(path)
     extensions = [path for folder in python[:2] for path in tree.place(folder.resolve()).rglob("*.so")]
     extensions = [Path("/", path.relative_to(tree.root)) for path in extensions]
@@ -136,9 +145,9 @@ def run(command, variables, programs, files):
 
 def _boot(disk):
     line = "console=ttyS0 loglevel=3 panic=-1 root=/dev/nvme0n1 rootwait rw rootflags=noinit_itable init=/init"
-    line += " tsc=reliable no_timer_check mitigations=off nowatchdog rcupdate.rcu_cpu_stall_suppress=1"
+    line += f" {KERNEL_OPTIONS}"
     qemu = ["timeout", str(DEADLINE_SECONDS), "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"]
-    qemu += ["-machine", "q35", "-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off", "-smp", "2", "-m", "6G"]
+    qemu += ["-machine", "q35", "-accel", "tcg", "-cpu", CPU, "-smp", "2", "-m", "6G"]
     qemu += ["-display", "none", "-serial", "stdio", "-kernel", KERNEL / "vmlinux", "-append", line]
     qemu += ["-drive", f"id=disk,file={disk},if=none,format=raw,cache=unsafe", "-device", "nvme,drive=disk,serial=0"]
     status = 1
