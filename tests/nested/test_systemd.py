@@ -43,7 +43,7 @@ class Remote(Endpoint):
         until(is_ready, lambda: f"the server:\n{self.host.run(log)}", PATIENCE)
 
     def sign_in(self, output):
-        self.api = self.client(re.search(r"^sl_sk_\S+$", output, re.MULTILINE)[0])
+        self.api = self.client(re.search(r"sl_sk_\w+", output)[0])
 
     def counting_sandbox(self):
         """One that has counted to 1, in memory alone."""
