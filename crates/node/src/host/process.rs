@@ -27,6 +27,8 @@ pub fn confined(program: &Path, slot: &Slot) -> Result<Command> {
     let enter = move || {
         rustix::process::setsid()?;
         reset_oom_score();
+        // A login or sudo puts root in group 0, which gVisor's kernel would keep after it changes user.
+        rustix::thread::set_thread_groups(&[])?;
         for entrance in &entrances {
             rustix::io::write(entrance, b"0")?;
         }
