@@ -90,7 +90,8 @@ def test_a_dockerfile_gives_what_docker_would(server, base, tmp_path):
     expected = {
         'echo "$(id -un) $PWD|$A|$B|$C|$GREETING"': "app /srv/site|one two|fallback|one two three|",
         "cat script inline shell /docs/EOF /docs/RAW": "awk\nfallback\nafter\nshell\none two\n$A",
-        "cat /made/greeting; stat -c '%h %u:%g' /made/again /moved/inner/file .": "hi\n2 7:8\n1 9:0\n2 1234:2345",
+        "cat /made/greeting; stat -c '%h %u:%g' /made/again /moved/inner/file": "hi\n2 7:8\n1 9:0",
+        "stat -c %u:%g .": "1234:2345",
         "cd /app; stat -c '%n %a %U:%G' *": "a.txt 750 app:staff\nnotes 750 app:staff",
         "cd /context; find . -type f | sort": "./.dockerignore\n./bundle.tar.gz\n./notes\n./secret/public",
         "ls -d /bin/wget /unpacked /out /fifo 2>/dev/null; stat -c %F /fifo": "/fifo\nfifo",
