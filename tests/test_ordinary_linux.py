@@ -59,6 +59,7 @@ def test_no_local_connection_hangs_after_a_fork_or_a_wake(sandbox, backend):
     child.run(connect)
 
 
+@pytest.mark.timeout(3600)
 @pytest.mark.slow("qemu")
 def test_a_node_server_under_traffic_drops_no_request_over_wakes_and_forks(sandbox, backend, soak, figure):
     require_current_runtime(sandbox)
