@@ -145,6 +145,8 @@ def test_without_root_access_no_spelling_of_root_works_until_an_admin_allows_it(
 def test_snapshots_count_against_stored_bytes_until_they_are_deleted(server, account):
     user = account()
     sandbox = user.create()
+    # Memory, so that the snapshot dwarfs the sandbox's own files, which count too from whenever they are measured.
+    sandbox.run("head -c 48M /dev/urandom >/dev/shm/held")
     snapshot = sandbox.post("/snapshots")
     stored = user.get("/account")["stored_bytes"]
     assert stored >= snapshot["size_bytes"] > 0

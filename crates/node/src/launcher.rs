@@ -55,6 +55,9 @@ impl Launcher {
             self.backend.restore(&slot, &snapshot.dir).await
         };
         let restored = guard(&slot, self.copy_deadline(*resources), None, "restoring the guest", restore).await;
+        // A runtime that meets a full disk may die of a signal, and not say why.
+        let restored =
+            restored.map_err(|error| if self.disk.level() == Level::Ample { error } else { Error::DiskFull });
         let memory_lost = restored.as_ref().is_ok_and(|restored| restored.memory_lost);
         let token = if memory_lost { &new_token() } else { token };
         let machine = self.machine(slot, restored.map(|restored| restored.process), token).await?;
