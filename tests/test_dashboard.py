@@ -1,5 +1,6 @@
 """The dashboard, in headless Chromium."""
 
+import os
 import re
 import shutil
 
@@ -51,7 +52,9 @@ def sign_in(page, server, key=None):
 
 
 def test_a_person_signs_in_by_link_and_takes_a_sandbox_through_its_life(new_server, page):
-    server = new_server(env={"SANDLOT_ADMIN_KEY": None}, downloads=True)
+    # Downloads are on for the terminal's package. Naming a runtime keeps the server from fetching one too.
+    runsc = os.environ.get("SANDLOT_RUNSC") or shutil.which("runsc")
+    server = new_server(env={"SANDLOT_ADMIN_KEY": None}, downloads=True, runsc=runsc)
     link = re.search(r"http\S+/#/welcome/\S+", server.log())[0]
     dialog = page.get_by_role("dialog")
 
