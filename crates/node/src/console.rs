@@ -21,15 +21,15 @@ const LINES_BEFORE_PANIC: usize = 3;
 const LINES_FROM_PANIC: usize = 2;
 
 /// A VM's root can write to its console, also while no daemon is there to trim it. So it gets a size that it cannot pass.
-pub fn bound(slot_dir: &Path) -> io::Result<()> {
+pub fn mount_for_vm(slot_dir: &Path) -> io::Result<()> {
     let (point, flags) = (slot_dir.join(VM_MOUNT), MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC);
     fs::create_dir(&point)?;
     mount("console", &point, "tmpfs", flags, c"size=2m,mode=700")?;
     std::os::unix::fs::symlink(Path::new(VM_MOUNT).join(FILE), slot_dir.join(FILE))
 }
 
-/// Undoes [`bound`], however far that got.
-pub fn unbind(slot_dir: &Path) -> io::Result<()> {
+/// Undoes [`mount_for_vm`], however far that got.
+pub fn unmount_for_vm(slot_dir: &Path) -> io::Result<()> {
     match unmount(slot_dir.join(VM_MOUNT), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
         Ok(()) | Err(Errno::NOENT | Errno::INVAL) => Ok(()),
         Err(error) => Err(error.into()),

@@ -132,7 +132,7 @@ impl Slots {
             cgroup.remove()?;
             steps::reach("remove network")?;
             Network::remove(&dir)?;
-            console::unbind(&dir).context("unmounting a console")?;
+            console::unmount_for_vm(&dir).context("unmounting a console")?;
             steps::reach("remove folder")?;
             files::remove_folder(&dir).context("removing a sandbox's folder")
         })

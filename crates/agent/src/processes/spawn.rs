@@ -19,7 +19,7 @@ use crate::users::User;
 
 const STACK_BYTES: usize = 64 << 10;
 /// The usual soft limit. Programs such as `su` close every number below it, and `select` takes none above it.
-const OPEN_FILES: u64 = 1024;
+const SOFT_OPEN_FILES: u64 = 1024;
 
 pub struct Plan<'a> {
     /// Tried in order, as `execvp` tries the folders of `PATH`.
@@ -93,7 +93,7 @@ impl Plan<'_> {
             process::ioctl_tiocsctty(input)?;
         }
         let open_files = process::getrlimit(Resource::Nofile);
-        process::setrlimit(Resource::Nofile, Rlimit { current: Some(OPEN_FILES), ..open_files })?;
+        process::setrlimit(Resource::Nofile, Rlimit { current: Some(SOFT_OPEN_FILES), ..open_files })?;
         if self.no_new_privileges {
             thread::set_no_new_privs(true)?;
         }

@@ -138,7 +138,7 @@ impl DataDisk {
     }
 
     fn resize_ballast(&self, bytes: u64) {
-        // Without its ballast the guard still works, but for the instant that the ballast is for.
+        // A failure only loses the protection against a disk that fills at once, and the next look tries again.
         let _ = match self.ballast_bytes() {
             now if now < bytes => fallocate(&self.ballast, FallocateFlags::empty(), 0, bytes).map_err(Into::into),
             now if now > bytes => self.ballast.set_len(bytes),

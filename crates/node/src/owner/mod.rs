@@ -186,7 +186,7 @@ impl Owner {
     }
 
     async fn save(&mut self, Save { id, purpose, reply }: Save) -> Option<Exit> {
-        // Before a held guest is let go.
+        // Checked first, so that a held guest is not thawed for a snapshot that cannot fit.
         if let Err(error) = self.launcher.check_disk_to_save(&self.machine, purpose) {
             let _ = reply.send(Err(error));
             return None;

@@ -63,7 +63,7 @@ impl Runsc {
         Ok(Self { program, version, generation })
     }
 
-    /// Copies the programs to the data disk. Returns each one's name in a slot, and its copy. Blocks.
+    /// Copies the programs to the data disk. Returns each one's name in a slot, and its copy. It blocks on file I/O.
     pub fn pin(&self, pins: &Pins) -> Result<Vec<(String, PathBuf)>> {
         let mut pinned = vec![(RUNSC.to_owned(), pins.pin(&self.program)?)];
         if self.generation == Generation::Current {

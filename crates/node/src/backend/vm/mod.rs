@@ -177,7 +177,7 @@ impl<V: Vmm> Backend for Vm<V> {
     }
 
     async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process> {
-        console::bound(&slot.dir).context("making a console")?;
+        console::mount_for_vm(&slot.dir).context("making a console")?;
         link(root, &slot.dir.join(file::ROOT))?;
         self.format_disk(slot).await?;
         self.boot_cold(slot).await
@@ -190,7 +190,7 @@ impl<V: Vmm> Backend for Vm<V> {
 
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored> {
         let maker = Maker::read(snapshot)?;
-        console::bound(&slot.dir).context("making a console")?;
+        console::mount_for_vm(&slot.dir).context("making a console")?;
         link_all(&[file::ROOT], snapshot, &slot.dir)?;
         copy(file::DISK, snapshot, &slot.dir).await?;
         if self.can_use_memory_of(&maker) {
