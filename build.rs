@@ -38,7 +38,7 @@ fn build_agent() -> Result<PathBuf, Box<dyn Error>> {
     }
     let target = env::var("TARGET")?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    // Beside the profile folders, so that debug, release and clippy runs share one build.
+    // Beside the profile directories, so that debug, release and clippy runs share one build.
     let build = out.ancestors().nth(4).unwrap_or(&out).join("guest");
     let status = Command::new(env::var("CARGO")?)
         .args(["build", "--locked", "--package", "sandlot-agent", "--profile", "agent", "--target", &target])

@@ -361,7 +361,7 @@ def test_another_data_folder_takes_a_nodes_name_only_once_it_is_lost_and_so_fenc
     flags = {"database_url": processes.database_url, "public_url": ingress.url}
 
     with contextlib.closing(node(name, processes.keys, processes.s3.environment(), **flags)) as second:
-        assert "another data folder" in refusal(second)
+        assert "another data directory" in refusal(second)
         with broken(processes.partition, processes.heal, name):
             end = ended(sandbox)
             second.start()
@@ -369,7 +369,7 @@ def test_another_data_folder_takes_a_nodes_name_only_once_it_is_lost_and_so_fenc
         assert sandbox.get() == end
         until(lambda: "has taken this node's name" in first.log(), "the first to say why")
         first.kill()
-        assert "another data folder" in refusal(first)
+        assert "another data directory" in refusal(first)
         # A stop would extend its lease.
         second.kill()
 

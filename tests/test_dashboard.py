@@ -196,7 +196,7 @@ def test_a_thousand_sandboxes_are_all_searched_and_only_a_screenful_drawn(server
 def test_pausing_from_the_files_tab_holds_and_a_link_cannot_swap_the_account(server, sandbox, page):
     sign_in(page, server)
     page.goto(f"{server.url}/#/sandboxes/{sandbox.id}/files")
-    expect(page.get_by_text("This folder is empty")).to_be_visible()
+    expect(page.get_by_text("This directory is empty")).to_be_visible()
 
     press(page, "Pause")
     expect(page.get_by_role("button", name="Resume")).to_be_visible()

@@ -13,9 +13,9 @@ from harness.counter import count, start_counter
 
 pytestmark = pytest.mark.timeout(3600)
 
-START = {"make folder", "make cgroup", "make network", "restore guest", "renew guest", "claim guest"}
+START = {"make directory", "make cgroup", "make network", "restore guest", "renew guest", "claim guest"}
 SAVE = {"draft snapshot", "save guest", "publish snapshot"}
-REMOVE = {"remove cgroup", "remove network", "remove folder"}
+REMOVE = {"remove cgroup", "remove network", "remove directory"}
 DROP = {"withdraw snapshot", "discard snapshot"}
 RECORD = {"write database", "sync database"}
 STEPS = {

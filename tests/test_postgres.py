@@ -95,7 +95,7 @@ def test_a_folder_opens_only_with_its_own_database(postgres, database, new_serve
     assert "in another database" in refusal(server, postgres.url(other))
     assert postgres.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'", other) == "0"
     with contextlib.closing(Server(backend, database_url=None)) as stranger:
-        assert "belongs to another data folder" in refusal(stranger, url)
+        assert "belongs to another data directory" in refusal(stranger, url)
         stranger.start().stop()
         assert "keeps its records in SQLite" in refusal(stranger, postgres.url(other))
 

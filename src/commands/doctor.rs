@@ -39,5 +39,5 @@ fn print(Finding { topic, status, detail, remedy }: &Finding) -> std::io::Result
         Status::Broken => "BROKEN",
     };
     output::line(format_args!("{topic:<12} {status:<12} {}", output::printable(detail)))?;
-    remedy.iter().try_for_each(|remedy| output::line(format_args!("{:<25} to mend: {remedy}", "")))
+    remedy.iter().try_for_each(|remedy| output::line(format_args!("{:<25} to fix: {remedy}", "")))
 }

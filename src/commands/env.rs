@@ -39,12 +39,12 @@ enum Command {
         #[arg(long)]
         benchmark: Option<String>,
     },
-    /// Give a benchmark its data from a folder, in place of fetching it (admin)
+    /// Give a benchmark its data from a directory, in place of fetching it (admin)
     Import {
         /// As `ls` names it
         benchmark: String,
         /// Becomes /data, as it is
-        folder: PathBuf,
+        directory: PathBuf,
     },
     /// Forget the data that was imported for a benchmark (admin)
     Forget {
@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             let server_names = Some(servers).filter(|names| !names.is_empty() && *names != ["ALL"]);
             prepare(&client, &PrepareServers { server_names, benchmark }).await
         }
-        Command::Import { benchmark, folder } => import(&client, &benchmark, folder).await,
+        Command::Import { benchmark, directory } => import(&client, &benchmark, directory).await,
         Command::Forget { benchmark } => Ok(client.delete::<Catalogue>(&data_route(&benchmark)).await.map(drop)?),
     }
 }
@@ -106,14 +106,14 @@ async fn prepare(client: &Client, request: &PrepareServers) -> anyhow::Result<()
     bail!("the connection to the server was lost; unless the server stopped, the build goes on")
 }
 
-async fn import(client: &Client, benchmark: &str, folder: PathBuf) -> anyhow::Result<()> {
+async fn import(client: &Client, benchmark: &str, directory: PathBuf) -> anyhow::Result<()> {
     // Before the work of packing, and because a refusal may not get past an upload in progress.
     let catalogue: Catalogue = client.get(&["v1", "catalogue"]).await?;
     let known: Vec<&str> = catalogue.benchmarks.iter().map(|benchmark| benchmark.name.as_str()).collect();
     ensure!(known.contains(&benchmark), "there is no benchmark {benchmark:?}; there are {}", known.join(", "));
 
-    let spinner = output::spinner(format!("Importing {}", folder.display()));
-    let archive = tokio::task::spawn_blocking(move || pack(&folder)).await??;
+    let spinner = output::spinner(format!("Importing {}", directory.display()));
+    let archive = tokio::task::spawn_blocking(move || pack(&directory)).await??;
     let body = Body::wrap_stream(ReaderStream::new(tokio::fs::File::from_std(archive)));
     let imported = client.json::<Catalogue>(client.request(Method::PUT, &data_route(benchmark)).body(body)).await;
     spinner.finish_and_clear();
@@ -126,17 +126,17 @@ fn pack(root: &Path) -> anyhow::Result<File> {
     let mut archive = tar::Builder::new(GzEncoder::new(BufWriter::new(tempfile::tempfile()?), Compression::fast()));
     archive.mode(tar::HeaderMode::Deterministic);
     archive.follow_symlinks(false);
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
+    let mut directories = vec![PathBuf::new()];
+    while let Some(directory) = directories.pop() {
         let cannot_read = |path: &Path| format!("cannot read {}", root.join(path).display());
-        let entries = fs::read_dir(root.join(&folder)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let mut entries = entries.with_context(|| cannot_read(&folder))?;
+        let entries = fs::read_dir(root.join(&directory)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let mut entries = entries.with_context(|| cannot_read(&directory))?;
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
-            let name = folder.join(entry.file_name());
+            let name = directory.join(entry.file_name());
             archive.append_path_with_name(entry.path(), &name).with_context(|| cannot_read(&name))?;
             if entry.file_type()?.is_dir() {
-                folders.push(name);
+                directories.push(name);
             }
         }
     }

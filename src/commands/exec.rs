@@ -34,7 +34,7 @@ struct Invocation {
     /// A variable; NAME alone takes its value from here. May be repeated
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::variable)]
     env: Vec<(String, String)>,
-    /// The folder to run in [default: the image's working folder]
+    /// The directory to run in [default: the image's working directory]
     #[arg(short = 'w', long, value_name = "PATH")]
     cwd: Option<String>,
     /// Whom to run as, such as root [default: the sandbox's user]

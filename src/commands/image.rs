@@ -85,7 +85,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Build {
-    /// The folder that COPY reads from
+    /// The directory that COPY reads from
     dir: PathBuf,
     /// The image's name
     #[arg(short = 't', long = "tag", value_name = "NAME")]
@@ -190,7 +190,7 @@ async fn import(client: &Client, archive: PathBuf, name: Option<String>) -> Resu
         let file = tokio::fs::File::open(&archive).await.with_context(|| format!("opening {}", archive.display()))?;
         let metadata = file.metadata().await?;
         if metadata.is_dir() {
-            bail!("{} is a folder; pack it with `tar -C DIR -c . | sandlot image import -`", archive.display());
+            bail!("{} is a directory; pack it with `tar -C DIR -c . | sandlot image import -`", archive.display());
         }
         upload(file, metadata.is_file().then_some(metadata.len()))
     };

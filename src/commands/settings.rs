@@ -70,7 +70,7 @@ impl Login {
         let Some(path) = Self::path() else { return Ok(None) };
         let text = match fs::read_to_string(&path) {
             Ok(text) => text,
-            // The second is a home folder that belongs to someone else, as after `su` or `setpriv`.
+            // The second is a home directory that belongs to someone else, as after `su` or `setpriv`.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => return Ok(None),
             Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
         };
@@ -80,11 +80,12 @@ impl Login {
 
     /// Replaces the file in one step. It has mode 0600 from the moment it exists.
     pub fn save(&self) -> anyhow::Result<PathBuf> {
-        let path = Self::path().context("there is no home folder to save the key in; set HOME or XDG_CONFIG_HOME")?;
+        let path =
+            Self::path().context("there is no home directory to save the key in; set HOME or XDG_CONFIG_HOME")?;
         let write = || -> anyhow::Result<()> {
-            let folder = path.parent().context("it has no folder")?;
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            let directory = path.parent().context("it has no directory")?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+            let mut file = tempfile::NamedTempFile::new_in(directory)?;
             writeln!(file, "{}", serde_json::to_string_pretty(self)?)?;
             file.as_file().sync_all()?;
             file.persist(&path)?;

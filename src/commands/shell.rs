@@ -25,7 +25,7 @@ pub struct Args {
     /// A shell command line to run in place of the shell, such as `top`
     #[arg(short, long)]
     command: Option<String>,
-    /// The folder to start in [default: the image's working folder]
+    /// The directory to start in [default: the image's working directory]
     #[arg(short = 'w', long, value_name = "PATH")]
     cwd: Option<String>,
     /// Whom to run as, such as root [default: the sandbox's user]

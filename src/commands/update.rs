@@ -54,11 +54,10 @@ pub async fn run() -> anyhow::Result<()> {
         return Ok(output::line(format_args!("sandlot {offered} is up to date with {url}"))?);
     }
 
-    let folder = path.parent().context("this program's file has no folder")?;
-    let mut partial = tempfile::Builder::new()
-        .prefix(".sandlot.")
-        .tempfile_in(folder)
-        .with_context(|| format!("cannot write to {}; run this as the user who installed sandlot", folder.display()))?;
+    let directory = path.parent().context("this program's file has no directory")?;
+    let mut partial = tempfile::Builder::new().prefix(".sandlot.").tempfile_in(directory).with_context(|| {
+        format!("cannot write to {}; run this as the user who installed sandlot", directory.display())
+    })?;
     let progress = output::transfer("Downloading", Some(release.size_bytes));
     let (mut response, mut hash, mut size) = (client.download_release().await?, Sha256::new(), 0);
     while size <= release.size_bytes

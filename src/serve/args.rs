@@ -48,9 +48,9 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "30d")]
     keep_paused: Duration,
     /// The most that unused images for sets of MCP servers may take of the cache
-    #[arg(long, value_name = "MIB", default_value_t = sandlot_control::Settings::default().local_image_cache_mib)]
+    #[arg(long, value_name = "MIB", default_value_t = sandlot_environments::DEFAULT_IMAGE_CACHE_MIB)]
     local_image_cache_mib: u64,
-    /// A folder of extra MCP servers and benchmarks for local sandboxes
+    /// A directory of extra MCP servers and benchmarks for local sandboxes
     #[arg(long, value_name = "DIR")]
     catalogue_dir: Option<PathBuf>,
     /// Which log lines to write, as in RUST_LOG
@@ -66,7 +66,7 @@ pub struct Args {
     /// Without KVM, emulate a VM rather than use gVisor
     #[arg(long, help_heading = "Backend")]
     require_vm: bool,
-    /// A folder with firecracker and jailer, instead of PATH or a download
+    /// A directory with firecracker and jailer, instead of PATH or a download
     #[arg(long, value_name = "DIR", help_heading = "Backend")]
     firecracker_dir: Option<PathBuf>,
     /// gVisor's runsc, instead of the pinned release or PATH
@@ -86,7 +86,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = node().max_sandboxes, help_heading = "Capacity")]
     max_sandboxes: usize,
     /// How long a create waits for room on a full host
-    #[arg(long, value_name = "TIME", default_value_t = sandlot_control::Settings::default().queue_time.into(), help_heading = "Capacity")]
+    #[arg(long, value_name = "TIME", default_value_t = sandlot_control::Settings::default().sandboxes.queue_time.into(), help_heading = "Capacity")]
     queue_time: Duration,
     /// Start no sandbox while the host has less memory available
     #[arg(long, value_name = "MIB", default_value_t = node().reserve_memory_mib, help_heading = "Capacity")]
@@ -235,19 +235,26 @@ impl Args {
     }
 
     pub(super) fn control(&self) -> sandlot_control::Settings {
-        let standard = sandlot_control::Settings::default();
-        sandlot_control::Settings {
+        let mut settings = sandlot_control::Settings::default();
+        (settings.database.data_dir, settings.database.database_url) =
+            (self.data_dir.clone(), self.database_url.clone());
+        // No flag: any user of the host can read a command line.
+        settings.admin_key = std::env::var("SANDLOT_ADMIN_KEY").ok();
+        let sandboxes = &mut settings.sandboxes;
+        if !self.sizes.is_empty() {
+            sandboxes.sizes = self.sizes.clone();
+        }
+        sandboxes.retention = self.retention.into();
+        sandboxes.keep_paused = self.keep_paused.into();
+        sandboxes.queue_time = self.queue_time.into();
+        settings
+    }
+
+    pub(super) fn environments(&self) -> sandlot_environments::Settings {
+        sandlot_environments::Settings {
             data_dir: self.data_dir.clone(),
-            database_url: self.database_url.clone(),
-            // No flag: any user of the host can read a command line.
-            admin_key: std::env::var("SANDLOT_ADMIN_KEY").ok(),
-            sizes: if self.sizes.is_empty() { standard.sizes } else { self.sizes.clone() },
-            retention: self.retention.into(),
-            keep_paused: self.keep_paused.into(),
-            local_image_cache_mib: self.local_image_cache_mib,
-            queue_time: self.queue_time.into(),
             catalogue_dir: self.catalogue_dir.clone(),
-            cluster: None,
+            image_cache_mib: self.local_image_cache_mib,
         }
     }
 

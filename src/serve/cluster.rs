@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use humantime::Duration;
-use sandlot_control::Control;
-use sandlot_control::cluster::{ClusterKey, Directory, Member, NodeSettings};
+use sandlot_control::cluster::{ClusterKey, Locator, Member, Membership, NodeSettings};
+use sandlot_node::NodeInfo;
 use sandlot_server::{Discovery, NodeAddress, Replica, Server};
 use tokio_util::sync::CancellationToken;
 
-use super::{open_node, prepare_host, process, say, serve_until, unless_failed};
+use super::{open_node, prepare_host, process, say, serve_until, start, unless_failed};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
@@ -94,7 +94,7 @@ pub async fn run_replica(args: super::Args) -> Result<()> {
     let database_url = args.database_url.clone().context("--role api needs --database-url")?;
     let scheme = if settings.tls.is_some() { "https" } else { "http" };
     let server = Server::bind(settings).await?;
-    let replica = Replica::start(Directory::open(database_url, &key).await?, discovery, &key).await?;
+    let replica = Replica::start(Locator::open(database_url, &key).await?, discovery, &key).await?;
     let (stop_signal, closing) = (process::stop_signal()?, CancellationToken::new());
     say(format!("\nSandlot is ready, listening on {scheme}://{}\n\n  Role       api\n", server.local_addr()));
     server.notices().iter().for_each(say);
@@ -121,25 +121,26 @@ pub async fn run_node(mut args: super::Args) -> Result<()> {
         args.cluster.nodes.is_empty() && args.cluster.node_service.is_none(),
         "--nodes and --node-service are for --role api"
     );
-    // Faults in the settings and a port in use are known at once. It opens for good only when calls can be served.
+    // Mistakes in the settings and a port in use are known at once. It opens for good only when calls can be served.
     drop(Server::bind(args.server()?).await?);
     let _lock = prepare_host(&mut args)?;
 
-    let member = Member::join(&settings(&args)).await?;
+    let membership = Membership::join(&settings(&args).database, own.clone()).await?;
     let (node, _gateway) = open_node(&args).await?;
     let (stop_signal, closing) = (process::stop_signal()?, CancellationToken::new());
     let opened = async {
-        let control = Control::open_as(member.clone(), settings(&args), Arc::new(node.clone())).await?;
+        let member = Member::new(membership, &settings(&args), Arc::new(node.clone())).await?;
+        let environments = start(&args, &member.control).await?;
         let server = Server::bind(args.server()?).await?;
-        let serving = tokio::spawn(server.serve_link(control.clone(), &own.key, closing.clone())?);
-        anyhow::Ok((control, serving))
+        let serving = tokio::spawn(server.serve_link(member.clone(), environments, &own.key, closing.clone())?);
+        anyhow::Ok((member, serving))
     };
-    let (control, serving) = unless_failed(&node, opened.await).await?;
-    member.announce(&control).await;
-    let (backend, reason) = control.backend();
+    let (member, serving) = unless_failed(&node, opened.await).await?;
+    member.announce().await;
+    let NodeInfo { backend, backend_reason: reason, .. } = member.control.sandboxes.host();
     say(format!(
         "\nSandlot is ready, listening on https://{}\n\n  Role       node {}\n  Backend    {backend} ({reason})\n",
         args.listen, own.name
     ));
-    serve_until(stop_signal, &args, &control, serving, closing).await
+    serve_until(stop_signal, &args, &member.control, serving, closing).await
 }

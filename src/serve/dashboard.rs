@@ -39,6 +39,6 @@ pub async fn fetch_xterm(cache_dir: PathBuf) {
 /// every key made from it would inherit. In the fragment, it reaches no log.
 pub async fn sign_in_link(control: &Control, admin_key: &str, public_url: &str) -> Result<String> {
     let request = CreateKey { name: Some("first sign-in link".to_owned()), admin: Some(true), ..CreateKey::default() };
-    let link = control.create_key(&control.authenticate(admin_key).await?, request).await?;
+    let link = control.sandboxes.create_key(&control.accounts.authenticate(admin_key).await?, request).await?;
     Ok(format!("{public_url}/#/welcome/{}", link.key))
 }

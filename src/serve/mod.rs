@@ -13,11 +13,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sandlot_control::Control;
+use sandlot_environments::Environments;
 use sandlot_image::{Progress, Store};
 use sandlot_node::backend::choose::choose;
 use sandlot_node::host::Pins;
 use sandlot_node::network::Gateway;
-use sandlot_node::{HostNode, Node, Parts};
+use sandlot_node::{HostNode, Node, NodeInfo, Parts};
 use sandlot_server::Server;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -41,30 +42,41 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-/// Returns the lock on the data folder.
+/// Returns the lock on the data directory.
 fn prepare_host(args: &mut Args) -> Result<std::fs::File> {
     process::require_root()?;
     process::prepare()?;
     process::start_logging(&args.log, args.log_json)?;
     args.control().check()?;
-    args.data_dir = process::folder(&args.data_dir, 0o700)?;
-    args.cache_dir = process::folder(&args.cache_dir, 0o755)?;
+    args.data_dir = process::directory(&args.data_dir, 0o700)?;
+    args.cache_dir = process::directory(&args.cache_dir, 0o755)?;
     process::lock(&args.data_dir)
 }
 
 async fn run_alone(mut args: Args) -> Result<()> {
     let _lock = prepare_host(&mut args)?;
-    sandlot_control::check_database(&args.control()).await?;
+    args.control().check_database().await?;
     // Before the slow work, so that a port in use is known at once. Early clients wait in its queue.
     let server = Server::bind(args.server()?).await?;
 
     let (node, gateway) = open_node(&args).await?;
     let stop_signal = process::stop_signal()?;
-    let control = unless_failed(&node, Control::open(args.control(), Arc::new(node.clone())).await).await?;
+    let opened = async {
+        let control = Control::on_single_host(&args.control(), Arc::new(node.clone())).await?;
+        anyhow::Ok((start(&args, &control).await?, control))
+    };
+    let (environments, control) = unless_failed(&node, opened.await).await?;
     announce(&args, &server, &control, &gateway).await;
     let closing = CancellationToken::new();
-    let serving = tokio::spawn(server.serve(control.clone(), closing.clone()));
+    let serving = tokio::spawn(server.serve(control.clone(), environments, closing.clone()));
     serve_until(stop_signal, &args, &control, serving, closing).await
+}
+
+/// Adds the features that are crates of their own, and starts them all.
+async fn start(args: &Args, control: &Control) -> Result<Arc<Environments>> {
+    let environments = Environments::open(control, &args.environments()).await?;
+    control.start().await?;
+    Ok(environments)
 }
 
 /// A node that is not shut down leaves its pool behind.
@@ -89,7 +101,7 @@ async fn serve_until(
     say(format!("Stopping, with --on-shutdown {choice}. Interrupt again to leave sandboxes as they are."));
     closing.cancel();
     tokio::select! {
-        (stopped, _) = async { tokio::join!(control.shut_down(choice), serving) } => Ok(stopped?),
+        (stopped, _) = async { tokio::join!(control.sandboxes.shut_down(choice), serving) } => Ok(stopped?),
         _ = process::stop_signal()? => Ok(()),
     }
 }
@@ -117,7 +129,7 @@ async fn open_node(args: &Args) -> Result<(HostNode, Arc<Gateway>)> {
 
 async fn announce(args: &Args, server: &Server, control: &Control, gateway: &Gateway) {
     let urls = server.urls();
-    let (backend, reason) = control.backend();
+    let NodeInfo { backend, backend_reason: reason, .. } = control.sandboxes.host();
     let scheme = if args.server().is_ok_and(|settings| settings.tls.is_some()) { "https" } else { "http" };
     let mut lines = vec![format!("\nSandlot is ready, listening on {scheme}://{}\n", server.local_addr())];
     lines.push(format!("  Backend    {backend} ({reason})"));
@@ -129,7 +141,7 @@ async fn announce(args: &Args, server: &Server, control: &Control, gateway: &Gat
         ));
     }
     // Keys are never logged, and a service's output is its log.
-    let key = control.take_new_admin_key().filter(|_| !process::writes_to_the_journal());
+    let key = control.accounts.take_new_admin_key().filter(|_| !process::writes_to_the_journal());
     lines.push(match &key {
         Some(key) => format!("  Admin key  {key} (shown only this once)"),
         None => "  Admin key  not shown; for a new one: sudo sandlot account recover".to_owned(),

@@ -66,21 +66,21 @@ pub fn writes_to_the_journal() -> bool {
     output.is_ok_and(|output| std::env::var("JOURNAL_STREAM").is_ok_and(|journal| journal == output))
 }
 
-/// Makes the folder if it is missing, and returns its real path.
-pub fn folder(path: &Path, mode: u32) -> Result<PathBuf> {
+/// Makes the directory if it is missing, and returns its real path.
+pub fn directory(path: &Path, mode: u32) -> Result<PathBuf> {
     let made = DirBuilder::new().recursive(true).mode(mode).create(path).and_then(|()| path.canonicalize());
-    made.with_context(|| format!("cannot use the folder {}", path.display()))
+    made.with_context(|| format!("cannot use the directory {}", path.display()))
 }
 
 /// The lock lasts as long as the file, and ends with the process however that ends.
 pub fn lock(data_dir: &Path) -> Result<File> {
-    let lock = File::open(data_dir).context("opening the data folder")?;
+    let lock = File::open(data_dir).context("opening the data directory")?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
         Err(TryLockError::WouldBlock) => {
             bail!("another Sandlot server is using {}; give this one its own --data-dir", data_dir.display())
         }
-        Err(TryLockError::Error(error)) => Err(error).context("locking the data folder"),
+        Err(TryLockError::Error(error)) => Err(error).context("locking the data directory"),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The changes that a guest made to its image, found by comparing two walks of its files.
 //!
-//! The overlay's upper folder would say the same, but gVisor does not show it to the guest.
+//! The overlay's upper directory would say the same, but gVisor does not show it to the guest.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
@@ -8,77 +8,84 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::Router;
+use bytes::Bytes;
+use parking_lot::Mutex;
 use rustix::fs::{major, minor};
 use sandlot_protocol::Failure;
 use sandlot_protocol::layers::{Changes, Mark};
-use sandlot_protocol::transfers::Pull;
+use sandlot_protocol::transfers::{Pull, Pulled};
 use tar::{Builder, EntryType, Header, HeaderMode};
 
-use crate::refusal::{About, Result, off_thread};
-use crate::server::Agent;
+use crate::error::{About, Result, off_thread};
+use crate::processes::{self, Processes};
+use crate::transfers::{ChunkWriter, Transfers};
 use crate::wire::Serve;
-use crate::{lock, processes};
 
 /// Mounts, and what the agent writes at each boot.
 const LEFT_OUT: [&str; 7] = ["proc", "sys", "dev", ".sandlot", "etc/hosts", "etc/hostname", "etc/resolv.conf"];
 const WHITEOUT: &str = ".wh.";
 
-/// By path from the root. A folder sorts before what it holds.
+/// By path from the root. A directory sorts before what it holds.
 type Walk = BTreeMap<PathBuf, Stamp>;
 
 #[derive(PartialEq)]
 struct Stamp {
-    is_folder: bool,
+    is_directory: bool,
     access: (u32, u32, u32),
     modified: (i64, i64),
     /// Inode number, size and change time, which catch a file rewritten with its old time put back.
-    /// Not for folders: gVisor numbers them afresh whenever they leave its cache.
+    /// Not for directories: gVisor numbers them afresh whenever they leave its cache.
     identity: Option<(u64, u64, i64, i64)>,
 }
 
-pub fn routes() -> Router<Arc<Agent>> {
-    let marks = Arc::new(Mutex::new(BTreeMap::<u32, Walk>::new()));
-    let first = marks.clone();
-    Router::new()
-        .call(move |_, Mark {}| {
-            let marks = first.clone();
-            off_thread(move || {
-                let mut marks = lock(&marks);
-                if marks.is_empty() {
-                    marks.insert(0, walk(Path::new("/"))?);
-                }
-                Ok(())
-            })
-        })
-        .exchange(move |agent, pull: Pull<Changes>, _| {
-            let marks = marks.clone();
-            async move {
-                let cgroups = agent.cgroups()?.clone();
-                let export = move |Changes { since }, output: &mut _| {
-                    processes::kill_all(&cgroups)?;
-                    let (root, mut marks) = (Path::new("/"), lock(&marks));
-                    marks.retain(|&mark, _| mark == since);
-                    let before = marks.get(&since).ok_or_else(|| Failure::internal("the mark is unknown"))?;
-                    let after = walk(root)?;
-                    write_layer(root, before, &after, output)?;
-                    marks.insert(since.saturating_add(1), after);
-                    Ok(())
-                };
-                agent.transfers.pull(pull, export).await
-            }
-        })
+struct Layers {
+    processes: Arc<Processes>,
+    transfers: Transfers,
+    /// The state of the files at each mark that the node may still ask about.
+    marks: Mutex<BTreeMap<u32, Walk>>,
+}
+
+pub fn routes(processes: Arc<Processes>, transfers: Transfers) -> Router {
+    let layers = Layers { processes, transfers, marks: Mutex::default() };
+    Router::new().call(mark).exchange(changes).with_state(Arc::new(layers))
+}
+
+async fn mark(layers: Arc<Layers>, _: Mark) -> Result<()> {
+    off_thread(move || {
+        let mut marks = layers.marks.lock();
+        if marks.is_empty() {
+            marks.insert(0, walk(Path::new("/"))?);
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn changes(layers: Arc<Layers>, pull: Pull<Changes>, _: Bytes) -> Result<(Pulled, Bytes)> {
+    let (cgroups, transfers) = (layers.processes.cgroups()?.clone(), layers.transfers.clone());
+    let export = move |Changes { since }, output: &mut ChunkWriter| {
+        processes::kill_all(&cgroups)?;
+        let (root, mut marks) = (Path::new("/"), layers.marks.lock());
+        marks.retain(|&mark, _| mark == since);
+        let before = marks.get(&since).ok_or_else(|| Failure::internal("the mark is unknown"))?;
+        let after = walk(root)?;
+        write_layer(root, before, &after, output)?;
+        marks.insert(since.saturating_add(1), after);
+        Ok(())
+    };
+    transfers.pull(pull, export).await
 }
 
 fn walk(root: &Path) -> Result<Walk> {
     let (mut found, mut pending) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(folder) = pending.pop() {
-        let here = root.join(&folder);
+    while let Some(directory) = pending.pop() {
+        let here = root.join(&directory);
         for entry in fs::read_dir(&here).about(here.display())? {
             let entry = entry.about(here.display())?;
-            let path = folder.join(entry.file_name());
+            let path = directory.join(entry.file_name());
             if LEFT_OUT.iter().any(|left_out| path.as_os_str() == *left_out) {
                 continue;
             }
@@ -87,7 +94,7 @@ fn walk(root: &Path) -> Result<Walk> {
                 pending.push(path.clone());
             }
             let stamp = Stamp {
-                is_folder: it.is_dir(),
+                is_directory: it.is_dir(),
                 access: (it.mode(), it.uid(), it.gid()),
                 modified: (it.mtime(), it.mtime_nsec()),
                 identity: (!it.is_dir()).then(|| (it.ino(), it.size(), it.ctime(), it.ctime_nsec())),
@@ -101,13 +108,13 @@ fn walk(root: &Path) -> Result<Walk> {
 fn write_layer(root: &Path, before: &Walk, after: &Walk, output: impl Write) -> Result<()> {
     let mut layer = Builder::new(output);
     for path in before.keys().filter(|path| !after.contains_key(*path)) {
-        let folder = path.parent().unwrap_or(path);
-        // Otherwise the folder's own whiteout or replacement covers it.
-        if folder.as_os_str().is_empty() || after.get(folder).is_some_and(|stamp| stamp.is_folder) {
+        let directory = path.parent().unwrap_or(path);
+        // Otherwise the directory's own whiteout or replacement covers it.
+        if directory.as_os_str().is_empty() || after.get(directory).is_some_and(|stamp| stamp.is_directory) {
             let name = OsString::from_iter([WHITEOUT.as_ref(), path.file_name().unwrap_or_default()]);
             let mut header = Header::new_gnu();
             header.set_size(0);
-            layer.append_data(&mut header, folder.join(name), io::empty()).about("the layer")?;
+            layer.append_data(&mut header, directory.join(name), io::empty()).about("the layer")?;
         }
     }
     let mut links = HashMap::new();

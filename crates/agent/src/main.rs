@@ -7,24 +7,37 @@
 //! It is built to wait with `poll`, not `epoll` (see the root `build.rs`). There, only a `WouldBlock`
 //! from one of tokio's own reads or writes renews the interest in a descriptor, so `AsyncFd` would hang.
 
+mod auth;
+mod error;
 mod executions;
+mod file_io;
 mod files;
 mod handover;
 mod hosted;
+mod kernel;
 mod layers;
 mod ports;
 mod processes;
-mod refusal;
 mod server;
 mod system;
 mod transfers;
+mod trust;
 mod users;
 mod vm_boot;
 mod wire;
 
+use std::convert::Infallible;
 use std::io;
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::auth::Token;
+use crate::executions::Executions;
+use crate::processes::Processes;
+use crate::system::System;
+use crate::transfers::Transfers;
 
 fn main() -> ExitCode {
     let Err(error) = run();
@@ -32,7 +45,7 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run() -> io::Result<std::convert::Infallible> {
+fn run() -> io::Result<Infallible> {
     // It rewrites /etc and kills every process, which must never happen to a host.
     if std::process::id() != 1 {
         return Err(io::Error::other("this program runs only as the first process of a sandbox"));
@@ -43,10 +56,26 @@ fn run() -> io::Result<std::convert::Infallible> {
         handover::to_agent_on_stdin()?;
     }
     system::prepare_process();
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(server::run())
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve())
 }
 
-/// A panic in one call must not disable the agent, so poisoning is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// Gives each service what it needs, and serves their routes.
+async fn serve() -> io::Result<Infallible> {
+    let token = Arc::new(Token::default());
+    // Changes when the guest learns that it was restored. Connections made before then are dead.
+    let restores = watch::Sender::new(());
+    let processes = Arc::new(Processes::default());
+    let executions = Arc::new(Executions::new(processes.clone()));
+    let transfers = Transfers::default();
+    let system = System::new(token.clone(), restores.clone(), processes.clone(), executions.clone(), transfers.clone());
+
+    processes.children.start_reaping()?;
+    let routes = system::routes(system)
+        .merge(executions::routes(executions))
+        .merge(files::routes(transfers.clone()))
+        .merge(transfers::routes(transfers.clone()))
+        .merge(ports::routes(restores.clone()))
+        .merge(layers::routes(processes.clone(), transfers))
+        .merge(hosted::routes(processes));
+    server::run(routes, token, restores).await
 }

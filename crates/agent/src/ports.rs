@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -15,9 +14,9 @@ use sandlot_protocol::link::{AGENT_PORT, GUEST_ADDRESS};
 use sandlot_protocol::ports::{Listening, TUNNEL_PROTOCOL, TUNNEL_ROUTE};
 use sandlot_protocol::{Failure, FailureKind};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 
-use crate::refusal::{Result, off_thread};
-use crate::server::Agent;
+use crate::error::{Result, off_thread};
 use crate::wire::{self, Serve};
 
 const ADDRESSES: [IpAddr; 3] =
@@ -28,21 +27,25 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// `TCP_LISTEN`, as `/proc/net/tcp` writes it.
 const LISTENING: &str = "0A";
 
-pub fn routes() -> Router<Arc<Agent>> {
-    Router::new().route(&format!("{TUNNEL_ROUTE}/{{port}}"), get(tunnel)).call(|_, _: Listening| {
-        off_thread(|| {
-            let read = |table| std::fs::read_to_string(table).unwrap_or_default();
-            Ok(listeners(&(read("/proc/net/tcp") + &read("/proc/net/tcp6"))))
+/// A tunnel ends when `restores` changes, since its other end then belongs to another guest.
+pub fn routes(restores: watch::Sender<()>) -> Router {
+    Router::new()
+        .route(&format!("{TUNNEL_ROUTE}/{{port}}"), get(tunnel))
+        .call(|_, _: Listening| {
+            off_thread(|| {
+                let read = |table| std::fs::read_to_string(table).unwrap_or_default();
+                Ok(listeners(&(read("/proc/net/tcp") + &read("/proc/net/tcp6"))))
+            })
         })
-    })
+        .with_state(restores)
 }
 
-async fn tunnel(State(agent): State<Arc<Agent>>, Path(port): Path<u16>, request: Request) -> Response {
+async fn tunnel(State(restores): State<watch::Sender<()>>, Path(port): Path<u16>, request: Request) -> Response {
     let mut server = match dial(port).await {
         Ok(server) => server,
         Err(failure) => return wire::refuse(&failure),
     };
-    let mut restores = agent.restores.subscribe();
+    let mut restores = restores.subscribe();
     tokio::spawn(async move {
         let Ok(node) = hyper::upgrade::on(request).await else { return };
         let mut node = TokioIo::new(node);

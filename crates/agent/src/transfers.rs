@@ -6,24 +6,23 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufRead, ErrorKind, Read, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
 use sandlot_protocol::transfers::{Abort, CHUNK_BYTES, MAX_WAIT_MS, Pull, Pulled, Push, Pushed};
 use sandlot_protocol::{Failure, FailureKind, Ticket};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use crate::lock;
-use crate::refusal::{About, Result, off_thread};
-use crate::server::Agent;
+use crate::error::{About, Result, off_thread};
 use crate::wire::Serve;
 
-/// More are not refused: they are told to come again.
+/// Transfers that are open at once. One more is not refused: its call makes no progress, so the node repeats it.
 const MAX_OPEN: usize = 64;
 const REMEMBERED_OUTCOMES: usize = 1024;
 const IDLE_DEADLINE: Duration = Duration::from_secs(600);
@@ -72,11 +71,13 @@ enum Found {
     NoRoom,
 }
 
-pub fn routes() -> Router<Arc<Agent>> {
-    Router::new().call(|agent, Abort { ticket }| async move {
-        agent.transfers.close(ticket, Some(Err(dropped())));
-        Ok(())
-    })
+pub fn routes(transfers: Transfers) -> Router {
+    Router::new().call(abort).with_state(transfers)
+}
+
+async fn abort(transfers: Transfers, Abort { ticket }: Abort) -> Result<()> {
+    transfers.close(ticket, Some(Err(dropped())));
+    Ok(())
 }
 
 impl Transfers {
@@ -151,11 +152,11 @@ impl Transfers {
     }
 
     pub fn abort_all(&self) {
-        lock(&self.0).open.clear();
+        self.0.lock().open.clear();
     }
 
     fn find(&self, ticket: Ticket, offset: u64, open: impl FnOnce() -> Direction) -> Result<Found> {
-        let mut table = lock(&self.0);
+        let mut table = self.0.lock();
         if let Some((direction, used)) = table.open.get(&ticket) {
             used.send_replace(());
             return Ok(Found::Open(direction.clone()));
@@ -185,7 +186,7 @@ impl Transfers {
     }
 
     fn close(&self, ticket: Ticket, outcome: Option<Result<()>>) {
-        let mut table = lock(&self.0);
+        let mut table = self.0.lock();
         table.open.remove(&ticket);
         if let Some(outcome) = outcome {
             table.outcomes.truncate(REMEMBERED_OUTCOMES - 1);
@@ -330,7 +331,7 @@ mod tests {
                 }
             }
             assert!(received == content(size));
-            assert!(lock(&transfers.0).open.is_empty());
+            assert!(transfers.0.lock().open.is_empty());
         }
     }
 

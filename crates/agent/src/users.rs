@@ -8,8 +8,8 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use sandlot_protocol::{Actor, Failure, FailureKind};
 
-use crate::files::read_text;
-use crate::refusal::{About, Result};
+use crate::error::{About, Result};
+use crate::file_io::read_text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct User {
@@ -23,7 +23,7 @@ pub struct User {
 }
 
 impl User {
-    /// Finds the actor's user, and makes its working folder if the actor asks for that.
+    /// Finds the actor's user, and makes its working directory if the actor asks for that.
     pub fn of(actor: &Actor) -> Result<Self> {
         let read = |path| read_text(path).unwrap_or_default();
         let user = Self::find(&actor.user, &read("/etc/passwd"), &read("/etc/group"))?;
@@ -32,8 +32,8 @@ impl User {
             return Err(Failure::new(FailureKind::Forbidden, message + " (allow_root = false)"));
         }
         let cwd = Path::new(&actor.cwd);
-        if actor.make_cwd && !cwd.exists() && user.make_own_folder(cwd).is_err() {
-            // What still fails is reported by the call that needs the folder.
+        if actor.make_cwd && !cwd.exists() && user.make_own_directory(cwd).is_err() {
+            // What still fails is reported by the call that needs the directory.
             let _ = user.act(|| std::fs::create_dir_all(cwd).about(cwd.display()));
         }
         Ok(user)
@@ -43,7 +43,7 @@ impl User {
     fn find(wanted: &str, passwd: &str, group: &str) -> Result<Self> {
         let (name, group_name) = wanted.split_once(':').unwrap_or((wanted, ""));
         let name = if name.is_empty() { "0" } else { name };
-        let entry = records(passwd).find_map(|[entry, _, uid, gid, _, home, shell]| {
+        let entry = rows(passwd).find_map(|[entry, _, uid, gid, _, home, shell]| {
             let (uid, gid) = (id(uid)?, id(gid)?);
             (entry == name || Some(uid) == id(name)).then_some((entry, uid, gid, home, shell))
         });
@@ -54,10 +54,10 @@ impl User {
         let mut groups = vec![gid];
         if group_name.is_empty() {
             let has_user = |members: &str| !entry.is_empty() && members.split(',').any(|member| member == entry);
-            let others = records(group).filter_map(|[_, _, gid, members]| id(gid).filter(|_| has_user(members)));
+            let others = rows(group).filter_map(|[_, _, gid, members]| id(gid).filter(|_| has_user(members)));
             groups.extend(others.filter(|other| *other != gid));
         } else {
-            let named = records(group).find_map(|[name, _, gid]| id(gid).filter(|_| name == group_name));
+            let named = rows(group).find_map(|[name, _, gid]| id(gid).filter(|_| name == group_name));
             groups[0] = named
                 .or(id(group_name))
                 .or((group_name == "root").then_some(0))
@@ -78,7 +78,7 @@ impl User {
     ///
     /// Only the effective ids change, so the user's processes cannot signal or trace the thread.
     pub fn act<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _back_to_root = Disguise;
+        let _back_to_root = RestoreRoot;
         set_thread_groups(&self.groups)
             .and_then(|()| set_thread_res_gid(None, self.gid, None))
             .and_then(|()| set_thread_res_uid(None, self.uid, None))
@@ -87,22 +87,22 @@ impl User {
     }
 
     /// Root does this, so it follows no symlink that the user could have planted.
-    fn make_own_folder(&self, path: &Path) -> rustix::io::Result<()> {
+    fn make_own_directory(&self, path: &Path) -> rustix::io::Result<()> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let mut folder: OwnedFd = openat(CWD, "/", flags, Mode::empty())?;
+        let mut directory: OwnedFd = openat(CWD, "/", flags, Mode::empty())?;
         let mut made = false;
         for name in path.components().filter(|part| matches!(part, Component::Normal(_))) {
-            made = mkdirat(&folder, name.as_os_str(), Mode::from(0o755)).is_ok();
-            folder = openat(&folder, name.as_os_str(), flags, Mode::empty())?;
+            made = mkdirat(&directory, name.as_os_str(), Mode::from(0o755)).is_ok();
+            directory = openat(&directory, name.as_os_str(), flags, Mode::empty())?;
         }
-        if made { fchown(&folder, Some(self.uid), Some(self.gid)) } else { Ok(()) }
+        if made { fchown(&directory, Some(self.uid), Some(self.gid)) } else { Ok(()) }
     }
 }
 
 /// Threads are pooled, so each must be root again when its work ends, even by a panic.
-struct Disguise;
+struct RestoreRoot;
 
-impl Drop for Disguise {
+impl Drop for RestoreRoot {
     fn drop(&mut self) {
         // The real and saved ids are still root's, so these cannot be refused.
         let _ = set_thread_res_uid(None, Uid::ROOT, None);
@@ -112,7 +112,7 @@ impl Drop for Disguise {
 }
 
 /// The first `N` fields of each line; absent ones are empty.
-fn records<const N: usize>(table: &str) -> impl Iterator<Item = [&str; N]> {
+fn rows<const N: usize>(table: &str) -> impl Iterator<Item = [&str; N]> {
     table.lines().map(|line| {
         let mut fields = line.split(':');
         std::array::from_fn(|_| fields.next().unwrap_or_default())

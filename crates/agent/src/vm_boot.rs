@@ -23,7 +23,7 @@ pub fn enter_root() -> io::Result<()> {
     mount("sysfs", "/sys", "sysfs", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, c"")?;
     assemble_root()?;
     switch_root().map_err(during("switching to the root"))?;
-    furnish_root()?;
+    mount_kernel_file_systems()?;
     configure_network().map_err(during("configuring the network"))
 }
 
@@ -65,7 +65,7 @@ fn assemble_root() -> io::Result<()> {
     mount(find_disk(false)?, "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,discard")?;
     fs::create_dir_all("/disk/upper")?;
     fs::create_dir_all("/disk/work")?;
-    // Without `redirect_dir`, renaming a folder that comes from the image fails.
+    // Without `redirect_dir`, renaming a directory that comes from the image fails.
     let layers = c"lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on";
     mount("overlay", "/root", "overlay", MountFlags::empty(), layers)
 }
@@ -79,7 +79,7 @@ fn switch_root() -> io::Result<()> {
     std::env::set_current_dir("/")
 }
 
-fn furnish_root() -> io::Result<()> {
+fn mount_kernel_file_systems() -> io::Result<()> {
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
     mount("proc", "/proc", "proc", inert | MountFlags::NOEXEC, c"")?;
     mount("devpts", "/dev/pts", "devpts", MountFlags::NOSUID | MountFlags::NOEXEC, c"gid=5,mode=620,ptmxmode=666")?;

@@ -1,7 +1,6 @@
 //! Frames in and out of HTTP bodies.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
@@ -14,31 +13,32 @@ use futures_util::{TryFutureExt, stream};
 use sandlot_protocol::{Call, Failure, FailureKind, frame};
 use serde::Serialize;
 
-use crate::refusal::Result;
-use crate::server::Agent;
+use crate::error::Result;
 
+/// Adds the protocol's calls to a router. Each handler is given the router's state `S`, which is its service.
+///
 /// A handler's future is dropped if its connection dies, and the call then comes again.
-pub trait Serve: Sized {
+pub trait Serve<S>: Sized {
     /// Serves a call that has payloads.
-    fn exchange<C: Call, F>(self, handler: impl Fn(Arc<Agent>, C, Bytes) -> F + Clone + Send + Sync + 'static) -> Self
+    fn exchange<C: Call, F>(self, handler: impl Fn(S, C, Bytes) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(C::Reply, Bytes)>> + Send + 'static;
 
-    fn call<C: Call, F>(self, handler: impl Fn(Arc<Agent>, C) -> F + Clone + Send + Sync + 'static) -> Self
+    fn call<C: Call, F>(self, handler: impl Fn(S, C) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<C::Reply>> + Send + 'static,
     {
-        self.exchange(move |agent, call: C, _| handler(agent, call).map_ok(|reply| (reply, Bytes::new())))
+        self.exchange(move |service, call: C, _| handler(service, call).map_ok(|reply| (reply, Bytes::new())))
     }
 }
 
-impl Serve for Router<Arc<Agent>> {
-    fn exchange<C: Call, F>(self, handler: impl Fn(Arc<Agent>, C, Bytes) -> F + Clone + Send + Sync + 'static) -> Self
+impl<S: Clone + Send + Sync + 'static> Serve<S> for Router<S> {
+    fn exchange<C: Call, F>(self, handler: impl Fn(S, C, Bytes) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(C::Reply, Bytes)>> + Send + 'static,
     {
-        let serve = move |State(agent), body: Body| async move {
-            respond(read(body).and_then(move |(call, payload)| handler(agent, call, payload)).await)
+        let serve = move |State(service), body: Body| async move {
+            respond(read(body).and_then(move |(call, payload)| handler(service, call, payload)).await)
         };
         self.route(C::ROUTE, post(serve))
     }

@@ -31,7 +31,7 @@ pub enum ErrorKind {
     PayloadTooLarge,
     RateLimited,
     ServiceUnavailable,
-    /// A fault of the server. Clients also read a kind that they do not know as this.
+    /// A failure of the server. Clients also read a kind that they do not know as this.
     #[serde(other)]
     InternalError,
 }

@@ -22,7 +22,7 @@ pub struct ExecRequest {
     /// 1000 to 600000; 60000 by default. In the background up to a day, and no limit by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
-    /// A relative path starts in the sandbox's working folder.
+    /// A relative path starts in the sandbox's working directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
     /// Added to the variables of the image and the sandbox.

@@ -1,4 +1,4 @@
-//! Files and folders in a sandbox.
+//! Files and directories in a sandbox.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
@@ -41,7 +41,7 @@ impl Encoding {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WriteFile {
-    /// A relative path starts in the sandbox's working folder. Missing parents are made.
+    /// A relative path starts in the sandbox's working directory. Missing parents are made.
     pub path: String,
     pub content: String,
     #[serde(default)]
@@ -66,7 +66,7 @@ pub struct FileWritten {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct FileQuery {
-    /// Required to read; a listing is of the working folder by default.
+    /// Required to read; a listing is of the working directory by default.
     pub path: Option<String>,
     #[param(inline)]
     pub encoding: Encoding,
@@ -74,9 +74,9 @@ pub struct FileQuery {
     pub offset: u64,
     /// Read at most this many bytes: 4 to 16777216. Without it, a larger file is an error.
     pub limit: Option<u64>,
-    /// List a folder.
+    /// List a directory.
     pub list: bool,
-    /// List its subfolders too. Symbolic links are not followed.
+    /// List its subdirectories too. Symbolic links are not followed.
     pub recursive: bool,
     /// Whose rights apply; the sandbox's user by default.
     pub user: Option<String>,
@@ -99,13 +99,13 @@ pub struct FileContent {
 pub struct FileListing {
     pub path: String,
     pub entries: Vec<FileEntry>,
-    /// The folder holds more than is listed.
+    /// The directory holds more than is listed.
     pub truncated: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct FileEntry {
-    /// Relative to the listed folder. Bytes that are not UTF-8 show as U+FFFD.
+    /// Relative to the listed directory. Bytes that are not UTF-8 show as U+FFFD.
     pub name: String,
     #[serde(rename = "type")]
     pub kind: FileKind,
@@ -133,7 +133,7 @@ pub enum FileKind {
 #[into_params(parameter_in = Query)]
 pub struct DeleteFile {
     pub path: String,
-    /// Delete a folder with all that it holds.
+    /// Delete a directory with all that it holds.
     #[serde(default)]
     pub recursive: bool,
     /// Whose rights apply; the sandbox's user by default.
@@ -148,7 +148,7 @@ pub struct FileDeleted {
     pub deleted: bool,
 }
 
-/// The file of `GET …/files/raw`, or the folder of `PUT …/archive`.
+/// The file of `GET …/files/raw`, or the directory of `PUT …/archive`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -173,7 +173,7 @@ pub struct UploadQuery {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ArchiveQuery {
-    /// The folder, which becomes `.` in the archive.
+    /// The directory, which becomes `.` in the archive.
     pub path: String,
     #[serde(default)]
     #[param(inline)]

@@ -214,7 +214,7 @@ pub struct ToolCalls {
     /// What to ask for next.
     pub cursor: u64,
     pub has_more: bool,
-    /// How many of the oldest calls the record no longer holds.
+    /// How many of the oldest calls the history no longer holds.
     pub dropped: u64,
 }
 
@@ -259,7 +259,7 @@ pub enum LocalErrorDetail {
     Violations(Vec<Violation>),
 }
 
-/// One fault of a request, as FastAPI writes it.
+/// One validation error of a request, as FastAPI writes it.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Violation {
     #[serde(rename = "type")]

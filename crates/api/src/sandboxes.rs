@@ -101,7 +101,7 @@ words! {
         Deleting = "deleting",
         /// Ended by a call, its deadline or its credit.
         Deleted = "deleted",
-        /// Ended by a fault.
+        /// Ended by a failure.
         Failed = "failed",
     }
 }

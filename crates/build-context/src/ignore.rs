@@ -23,7 +23,7 @@ pub fn glob(pattern: &str) -> Result<GlobMatcher, PatternError> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(PatternError::TooLong);
     }
-    // To Docker braces are plain, and `**.log` reaches into folders.
+    // To Docker braces are plain, and `**.log` reaches into directories.
     let part = |part: &str| part.strip_prefix("**").filter(|rest| !rest.is_empty()).map(|rest| format!("**/*{rest}"));
     let parts: Vec<_> = pattern.split('/').map(|text| part(text).unwrap_or(text.into())).collect();
     let translated = parts.join("/").replace('{', "\\{").replace('}', "\\}");
@@ -69,14 +69,14 @@ impl Ignore {
         Ok(Self(rules))
     }
 
-    /// The last rule that matches a relative path, or a folder above it, decides.
+    /// The last rule that matches a relative path, or a directory above it, decides.
     pub fn excludes(&self, path: &Path) -> bool {
         let candidates = || path.ancestors().filter(|path| !path.as_os_str().is_empty());
         let decisive = self.0.iter().rev().find(|rule| candidates().any(|path| rule.pattern.is_match(path)));
         decisive.is_some_and(|rule| rule.excludes)
     }
 
-    /// Whether something inside an excluded folder might still be wanted.
+    /// Whether something inside an excluded directory might still be wanted.
     pub fn has_exceptions(&self) -> bool {
         self.0.iter().any(|rule| !rule.excludes)
     }

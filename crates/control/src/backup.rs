@@ -4,23 +4,22 @@
 //! backup holds off those deletions, dumps the database and opens every file. It then lets the server go on,
 //! and copies from the open files. The result is a data directory itself.
 
-use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File, Metadata};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::time::Duration;
 
-use sandlot_node::host::files;
-use tokio::time::{sleep, timeout};
+use sandlot_core::{Error, Result};
+use sandlot_node::transfer::{TreeCopy, unless_gone};
+use sandlot_sandboxes::FORK_PREFIX;
+use sandlot_store::{self as store, Settings, Store, mark};
+use tokio::time::timeout;
 
-use crate::sandboxes::{FORK_PREFIX, TEMPLATE_PREFIX};
-use crate::store::{self, Store, mark};
-use crate::{Control, Error, Result, Settings};
+use crate::templates::TEMPLATE_PREFIX;
 
 /// The server frees no snapshot or image while the database is dumped.
 const MAX_DUMP_TIME: Duration = Duration::from_mins(30);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Running guests, what the server makes again when it is missing, and what is copied in another way.
 const LEFT_OUT: [&str; 9] = [
     "slots",
@@ -61,10 +60,9 @@ pub async fn back_up(settings: &Settings, to: &Path) -> Result<Backup> {
     let running_sandboxes = timeout(MAX_DUMP_TIME, store::dump(settings, draft.path())).await.map_err(late)??;
     let target = to.clone();
     let copy = tokio::task::spawn_blocking(move || {
-        let mut copy = Copy { from: data_dir, into: draft.path().to_owned(), ..Copy::default() };
-        copy.open_directory(Path::new(""))?;
+        let copy = TreeCopy::open(&data_dir, draft.path(), is_left_out)?;
         drop(lock);
-        let bytes = copy.write()?;
+        let bytes = copy.copy_unopened(OUTPUT)? + copy.finish()?;
         fs::rename(draft.path(), target)?;
         File::open(parent)?.sync_all().map(|()| bytes)
     });
@@ -75,7 +73,7 @@ pub async fn back_up(settings: &Settings, to: &Path) -> Result<Backup> {
 fn check_places(data_dir: &Path, parent: &Path, to: &Path) -> Result<()> {
     let problem = if !Store::exists(data_dir) {
         format!("found no Sandlot database in {}: give the server's --data-dir", data_dir.display())
-    } else if data_dir.join(crate::cluster::IDENTITY_FILE).exists() {
+    } else if data_dir.join(sandlot_peers::cluster::IDENTITY_FILE).exists() {
         format!(
             "{} is a cluster node's, and holds only copies: back up the cluster's database, bucket and key",
             data_dir.display()
@@ -103,11 +101,6 @@ async fn hold_off_deletions(data_dir: &Path) -> Result<File> {
     locked.await.unwrap_or_else(|panic| Err(io::Error::other(panic))).map_err(failed)
 }
 
-/// What the server deletes during the backup had no record in the dump.
-fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
-}
-
 fn is_left_out(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_in = |directory| path.parent() == Some(Path::new(directory));
@@ -116,86 +109,4 @@ fn is_left_out(path: &Path) -> bool {
         // Those with a dot are half made or half deleted.
         || is_in("images") && name.starts_with('.')
         || is_in("snapshots") && [".", FORK_PREFIX, TEMPLATE_PREFIX].iter().any(|prefix| name.starts_with(prefix))
-}
-
-/// Its methods block.
-#[derive(Default)]
-struct Copy {
-    from: PathBuf,
-    into: PathBuf,
-    /// By device and inode, each with all its names: snapshots share an image through hard links.
-    files: HashMap<(u64, u64), (File, Vec<PathBuf>)>,
-}
-
-impl Copy {
-    /// Makes the directories and symbolic links below `directory`, and opens the files.
-    fn open_directory(&mut self, directory: &Path) -> io::Result<()> {
-        for entry in unless_gone(fs::read_dir(self.from.join(directory)))?.into_iter().flatten() {
-            let path = directory.join(entry?.file_name());
-            if !is_left_out(&path) {
-                unless_gone(self.open(&path))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn open(&mut self, path: &Path) -> io::Result<()> {
-        let (from, to) = (self.from.join(path), self.into.join(path));
-        // An operator may have moved a part of the data directory elsewhere, and left a link.
-        let is_top = path.parent() == Some(Path::new(""));
-        let found = if is_top { from.metadata() } else { from.symlink_metadata() }?;
-        if found.is_dir() {
-            DirBuilder::new().mode(found.mode()).create(to)?;
-            self.open_directory(path)?;
-        } else if found.is_symlink() {
-            std::os::unix::fs::symlink(fs::read_link(from)?, to)?;
-        } else if found.is_file() {
-            let file = File::open(from)?;
-            let opened = file.metadata()?;
-            self.files.entry((opened.dev(), opened.ino())).or_insert((file, Vec::new())).1.push(to);
-        }
-        Ok(())
-    }
-
-    /// Returns the bytes written, once they are on disk.
-    fn write(self) -> io::Result<u64> {
-        let mut bytes = 0;
-        DirBuilder::new().mode(0o700).create(self.into.join(OUTPUT))?;
-        for entry in unless_gone(fs::read_dir(self.from.join(OUTPUT)))?.into_iter().flatten() {
-            let entry = entry?;
-            bytes += unless_gone(fs::copy(entry.path(), self.into.join(OUTPUT).join(entry.file_name())))?.unwrap_or(0);
-        }
-        for (file, names) in self.files.into_values() {
-            let Some((first, others)) = names.split_first() else { continue };
-            let original = file.metadata()?;
-            files::copy_open_file(file, first)?;
-            copy_rights(&original, first)?;
-            others.iter().try_for_each(|name| files::link_or_copy(first, name))?;
-            bytes += original.blocks() * 512;
-        }
-        rustix::fs::syncfs(File::open(self.into)?)?;
-        Ok(bytes)
-    }
-}
-
-/// Runtimes read a snapshot's files under user ids of their own.
-fn copy_rights(original: &Metadata, to: &Path) -> io::Result<()> {
-    std::os::unix::fs::chown(to, Some(original.uid()), Some(original.gid()))?;
-    fs::set_permissions(to, original.permissions())
-}
-
-impl Control {
-    /// Resolves once files whose records are gone may be deleted. False if the server stops first: its next start
-    /// deletes them.
-    pub(crate) fn wait_for_backup(&self) -> impl Future<Output = bool> + use<> {
-        let (data_dir, closing) = (self.settings.data_dir.clone(), self.closing.clone());
-        async move {
-            while mark::is_backup_reading(&data_dir) {
-                if closing.run_until_cancelled(sleep(LOOK_EVERY)).await.is_none() {
-                    return false;
-                }
-            }
-            true
-        }
-    }
 }

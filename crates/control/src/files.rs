@@ -9,16 +9,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use sandlot_accounts::Caller;
 use sandlot_api::files::{
     ArchiveFormat, ArchiveQuery, ArchiveUnpacked, DeleteFile, Encoding, FileContent, FileDeleted, FileEntry, FileKind,
     FileListing, FileQuery, FileWritten, PathQuery, UploadQuery, WriteFile,
 };
 use sandlot_api::{SandboxId, Timestamp};
+use sandlot_core::input::{self, MAX_PATH_BYTES};
+use sandlot_core::utf8::{MAX_CHARACTER_BYTES, unfinished_end};
+use sandlot_core::{Error, Result};
 use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES};
-
-use crate::executions::text::{MAX_CHARACTER_BYTES, unfinished_end};
-use crate::guest_calls::{MAX_PATH_BYTES, absolute, actor, check_text, explain, unless_cut_off};
-use crate::{Awake, Caller, Control, Error, Result, input};
+use sandlot_sandboxes::{AwakeSandbox, Sandboxes};
 
 const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
 const MAX_MODE: u32 = 0o7777;
@@ -28,8 +29,8 @@ pub type Download = BoxStream<'static, Result<Bytes>>;
 
 /// One path of a woken sandbox.
 struct Target {
-    control: Arc<Control>,
-    awake: Awake,
+    sandboxes: Arc<Sandboxes>,
+    awake: AwakeSandbox,
     actor: Actor,
     path: String,
 }
@@ -40,17 +41,17 @@ impl Target {
         F: Future<Output = guest::Result<T>>,
     {
         let call = |guest| call(guest, &self.actor, &self.path);
-        self.control.call_guest(&self.awake.sandbox, self.awake.guest.clone(), call).await
+        self.sandboxes.call_guest(&self.awake.sandbox, self.awake.guest.clone(), call).await
     }
 
     fn explain(&self, error: guest::Error) -> Error {
-        explain(&self.awake.sandbox, error)
+        self.awake.sandbox.explain_call(error)
     }
 
     fn stream(self, caller: &Caller, download: guest::Download) -> Download {
         let chunks = download.map_err(move |error| self.explain(error)).boxed();
         stream::try_unfold((chunks, caller.clone()), |(mut chunks, caller)| async move {
-            let chunk = unless_cut_off(&caller, chunks.try_next()).await??;
+            let chunk = caller.unless_cut_off(chunks.try_next()).await??;
             Ok(chunk.map(|chunk| (chunk, (chunks, caller))))
         })
         .boxed()
@@ -61,26 +62,23 @@ impl Target {
     }
 }
 
-impl Control {
-    async fn target(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &SandboxId,
-        path: &str,
-        user: Option<&str>,
-    ) -> Result<Target> {
-        check_text("path", path, MAX_PATH_BYTES)?;
-        let awake = self.enter(caller, id).await?;
-        let actor = actor(&awake, user, None).await?;
-        Ok(Target { control: self.clone(), path: absolute(&awake, &actor, path).await?, actor, awake })
+pub struct Files {
+    sandboxes: Arc<Sandboxes>,
+}
+
+impl Files {
+    pub(crate) fn new(sandboxes: &Arc<Sandboxes>) -> Self {
+        Self { sandboxes: sandboxes.clone() }
     }
 
-    pub async fn write_file(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &SandboxId,
-        request: WriteFile,
-    ) -> Result<FileWritten> {
+    async fn target(&self, caller: &Caller, id: &SandboxId, path: &str, user: Option<&str>) -> Result<Target> {
+        input::argument("path", path, MAX_PATH_BYTES)?;
+        let awake = self.sandboxes.enter(caller, id).await?;
+        let actor = awake.actor(user, None).await?;
+        Ok(Target { sandboxes: self.sandboxes.clone(), path: awake.absolute(&actor, path).await?, actor, awake })
+    }
+
+    pub async fn write_file(&self, caller: &Caller, id: &SandboxId, request: WriteFile) -> Result<FileWritten> {
         let mode = parse_mode(request.mode.as_deref())?;
         let content = request.encoding.decode(request.content);
         let content = Bytes::from(content.map_err(|cause| Error::invalid(format!("content is not base64: {cause}")))?);
@@ -96,7 +94,7 @@ impl Control {
     }
 
     /// With a `limit`, one page of the file, which as text ends on a whole character.
-    pub async fn read_file(self: &Arc<Self>, caller: &Caller, id: &SandboxId, query: FileQuery) -> Result<FileContent> {
+    pub async fn read_file(&self, caller: &Caller, id: &SandboxId, query: FileQuery) -> Result<FileContent> {
         let path = query.path.as_deref().ok_or_else(|| Error::invalid("path is required, unless list=true"))?;
         let page = input::within("limit", query.limit, MAX_CHARACTER_BYTES as u64..=MAX_JSON_FILE_BYTES)?;
         input::within("offset", Some(query.offset), 0..=i64::MAX.cast_unsigned())?;
@@ -136,12 +134,7 @@ impl Control {
         })
     }
 
-    pub async fn list_files(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &SandboxId,
-        query: FileQuery,
-    ) -> Result<FileListing> {
+    pub async fn list_files(&self, caller: &Caller, id: &SandboxId, query: FileQuery) -> Result<FileListing> {
         let target = self.target(caller, id, query.path.as_deref().unwrap_or("."), query.user.as_deref()).await?;
         let listing = target.call(|guest, actor, path| async move {
             guest.list_files(actor, path, query.recursive, MAX_ENTRIES).await
@@ -151,23 +144,13 @@ impl Control {
         Ok(FileListing { path: target.path, entries, truncated: listing.truncated })
     }
 
-    pub async fn delete_file(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &SandboxId,
-        query: DeleteFile,
-    ) -> Result<FileDeleted> {
+    pub async fn delete_file(&self, caller: &Caller, id: &SandboxId, query: DeleteFile) -> Result<FileDeleted> {
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
         target.call(|guest, actor, path| async move { guest.remove_file(actor, path, query.recursive).await }).await?;
         Ok(FileDeleted { object: "file".into(), path: target.path, deleted: true })
     }
 
-    pub async fn download_file(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &SandboxId,
-        query: PathQuery,
-    ) -> Result<Download> {
+    pub async fn download_file(&self, caller: &Caller, id: &SandboxId, query: PathQuery) -> Result<Download> {
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
         let download =
             target.call(|guest, actor, path| async move { guest.download_file(actor, path, 0, None).await }).await?;
@@ -176,7 +159,7 @@ impl Control {
 
     /// An existing file is untouched unless all of `body` arrives.
     pub async fn upload_file(
-        self: &Arc<Self>,
+        &self,
         caller: &Caller,
         id: &SandboxId,
         query: UploadQuery,
@@ -185,16 +168,11 @@ impl Control {
         let mode = parse_mode(query.mode.as_deref())?;
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
         let uploaded = target.awake.guest.upload_file(&target.actor, &target.path, mode, body);
-        let bytes = unless_cut_off(caller, uploaded).await?.map_err(|error| target.explain(error))?;
+        let bytes = caller.unless_cut_off(uploaded).await?.map_err(|error| target.explain(error))?;
         Ok(target.written(bytes))
     }
 
-    pub async fn download_archive(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &SandboxId,
-        query: ArchiveQuery,
-    ) -> Result<Download> {
+    pub async fn download_archive(&self, caller: &Caller, id: &SandboxId, query: ArchiveQuery) -> Result<Download> {
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
         let gzip = query.format == ArchiveFormat::TarGz;
         let download =
@@ -203,7 +181,7 @@ impl Control {
     }
 
     pub async fn upload_archive(
-        self: &Arc<Self>,
+        &self,
         caller: &Caller,
         id: &SandboxId,
         query: PathQuery,
@@ -211,7 +189,7 @@ impl Control {
     ) -> Result<ArchiveUnpacked> {
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
         let uploaded = target.awake.guest.upload_archive(&target.actor, &target.path, body);
-        let bytes = unless_cut_off(caller, uploaded).await?.map_err(|error| target.explain(error))?;
+        let bytes = caller.unless_cut_off(uploaded).await?.map_err(|error| target.explain(error))?;
         Ok(ArchiveUnpacked { object: "archive".into(), path: target.path, bytes })
     }
 }

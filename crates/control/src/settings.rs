@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sandlot_api::sandboxes::Size;
-
-use crate::cluster::NodeSettings;
-use crate::{Error, Result, sizes};
+use sandlot_core::{Error, Result};
+use sandlot_peers::cluster::NodeSettings;
+use sandlot_sandboxes::sizes;
+use sandlot_store::Role;
 
 const MAX_KEEP_PAUSED: Duration = Duration::from_hours(3650 * 24);
 const MAX_QUEUE_TIME: Duration = Duration::from_mins(5);
@@ -14,23 +14,11 @@ const MAX_QUEUE_TIME: Duration = Duration::from_mins(5);
 /// Not `Debug`: it holds a key and a password.
 #[derive(Clone)]
 pub struct Settings {
-    pub data_dir: PathBuf,
-    /// PostgreSQL, in place of SQLite in the data folder.
-    pub database_url: Option<String>,
+    pub database: sandlot_store::Settings,
     /// The admin's key. Without it, the first start generates one.
     pub admin_key: Option<String>,
-    /// The first is the default.
-    pub sizes: Vec<Size>,
-    /// How long an ended sandbox's record, and an entry of the audit trail, stays readable.
-    pub retention: Duration,
-    /// How long a sandbox is kept once a pause has stopped its clock.
-    pub keep_paused: Duration,
-    /// The most that the images for sets of MCP servers may take of the cache, apart from those in use.
-    pub local_image_cache_mib: u64,
-    /// How long a create waits for room on a full host.
-    pub queue_time: Duration,
-    /// The operator's own environments for local sandboxes.
-    pub catalogue_dir: Option<PathBuf>,
+    /// Its `retention` holds for the audit trail and for kept output too.
+    pub sandboxes: sandlot_sandboxes::Settings,
     /// Makes the server one node of many.
     pub cluster: Option<NodeSettings>,
 }
@@ -38,15 +26,14 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            data_dir: PathBuf::from("/var/lib/sandlot"),
-            database_url: None,
+            database: sandlot_store::Settings { data_dir: PathBuf::from("/var/lib/sandlot"), database_url: None },
             admin_key: None,
-            sizes: sizes::standard(),
-            retention: Duration::from_hours(30 * 24),
-            keep_paused: Duration::from_hours(30 * 24),
-            local_image_cache_mib: 6 << 10,
-            queue_time: Duration::from_secs(2),
-            catalogue_dir: None,
+            sandboxes: sandlot_sandboxes::Settings {
+                sizes: sizes::standard(),
+                retention: Duration::from_hours(30 * 24),
+                keep_paused: Duration::from_hours(30 * 24),
+                queue_time: Duration::from_secs(2),
+            },
             cluster: None,
         }
     }
@@ -58,30 +45,32 @@ impl Settings {
         if self.admin_key().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(Error::invalid("the admin key must be printable ASCII without spaces"));
         }
-        if self.queue_time > MAX_QUEUE_TIME {
+        if self.sandboxes.queue_time > MAX_QUEUE_TIME {
             return Err(Error::invalid("queue_time must be at most 5m"));
         }
-        if self.keep_paused > MAX_KEEP_PAUSED {
+        if self.sandboxes.keep_paused > MAX_KEEP_PAUSED {
             return Err(Error::invalid("keep_paused must be at most 3650d"));
         }
         if let Some(cluster) = &self.cluster {
             cluster.check()?;
-            if self.database_url().is_none() {
+            if self.database.database_url().is_none() {
                 return Err(Error::invalid("a node needs --database-url"));
             } else if self.admin_key().is_none() {
                 return Err(Error::invalid("a node needs SANDLOT_ADMIN_KEY, the same on every node"));
             }
         }
-        sizes::check(&self.sizes)
+        sizes::check(&self.sandboxes.sizes)
     }
 
     /// The size of a sandbox created with no arguments, on a host with this many CPUs: what the pool should hold.
     pub fn default_resources(&self, host_cpus: u32) -> Result<sandlot_node::Resources> {
-        Ok(sizes::choose(&self.sizes, host_cpus, &Default::default())?.resources)
+        Ok(sizes::choose(&self.sandboxes.sizes, host_cpus, &Default::default())?.resources)
     }
 
-    pub(crate) fn database_url(&self) -> Option<&str> {
-        self.database_url.as_deref().map(str::trim).filter(|url| !url.is_empty())
+    /// Refuses a single server's database if a newer release has written it, or if it does not belong with the data
+    /// directory. Call it before anything else opens the directory.
+    pub async fn check_database(&self) -> Result<()> {
+        sandlot_store::check_database(&self.database, Role::Server).await
     }
 
     pub(crate) fn admin_key(&self) -> Option<&str> {

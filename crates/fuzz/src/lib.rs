@@ -66,7 +66,7 @@ fn damage(input: &mut Vec<u8>, random: &mut StdRng) {
     }
 }
 
-/// Mends the checksums of a damaged tar, so that the damage gets past the first check.
+/// Repairs the checksums of a damaged tar, so that the damage gets past the first check.
 pub fn with_tar_checksums(tar: &[u8]) -> Vec<u8> {
     let mut tar = tar.to_vec();
     for header in tar.chunks_exact_mut(TAR_BLOCK).filter(|block| block[257..].starts_with(b"ustar")) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::tree::clean;
 use crate::{Error, Result};
 
-/// All of it goes with each command.
+/// The limit on the whole configuration, which is sent with each command.
 const MAX_BYTES: usize = 128 << 10;
 
 /// What Docker gives an image that sets no `PATH`.
@@ -42,7 +42,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// `path` as seen from the working folder.
+    /// `path` as seen from the working directory.
     pub(crate) fn absolute(&self, path: &str) -> String {
         let joined = if path.starts_with('/') { path.to_owned() } else { format!("{}/{path}", self.workdir) };
         format!("/{}", String::from_utf8_lossy(&clean(joined.as_bytes()).join(&b'/')))

@@ -12,7 +12,7 @@ use crate::Error;
 pub(crate) const HEX_LENGTH: usize = 64;
 const READ_BYTES: usize = 256 << 10;
 
-/// The address of an image: a hash of its owner, layers and configuration, in lower-case hex.
+/// The address of an image: a hash of its scope, layers and configuration, in lower-case hex.
 ///
 /// It leaves out the agent in the image, so two files with one id may differ in that.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

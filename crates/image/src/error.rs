@@ -28,7 +28,7 @@ pub enum Error {
     /// A registry limits how much may be pulled. It may have said how long to wait.
     #[error("{0}")]
     RateLimited(String, Option<Duration>),
-    /// A fault of the host. The text may hold host paths.
+    /// A failure of the host. The text may hold host paths.
     #[error("{doing}: {cause}")]
     Host { doing: String, cause: io::Error },
 }
@@ -66,5 +66,26 @@ pub(crate) trait Context<T> {
 impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn context(self, doing: impl Into<String>) -> Result<T> {
         self.map_err(|cause| Error::Host { doing: doing.into(), cause: cause.into() })
+    }
+}
+
+/// What the caller of the API is told.
+impl From<Error> for sandlot_core::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid(text) => Self::invalid(text),
+            Error::NotFound(text) => Self::not_found(text),
+            Error::Denied(text) => Self::forbidden(text),
+            Error::TooLarge(text) => Self::too_large(text),
+            Error::Unavailable(text) => Self::unavailable(text),
+            Error::RateLimited(text, None) => Self::limit(text),
+            Error::RateLimited(text, Some(wait)) => Self::limit(text).with_retry_after(wait),
+            Error::Host { cause, .. }
+                if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>
+            {
+                Self::disk_full()
+            }
+            error @ Error::Host { .. } => Self::internal("preparing the image", error),
+        }
     }
 }

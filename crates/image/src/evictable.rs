@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use crate::error::Context;
-use crate::{ImageId, Owner, Result, Store, files};
+use crate::{ImageId, Result, Scope, Store, files};
 
 /// Keeps an image from being evicted, until dropped.
 pub struct ImageLease {
@@ -18,7 +18,7 @@ pub struct ImageLease {
 
 impl Store {
     fn evictable(&self) -> PathBuf {
-        self.folder(&Owner::BuiltIn).join("evictable")
+        self.directory(&Scope::BuiltIn).join("evictable")
     }
 
     /// Marks a built-in image as evictable and as just used. `None` if it has been evicted already.
@@ -48,7 +48,7 @@ impl Store {
             })
             .collect();
         by_use.sort_by_key(|(used_at, _)| Reverse(*used_at));
-        let (images, mut newer_bytes, mut has_removed) = (self.folder(&Owner::BuiltIn), 0, false);
+        let (images, mut newer_bytes, mut has_removed) = (self.directory(&Scope::BuiltIn), 0, false);
         for (_, id) in by_use {
             newer_bytes += self.get(&id).map_or(0, |image| image.bytes);
             if newer_bytes <= most_bytes || in_use.contains(&id) {

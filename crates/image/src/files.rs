@@ -1,4 +1,4 @@
-//! Locks, scratch space and atomic publishing, in folders that several servers may share.
+//! Locks, scratch space and atomic publishing, in directories that several servers may share.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
@@ -29,12 +29,12 @@ pub(crate) async fn lock(path: impl AsRef<Path>) -> Result<File> {
     }
 }
 
-/// A folder inside `dir` that goes when it is dropped, or at a later [`sweep`] after a crash.
+/// A directory inside `dir` that goes when it is dropped, or at a later [`sweep`] after a crash.
 pub(crate) fn scratch(dir: impl AsRef<Path>) -> Result<TempDir> {
     let dir = dir.as_ref();
     fs::create_dir_all(dir)
         .and_then(|()| TempDir::with_prefix_in(SCRATCH_PREFIX, dir))
-        .context(format!("making a folder in {}", dir.display()))
+        .context(format!("making a directory in {}", dir.display()))
 }
 
 /// A file in `dir` that has no name, so that not even a crash leaves it behind.
@@ -42,19 +42,19 @@ pub(crate) fn nameless(dir: &Path) -> Result<File> {
     tempfile::tempfile_in(dir).context(format!("making a file in {}", dir.display()))
 }
 
-/// Removes the scratch folders in `dir` that have not changed for `idle`.
+/// Removes the scratch directories in `dir` that have not changed for `idle`.
 pub(crate) fn sweep(dir: &Path, idle: Duration) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let age = entry.metadata().and_then(|metadata| metadata.modified()).map(|time| time.elapsed());
         let abandoned = entry.file_name().as_encoded_bytes().starts_with(SCRATCH_PREFIX.as_bytes())
             && age.is_ok_and(|age| age.unwrap_or_default() >= idle);
         if abandoned && let Err(error) = fs::remove_dir_all(entry.path()) {
-            tracing::warn!(path = %entry.path().display(), %error, "cannot remove an abandoned folder");
+            tracing::warn!(path = %entry.path().display(), %error, "cannot remove an abandoned directory");
         }
     }
 }
 
-/// Moves a finished file or folder into place, so that a power cut leaves all of it or none.
+/// Moves a finished file or directory into place, so that a power cut leaves all of it or none.
 pub(crate) fn publish(from: &Path, to: &Path) -> Result<()> {
     let sync = |path: &Path| File::open(path)?.sync_all();
     sync(from)
@@ -63,12 +63,12 @@ pub(crate) fn publish(from: &Path, to: &Path) -> Result<()> {
         .context(format!("publishing {}", to.display()))
 }
 
-/// Removes a folder at one stroke, by way of scratch space in `dir`. A missing one is no error.
-pub(crate) async fn discard(folder: PathBuf, dir: &Path) -> Result<()> {
+/// Removes a directory at one stroke, by way of scratch space in `dir`. A missing one is no error.
+pub(crate) async fn discard(directory: PathBuf, dir: &Path) -> Result<()> {
     let bin = scratch(dir)?;
-    blocking(move || match fs::rename(&folder, bin.path().join("discarded")) {
+    blocking(move || match fs::rename(&directory, bin.path().join("discarded")) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-        moved => moved.and_then(|()| bin.close()).context(format!("removing {}", folder.display())),
+        moved => moved.and_then(|()| bin.close()).context(format!("removing {}", directory.display())),
     })
     .await
 }

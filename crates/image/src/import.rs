@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::digest::sha256;
 use crate::oci::{self, Configuration, Descriptor, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH, Manifest};
 use crate::tree::{Extent, Tree, decompressed, shown};
-use crate::{Config, Error, Image, Limits, Owner, Progress, Reference, Result, Store, files};
+use crate::{Config, Error, Image, Limits, Progress, Reference, Result, Scope, Store, files};
 
 const MAX_NAMES: usize = 32;
 const NAME_ANNOTATIONS: [&str; 2] = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
@@ -43,8 +43,8 @@ struct Saved {
 
 impl Store {
     /// Reads an archive, compressed or not, from a blocking reader.
-    pub async fn read_archive(&self, reader: impl Read + Send + 'static, owner: &Owner) -> Result<Archive> {
-        let mut tree = self.loose_tree(owner)?;
+    pub async fn read_archive(&self, reader: impl Read + Send + 'static, scope: &Scope) -> Result<Archive> {
+        let mut tree = self.loose_tree(scope)?;
         let read = move || {
             tree.add_archive(reader)?;
             let images = match (tree.file(b"manifest.json"), tree.file(b"index.json")) {
@@ -58,13 +58,13 @@ impl Store {
         files::blocking(read).await.map_err(|error| error.about("the image archive"))
     }
 
-    pub async fn import(&self, image: ArchivedImage, owner: &Owner, progress: &Progress) -> Result<Image> {
+    pub async fn import(&self, image: ArchivedImage, scope: &Scope, progress: &Progress) -> Result<Image> {
         let ArchivedImage { config, layers, .. } = image;
-        let id = oci::id_of(owner, layers.iter().map(|layer| &layer.digest), &config);
+        let id = oci::id_of(scope, layers.iter().map(|layer| &layer.digest), &config);
         if let Ok(image) = self.get(&id) {
             return Ok(image);
         }
-        let (mut draft, limits, progress) = (self.draft(owner)?, self.limits(owner), progress.clone());
+        let (mut draft, limits, progress) = (self.draft(scope)?, self.limits(scope), progress.clone());
         files::blocking(move || {
             for (index, layer) in layers.iter().enumerate() {
                 let subject = format!("layer {} of {}", index + 1, layers.len());

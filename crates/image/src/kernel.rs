@@ -1,6 +1,6 @@
 //! The kernel that VMs boot: Debian 13's cloud kernel, and an initrd made from its modules.
 //!
-//! It is fetched once into the cache and published whole, by renaming its folder.
+//! It is fetched once into the cache and published whole, by renaming its directory.
 
 use std::fs;
 use std::io::{self, Read};
@@ -11,8 +11,8 @@ use crate::{Error, Progress, Result, debian, files};
 
 /// The versioned package that Debian's metapackage points at.
 const PACKAGE: &str = "?and(?name(^linux-image-),?reverse-depends(?exact-name(linux-image-cloud-amd64)))";
-/// Its number rises when the folder's contents change.
-const FOLDER: &str = "kernel-1";
+/// Its number rises when the directory's contents change.
+const DIRECTORY: &str = "kernel-1";
 
 /// What a guest needs for its disks, network and root, each after those it depends on.
 const MODULES: [&str; 9] = [
@@ -36,16 +36,16 @@ pub struct Kernel {
 impl Kernel {
     /// From the cache, or else from Debian.
     pub async fn fetch(cache_dir: &Path, progress: &Progress) -> Result<Self> {
-        let dir = cache_dir.join(FOLDER);
+        let dir = cache_dir.join(DIRECTORY);
         if let Ok(kernel) = Self::open(&dir) {
             return Ok(kernel);
         }
-        fs::create_dir_all(cache_dir).context("making the cache folder")?;
+        fs::create_dir_all(cache_dir).context("making the cache directory")?;
         let _lock = files::lock(&dir.with_extension("lock")).await?;
         if !dir.exists() {
             progress.say("Fetching the guest kernel");
             let scratch = files::scratch(cache_dir)?;
-            let draft = scratch.path().join(FOLDER);
+            let draft = scratch.path().join(DIRECTORY);
             fs::create_dir_all(draft.join("package")).context("unpacking the guest kernel")?;
             debian::unpack_package(PACKAGE, &draft.join("package"), progress).await?;
             let published = dir.clone();
@@ -69,7 +69,7 @@ impl Kernel {
         self.dir.join("vmlinux")
     }
 
-    /// An initrd that holds the modules and starts `init`. The same input gives the same bytes. Blocks.
+    /// An initrd that holds the modules and starts `init`. The same input gives the same bytes. It blocks on file I/O.
     pub fn initrd(&self, init: &[u8]) -> Result<Vec<u8>> {
         let mut archive = fs::read(self.dir.join("modules.cpio")).context("reading the guest kernel's modules")?;
         append_entry(&mut archive, "init", libc::S_IFREG | 0o700, init);

@@ -30,5 +30,5 @@ pub use import::{Archive, ArchivedImage};
 pub use progress::Progress;
 pub use pull::{Ceiling, Credentials, ListedRegistry, Mirror, Pull, Registries};
 pub use reference::{Reference, registry_name};
-pub use store::{Image, Owner, Rules, Settings, Store};
+pub use store::{Image, Rules, Scope, Settings, Store};
 pub use tree::Limits;

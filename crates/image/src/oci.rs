@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::digest::{Key, is_hash};
 use crate::store::image_id;
-use crate::{Config, Error, ImageId, Owner, Result};
+use crate::{Config, Error, ImageId, Result, Scope};
 
 pub(crate) const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
 pub(crate) const MAX_INDEX_DEPTH: usize = 4;
@@ -81,8 +81,8 @@ pub(crate) fn verify(digest: &str, actual_hash: &str) -> Result<()> {
 }
 
 /// The id of the image that layers with these digests give, once each is verified.
-pub(crate) fn id_of<'a>(owner: &Owner, digests: impl Iterator<Item = &'a String>, config: &Config) -> ImageId {
-    image_id(owner, &digests.fold(Key::default(), Key::with).finish(), config)
+pub(crate) fn id_of<'a>(scope: &Scope, digests: impl Iterator<Item = &'a String>, config: &Config) -> ImageId {
+    image_id(scope, &digests.fold(Key::default(), Key::with).finish(), config)
 }
 
 pub(crate) fn check_layer_count(count: usize) -> Result<()> {

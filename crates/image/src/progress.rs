@@ -1,4 +1,4 @@
-//! Word of slow work, for whoever waits on it.
+//! Progress messages of slow work, for the caller who waits for it.
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! The images on disk.
 //!
-//! Built-in images can be made again, so they live in the cache folder, which servers may share.
-//! An account's images are its data and live in the data folder. In both, an image is a folder
+//! Built-in images can be made again, so they live in the cache directory, which servers may share.
+//! An account's images are its data and live in the data directory. In both, an image is a directory
 //! `images/ID` that appears whole, by a rename, and never changes.
 
 use std::fs::{self, DirBuilder, File};
@@ -19,8 +19,8 @@ use crate::tree::{Attributes, Inode, ROOT, Tree};
 use crate::{Config, Error, ImageId, Limits, Registries, Result, erofs, files};
 
 const ROOT_FILE: &str = "root.erofs";
-const RECORD_FILE: &str = "image.json";
-/// Changes when the same layers would give another tree, or the record another shape.
+const METADATA_FILE: &str = "image.json";
+/// Changes when the same layers would give another tree, or the metadata another shape.
 const FORMAT: u32 = 1;
 /// Another server may be at work in the cache, so only scratch this old is taken as abandoned.
 const SHARED_SCRATCH_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -42,7 +42,7 @@ pub struct Rules {
 
 /// Part of every image id and cache key, so that accounts share nothing, even of equal content.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub enum Owner {
+pub enum Scope {
     BuiltIn,
     Account(String),
 }
@@ -58,7 +58,7 @@ pub struct Image {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct Metadata {
     format: u32,
     config: Config,
 }
@@ -73,7 +73,7 @@ pub struct Store {
 /// An image being put together. Dropping it leaves nothing behind.
 pub(crate) struct Draft {
     pub tree: Tree,
-    folder: TempDir,
+    directory: TempDir,
     agent: &'static [u8],
 }
 
@@ -82,7 +82,7 @@ pub(crate) struct Temporary(pub Image);
 
 impl Drop for Temporary {
     fn drop(&mut self) {
-        // What stays after a failure has no record, and is swept at the next start.
+        // What stays after a failure has no metadata, and is swept at the next start.
         let _ = self.0.root.parent().map(fs::remove_dir_all);
     }
 }
@@ -101,8 +101,8 @@ impl Store {
         Self { rules, ..self }
     }
 
-    pub(crate) fn limits(&self, owner: &Owner) -> Limits {
-        if *owner == Owner::BuiltIn { Limits::default() } else { self.rules.limits }
+    pub(crate) fn limits(&self, scope: &Scope) -> Limits {
+        if *scope == Scope::BuiltIn { Limits::default() } else { self.rules.limits }
     }
 
     pub fn get(&self, id: &ImageId) -> Result<Image> {
@@ -114,15 +114,28 @@ impl Store {
         Err(missing(id))
     }
 
-    /// Every image in the data folder, whoever owns it.
+    /// Every image in the data directory, whoever owns it.
     pub fn account_images(&self) -> Vec<ImageId> {
         let entries = fs::read_dir(self.settings.data_dir.join("images")).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 
-    /// Takes in an account's image from another server: a copy of its folder, on the data disk.
-    pub fn insert(&self, id: &ImageId, folder: &Path) -> Result<()> {
-        files::publish(folder, &self.settings.data_dir.join("images").join(id.as_str()))
+    /// Takes in an account's image from another server: a copy of its directory, on the data disk.
+    pub fn insert(&self, id: &ImageId, directory: &Path) -> Result<()> {
+        files::publish(directory, &self.settings.data_dir.join("images").join(id.as_str()))
+    }
+
+    /// Takes in a built-in image from another server. The cache may be on another disk, so its files are copied.
+    pub async fn insert_built_in(&self, id: &ImageId, directory: &Path) -> Result<Image> {
+        let (images, id, directory) = (self.directory(&Scope::BuiltIn), id.clone(), directory.to_owned());
+        files::blocking(move || {
+            let scratch = files::scratch(&images)?;
+            for name in [ROOT_FILE, METADATA_FILE] {
+                fs::copy(directory.join(name), scratch.path().join(name)).context("copying an image")?;
+            }
+            publish(&scratch, &id)
+        })
+        .await
     }
 
     /// Removes an account's image. An unknown id is no error.
@@ -131,39 +144,39 @@ impl Store {
             .await
     }
 
-    pub(crate) fn folder(&self, owner: &Owner) -> PathBuf {
-        match owner {
-            Owner::BuiltIn => self.settings.cache_dir.join("images"),
-            Owner::Account(_) => self.settings.data_dir.join("images"),
+    pub(crate) fn directory(&self, scope: &Scope) -> PathBuf {
+        match scope {
+            Scope::BuiltIn => self.settings.cache_dir.join("images"),
+            Scope::Account(_) => self.settings.data_dir.join("images"),
         }
     }
 
-    pub(crate) fn draft(&self, owner: &Owner) -> Result<Draft> {
-        self.draft_in(&self.folder(owner), self.limits(owner))
+    pub(crate) fn draft(&self, scope: &Scope) -> Result<Draft> {
+        self.draft_in(&self.directory(scope), self.limits(scope))
     }
 
     /// For [`Draft::publish_temporary`].
-    pub(crate) fn temporary_draft(&self, owner: &Owner) -> Result<Draft> {
-        self.draft_in(&self.settings.data_dir.join("images"), self.limits(owner))
+    pub(crate) fn temporary_draft(&self, scope: &Scope) -> Result<Draft> {
+        self.draft_in(&self.settings.data_dir.join("images"), self.limits(scope))
     }
 
     /// A tree that will not become an image.
-    pub(crate) fn loose_tree(&self, owner: &Owner) -> Result<Tree> {
-        Ok(Tree::new(files::nameless(&self.folder(owner))?, self.limits(owner)))
+    pub(crate) fn loose_tree(&self, scope: &Scope) -> Result<Tree> {
+        Ok(Tree::new(files::nameless(&self.directory(scope))?, self.limits(scope)))
     }
 
     fn draft_in(&self, images: &Path, limits: Limits) -> Result<Draft> {
-        let folder = files::scratch(images)?;
-        let file = File::create_new(folder.path().join(ROOT_FILE)).context("making an image")?;
-        // Runtimes read it under other user ids. An account's is guarded by the folder above.
+        let directory = files::scratch(images)?;
+        let file = File::create_new(directory.path().join(ROOT_FILE)).context("making an image")?;
+        // Runtimes read it under other user ids. An account's is guarded by the directory above.
         file.set_permissions(PermissionsExt::from_mode(0o644)).context("making an image")?;
-        Ok(Draft { tree: Tree::new(file, limits), folder, agent: self.settings.agent })
+        Ok(Draft { tree: Tree::new(file, limits), directory, agent: self.settings.agent })
     }
 }
 
 /// The id of the image that `layers`, a hash of its content, would give.
-pub(crate) fn image_id(owner: &Owner, layers: &str, config: &Config) -> ImageId {
-    ImageId(Key::default().with(FORMAT.to_le_bytes()).with_json(owner).with(layers).with_json(config).finish())
+pub(crate) fn image_id(scope: &Scope, layers: &str, config: &Config) -> ImageId {
+    ImageId(Key::default().with(FORMAT.to_le_bytes()).with_json(scope).with(layers).with_json(config).finish())
 }
 
 fn missing(id: &ImageId) -> Error {
@@ -171,23 +184,34 @@ fn missing(id: &ImageId) -> Error {
 }
 
 fn read(images: &Path, id: &ImageId) -> Result<Option<Image>> {
-    let folder = images.join(id.as_str());
-    let doing = || format!("reading {}", folder.display());
-    let text = match fs::read(folder.join(RECORD_FILE)) {
+    let directory = images.join(id.as_str());
+    let doing = || format!("reading {}", directory.display());
+    let text = match fs::read(directory.join(METADATA_FILE)) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         other => other.context(doing())?,
     };
-    let record: Record = serde_json::from_slice(&text).context(doing())?;
-    if record.format > FORMAT {
+    let metadata: Metadata = serde_json::from_slice(&text).context(doing())?;
+    if metadata.format > FORMAT {
         return Err(Error::Unavailable(format!("image {id} was made by a newer version of Sandlot")));
     }
-    let root = folder.join(ROOT_FILE);
+    let root = directory.join(ROOT_FILE);
     let bytes = fs::metadata(&root).context(doing())?.blocks() * 512;
-    Ok(Some(Image { id: id.clone(), root, config: record.config, bytes }))
+    Ok(Some(Image { id: id.clone(), root, config: metadata.config, bytes }))
 }
 
-/// Takes out what [`Draft::furnish`] added that a build should not see.
-pub(crate) fn remove_furnishings(tree: &mut Tree) {
+/// Turns a scratch directory that holds an image's files into the image.
+fn publish(directory: &TempDir, id: &ImageId) -> Result<Image> {
+    for name in [ROOT_FILE, METADATA_FILE] {
+        File::open(directory.path().join(name)).and_then(|file| file.sync_all()).context("writing an image")?;
+    }
+    let images = directory.path().parent().unwrap_or(directory.path());
+    // If the same image appeared meanwhile, the rename fails and that one serves.
+    let published = files::publish(directory.path(), &images.join(id.as_str()));
+    read(images, id)?.ok_or_else(|| published.err().unwrap_or_else(|| missing(id)))
+}
+
+/// Takes out what [`Draft::add_guest_files`] added that a build should not see.
+pub(crate) fn remove_guest_files(tree: &mut Tree) {
     tree.remove(ROOT, b".sandlot");
     if let Some(tmp) = tree.find(b"tmp") {
         tree.remove(tmp, b".sandlot");
@@ -196,48 +220,41 @@ pub(crate) fn remove_furnishings(tree: &mut Tree) {
 
 impl Draft {
     pub fn publish(self, id: ImageId, config: Config) -> Result<Image> {
-        let folder = self.write(config)?;
-        for name in [ROOT_FILE, RECORD_FILE] {
-            File::open(folder.path().join(name)).and_then(|file| file.sync_all()).context("writing an image")?;
-        }
-        let images = folder.path().parent().unwrap_or(folder.path());
-        // If the same image appeared meanwhile, the rename fails and that one serves.
-        let published = files::publish(folder.path(), &images.join(id.as_str()));
-        read(images, &id)?.ok_or_else(|| published.err().unwrap_or_else(|| missing(&id)))
+        publish(&self.write(config)?, &id)
     }
 
     /// Under an id of its own, and without waiting for the disk.
     pub fn publish_temporary(self, config: Config) -> Result<Temporary> {
-        let folder = self.write(config)?;
-        let id = ImageId(Key::default().with(folder.path().as_os_str().as_encoded_bytes()).finish());
-        let images = folder.path().parent().unwrap_or(folder.path());
-        fs::rename(folder.path(), images.join(id.as_str())).context("writing an image")?;
+        let directory = self.write(config)?;
+        let id = ImageId(Key::default().with(directory.path().as_os_str().as_encoded_bytes()).finish());
+        let images = directory.path().parent().unwrap_or(directory.path());
+        fs::rename(directory.path(), images.join(id.as_str())).context("writing an image")?;
         read(images, &id)?.map(Temporary).ok_or_else(|| missing(&id))
     }
 
     fn write(mut self, config: Config) -> Result<TempDir> {
-        self.furnish(&config)?;
+        self.add_guest_files(&config)?;
         erofs::write(self.tree)?;
-        let record = serde_json::to_vec(&Record { format: FORMAT, config }).context("writing an image")?;
-        fs::write(self.folder.path().join(RECORD_FILE), record).context("writing an image")?;
-        Ok(self.folder)
+        let metadata = serde_json::to_vec(&Metadata { format: FORMAT, config }).context("writing an image")?;
+        fs::write(self.directory.path().join(METADATA_FILE), metadata).context("writing an image")?;
+        Ok(self.directory)
     }
 
     /// Adds what every guest needs, over whatever the layers put there.
-    fn furnish(&mut self, config: &Config) -> Result<()> {
+    fn add_guest_files(&mut self, config: &Config) -> Result<()> {
         let tree = &mut self.tree;
-        let folder = Attributes::of_root(0o755);
-        tree.make_directories(config.workdir.as_bytes(), folder).map_err(|error| error.about("WORKDIR"))?;
+        let attributes = Attributes::of_root(0o755);
+        tree.make_directories(config.workdir.as_bytes(), attributes).map_err(|error| error.about("WORKDIR"))?;
         for name in [&b"proc"[..], b"sys", b"dev", b".sandlot"] {
             tree.remove(ROOT, name);
-            tree.add(ROOT, name, Inode::directory(folder))?;
+            tree.add(ROOT, name, Inode::directory(attributes))?;
         }
-        tree.make_directories(b"etc", folder)?;
+        tree.make_directories(b"etc", attributes)?;
         let tmp = tree.make_directories(b"tmp", Attributes::of_root(0o1777))?;
         // gVisor mounts memory over a /tmp that is empty.
         let content = tree.keep(std::io::empty(), 0)?;
         tree.add(tmp, b".sandlot", Inode { attributes: Attributes::of_root(0o444), content })?;
-        let home = tree.make_directories(b".sandlot", folder)?;
+        let home = tree.make_directories(b".sandlot", attributes)?;
         let content = tree.keep(self.agent, self.agent.len() as u64)?;
         tree.add(home, b"init", Inode { attributes: Attributes::of_root(0o755), content }).map(drop)
     }

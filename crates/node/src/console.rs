@@ -20,7 +20,8 @@ const PANIC_MARKS: [&str; 4] = ["panic: ", "fatal error: ", " panicked at ", "Ke
 const LINES_BEFORE_PANIC: usize = 3;
 const LINES_FROM_PANIC: usize = 2;
 
-/// A VM's root can write to its console, also while no daemon is there to trim it. So it gets a size that it cannot pass.
+/// A VM's root can write to its console, also while no daemon is there to trim it. So it gets a size that it cannot
+/// pass.
 pub fn mount_for_vm(slot_dir: &Path) -> io::Result<()> {
     let (point, flags) = (slot_dir.join(VM_MOUNT), MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC);
     fs::create_dir(&point)?;
@@ -37,19 +38,19 @@ pub fn unmount_for_vm(slot_dir: &Path) -> io::Result<()> {
 }
 
 /// What best tells why the runtime ended: the lines around its panic, or else the last ones.
-pub fn last_words(path: &Path) -> String {
+pub fn read_excerpt(path: &Path) -> String {
     let mut bytes = Vec::new();
     // A console that cannot be read has nothing to add to the error that quotes it.
     let _ = File::open(path).and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut bytes));
     excerpt(&String::from_utf8_lossy(&bytes))
 }
 
-/// Cuts a file that has passed the limit back to its last words.
+/// Cuts a file that has passed the limit back to the lines that would be quoted.
 pub fn trim(path: &Path) -> io::Result<()> {
     if fs::metadata(path)?.len() <= LIMIT {
         return Ok(());
     }
-    let kept = last_words(path);
+    let kept = read_excerpt(path);
     writeln!(OpenOptions::new().write(true).truncate(true).open(path)?, "{kept}")
 }
 
@@ -78,7 +79,7 @@ mod tests {
         let dump = "goroutine 7 [select]:\nruntime.gopark()\n".repeat(30_000);
         fs::write(&console, format!("{}panic: out of fds\n\n{dump}", "é".repeat(5000) + "\n")).unwrap();
 
-        let quoted = last_words(console.path());
+        let quoted = read_excerpt(console.path());
         assert!(quoted.ends_with("é\npanic: out of fds") && quoted.len() <= QUOTED_BYTES, "{quoted}");
         trim(console.path()).unwrap();
         assert_eq!(fs::read_to_string(&console).unwrap(), quoted + "\n");

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use sandlot_core::failpoints::InjectedFault;
+
 use crate::Ending;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,7 +31,7 @@ pub enum Error {
     Unavailable(String),
     #[error("{0} took too long")]
     TimedOut(&'static str),
-    /// A fault of the host or the runtime. The text may hold host paths: log it, do not show it to clients.
+    /// A failure of the host or the runtime. The text may hold host paths: log it, do not show it to clients.
     #[error("{doing}: {cause}")]
     Host { doing: String, cause: Box<dyn std::error::Error + Send + Sync> },
 }
@@ -52,5 +54,25 @@ pub trait Context<T> {
 impl<T, E: Into<Box<dyn std::error::Error + Send + Sync>>> Context<T> for std::result::Result<T, E> {
     fn context(self, doing: impl Into<String>) -> Result<T> {
         self.map_err(|cause| Error::host(doing, cause))
+    }
+}
+
+impl From<InjectedFault> for Error {
+    fn from(injected: InjectedFault) -> Self {
+        Self::host(injected.step, injected)
+    }
+}
+
+/// What the caller of the API is told.
+impl From<Error> for sandlot_core::Error {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::NotRunning | Error::Incompatible(_) => Self::conflict(message),
+            Error::Ended(_) | Error::Missing(_) => Self::not_found(message),
+            Error::AtCapacity(_) => Self::limit(message),
+            Error::DiskFull | Error::Unavailable(_) | Error::TimedOut(_) => Self::unavailable(message),
+            Error::Host { .. } => Self::internal("operating the sandbox", message),
+        }
     }
 }

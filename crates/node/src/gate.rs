@@ -1,6 +1,6 @@
 //! Lets callers through to a guest's agent when it can answer.
 //!
-//! Only the guest's owner changes the gate. Callers take a lease from it, and the gate freezes
+//! Only the guest's supervisor changes the gate. Callers take a lease from it, and the gate freezes
 //! under the same lock, so a guest is never frozen beneath a lease.
 
 use std::sync::Arc;
@@ -109,16 +109,16 @@ impl Gate {
         self.sever();
     }
 
-    /// A way in for the owner's own questions, which neither waits nor counts as use.
-    pub fn side_door(self: &Arc<Self>) -> Arc<dyn Link> {
-        Arc::new(SideDoor(self.clone()))
+    /// A way in for the supervisor's own questions, which neither waits nor counts as use.
+    pub fn supervisor_link(self: &Arc<Self>) -> Arc<dyn Link> {
+        Arc::new(SupervisorLink(self.clone()))
     }
 }
 
 #[async_trait]
 impl Link for Gate {
     async fn open(&self) -> Result<Lease> {
-        let (mut watching, patience) = (self.state.subscribe(), Instant::now() + HELD_WAIT);
+        let (mut watching, deadline) = (self.state.subscribe(), Instant::now() + HELD_WAIT);
         loop {
             let is_held = {
                 let state = watching.borrow_and_update();
@@ -134,7 +134,7 @@ impl Link for Gate {
                 matches!(state.position, Position::Held)
             };
             let changed = match is_held {
-                true => timeout_at(patience, watching.changed()).await.map_err(|_| Error::DiskFull)?,
+                true => timeout_at(deadline, watching.changed()).await.map_err(|_| Error::DiskFull)?,
                 false => watching.changed().await,
             };
             changed.map_err(|_| Error::NotRunning)?;
@@ -145,17 +145,17 @@ impl Link for Gate {
         if !self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory) {
             return Ok(());
         }
-        // The owner ends such a guest at its next tick, and gives the reason.
+        // The supervisor ends such a guest at its next tick, and gives the reason.
         self.wanted.notify_one();
         let _ = self.state.subscribe().wait_for(|state| matches!(state.position, Position::Gone(_))).await;
         self.open().await.map(drop)
     }
 }
 
-struct SideDoor(Arc<Gate>);
+struct SupervisorLink(Arc<Gate>);
 
 #[async_trait]
-impl Link for SideDoor {
+impl Link for SupervisorLink {
     async fn open(&self) -> Result<Lease> {
         let state = self.0.state.borrow();
         match state.position {

@@ -40,10 +40,10 @@ pub trait Node: Send + Sync + 'static {
     async fn snapshot(&self, sandbox: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<SnapshotInfo>;
 
     /// Where the snapshot's files are, if the node has it. They never change.
-    fn snapshot_folder(&self, snapshot: &SnapshotId) -> Option<PathBuf>;
+    fn snapshot_directory(&self, snapshot: &SnapshotId) -> Option<PathBuf>;
 
-    /// Takes in another node's snapshot: a copy of its folder, on the data disk.
-    async fn import_snapshot(&self, snapshot: &SnapshotId, folder: &Path) -> Result<()>;
+    /// Takes in another node's snapshot: a copy of its directory, on the data disk.
+    async fn import_snapshot(&self, snapshot: &SnapshotId, directory: &Path) -> Result<()>;
 
     /// Sandboxes started from it are unaffected. An unknown id is no error.
     async fn delete_snapshot(&self, snapshot: &SnapshotId) -> Result<()>;
@@ -68,7 +68,7 @@ pub trait Node: Send + Sync + 'static {
     async fn next_death(&self) -> (SandboxId, Ending);
 
     /// Frees what was kept ready for images that have been removed. This also happens every minute.
-    async fn tidy(&self) {}
+    async fn clean_up(&self) {}
 
     /// Removes the pool and stops background work. Sandboxes keep running.
     async fn shut_down(&self);
@@ -153,7 +153,7 @@ pub struct SnapshotInfo {
 #[derive(Clone, Debug)]
 pub struct Ending {
     pub reason: EndReason,
-    /// For the sandbox's owner: what happened, with the console's last words.
+    /// For the sandbox's owner: what happened, with an excerpt of the console.
     pub detail: String,
 }
 

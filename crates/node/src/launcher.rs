@@ -7,18 +7,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandlot_core::failpoints;
 use tokio_util::sync::CancellationToken;
 
-use crate::backend::Backend;
-use crate::backend::choose::Choice;
+use crate::backend::{Backend, guest_traits};
 use crate::disk::{DataDisk, Level};
 use crate::guest::Setup;
-use crate::host::{Process, blocking, memory};
+use crate::host::{Process, blocking};
 use crate::machine::{Machine, new_token};
 use crate::network::Gateway;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot, Slots};
 use crate::snapshots::{self, Manifest, Reading, Snapshots};
-use crate::{Error, Purpose, Resources, Result, Settings, SnapshotInfo, steps};
+use crate::{Error, Purpose, Resources, Result, Settings, SnapshotInfo};
 
 /// The slowest disk that a snapshot's deadline allows for.
 const SLOWEST_MIB_PER_SECOND: u64 = 50;
@@ -45,13 +45,13 @@ impl Launcher {
     /// The guest still has the snapshot's identity. The flag says that its memory was lost.
     pub async fn restore(&self, snapshot: &Reading) -> Result<(Machine, bool)> {
         let Manifest { backend, resources, token, .. } = &snapshot.manifest;
-        // VMs can at least boot each other's disks; gVisor shares nothing with them.
-        if backend == Choice::Gvisor.name() || !self.backend.traits().is_vm {
+        // Another backend's snapshot is of use only if its disk can be booted here.
+        if !(guest_traits(backend).disk_boots_alone && self.backend.traits().guest.disk_boots_alone) {
             self.require_backend(backend, "the snapshot was made")?;
         }
         let slot = self.slot(*resources).await?;
         let restore = async {
-            steps::reach("restore guest")?;
+            failpoints::reach("restore guest")?;
             self.backend.restore(&slot, &snapshot.dir).await
         };
         let restored = guard(&slot, self.copy_deadline(*resources), None, "restoring the guest", restore).await;
@@ -87,13 +87,13 @@ impl Launcher {
         };
         let draft = snapshots.draft()?;
         let saved = async {
-            steps::reach("save guest")?;
+            failpoints::reach("save guest")?;
             let save = self.backend.snapshot(slot, process, &draft);
             guard(slot, self.copy_deadline(slot.resources), Some(destroy), "saving the guest", save).await?;
             if purpose == Purpose::Pause {
                 machine.set_frozen(true);
             }
-            steps::reach("publish snapshot")?;
+            failpoints::reach("publish snapshot")?;
             slot.network.save(&draft)?;
             snapshots.publish(&draft, name, &manifest, purpose != Purpose::Fork).await
         };
@@ -132,7 +132,7 @@ impl Launcher {
         if self.disk.level() != Level::Ample {
             return Err(Error::DiskFull);
         }
-        let (available, reserve) = (memory::read().available_mib, self.settings.reserve_memory_mib);
+        let (available, reserve) = (self.slots.memory().available_mib, self.settings.reserve_memory_mib);
         if available < reserve {
             return Err(Error::AtCapacity(format!(
                 "the host has {available} MiB of memory available, under its reserve of {reserve} MiB"
@@ -143,13 +143,12 @@ impl Launcher {
 
     async fn slot(&self, resources: Resources) -> Result<Slot> {
         self.check_room()?;
-        self.slots.create(resources, self.backend.limits(resources), self.backend.traits().wire).await
+        self.slots.create(resources, self.backend.limits(resources), self.backend.traits().guest.wire).await
     }
 
     async fn machine(&self, slot: Slot, started: Result<Process>, token: &str) -> Result<Machine> {
-        let traits = self.backend.traits();
         match started {
-            Ok(process) => Ok(Machine::new(slot, process, token, traits.name.to_owned(), traits.is_vm)),
+            Ok(process) => Ok(Machine::new(slot, process, token, self.backend.traits().name.to_owned())),
             Err(error) => self.slots.release(&slot).await.and(Err(error)),
         }
     }
@@ -157,7 +156,7 @@ impl Launcher {
     async fn set_up(&self, machine: &Machine) -> Result<()> {
         let setup = Setup {
             ca_bundle: self.gateway.trust_bundle(),
-            is_vm: machine.is_vm,
+            is_vm: machine.traits.runs_linux,
             memory_mib: machine.slot.resources.memory_mib,
             max_processes: MAX_GUEST_PROCESSES,
         };

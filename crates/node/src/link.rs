@@ -1,4 +1,4 @@
-//! The way to one guest's agent, as its owner task hands it out.
+//! The way to one guest's agent, as its supervisor hands it out.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -49,6 +49,6 @@ pub struct Lease {
     pub epoch: u64,
     /// Fires when this epoch's connections die, which TCP may never report: open the link again.
     pub severed: CancellationToken,
-    /// The owner task counts the clones of this to know whether the guest is in use.
+    /// The supervisor counts the clones of this to know whether the guest is in use.
     pub in_use: Arc<()>,
 }

@@ -6,18 +6,20 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustix::process::Signal;
+use sandlot_core::failpoints;
 use tokio::sync::watch;
 
+use crate::backend::{self, Freezer, GuestTraits};
 use crate::disk::WriteLayer;
 use crate::gate::Gate;
 use crate::guest::{self, Actor, Command, ExecutionId, Guest, Program, Read, Until};
 use crate::host::{Cgroup, Process};
 use crate::slot::Slot;
-use crate::{EndReason, Ending, Error, Resources, Result, steps};
+use crate::{EndReason, Ending, Error, Resources, Result};
 
-/// An image's shell is not ours, and may never end.
+/// The time limit of the warm-up command. The shell is the image's, and may never end.
 const WARM_MS: u64 = 10_000;
-/// The time that a guest is told is as old as the call was slow, and a first call can be very slow.
+/// A renewal carries the time at which it was sent, so after one that took longer than this the clock is set again.
 const CLOCK_SLACK: Duration = Duration::from_millis(250);
 
 pub struct Machine {
@@ -27,9 +29,9 @@ pub struct Machine {
     pub guest: Guest,
     /// An adopted guest may be of another backend than the node's.
     pub backend: String,
-    pub is_vm: bool,
+    pub traits: &'static GuestTraits,
     pub write_layer: WriteLayer,
-    /// Whether it is to stand still until the data disk has room. Its owner carries that out.
+    /// Whether it is to stand still until the data disk has room. Its supervisor carries that out.
     pub held: watch::Sender<bool>,
 }
 
@@ -38,31 +40,36 @@ pub fn new_token() -> String {
 }
 
 impl Machine {
-    pub fn new(slot: Slot, process: Process, token: &str, backend: String, is_vm: bool) -> Self {
+    pub fn new(slot: Slot, process: Process, token: &str, backend: String) -> Self {
+        let traits = backend::guest_traits(&backend);
         let gate = Gate::new(slot.network.clone(), token, Some(slot.cgroup.clone()));
-        let (write_layer, held) = (WriteLayer::of(&slot.dir, process.id()), watch::Sender::new(false));
-        Self { guest: Guest::new(gate.clone()), slot, process, gate, backend, is_vm, write_layer, held }
+        let (write_layer, held) = (WriteLayer::of(&slot.dir, process.id(), traits), watch::Sender::new(false));
+        Self { guest: Guest::new(gate.clone()), slot, process, gate, backend, traits, write_layer, held }
     }
 
     /// Makes a copy its own machine: a new token, host name, clock and randomness.
     pub async fn renew(&self, hostname: String, keep_processes: bool, deadline: Duration) -> Result<()> {
-        steps::reach("renew guest")?;
+        failpoints::reach("renew guest")?;
         let token = new_token();
         let renew = guest::Renew { token: token.clone(), hostname, keep_processes };
         let began = Instant::now();
         self.while_alive("waking the guest", deadline, self.guest.renew(renew)).await?;
         self.gate.set_token(&token);
-        if self.is_vm && began.elapsed() > CLOCK_SLACK {
+        if began.elapsed() > CLOCK_SLACK {
             self.set_clock(deadline).await;
         }
         Ok(())
     }
 
-    /// A VM's clock stands still while it is stopped. With its own token, a renewal sets only that.
+    /// Sets the guest's clock after it has stood still. A guest that reads the host's clock is left alone.
     pub async fn set_clock(&self, deadline: Duration) {
+        if !self.traits.clock_stops {
+            return;
+        }
+        // A renewal with the token that the guest has already sets only its clock.
         let renew =
             guest::Renew { token: self.gate.token().to_string(), hostname: String::new(), keep_processes: true };
-        let _ = tokio::time::timeout(deadline, Guest::new(self.gate.side_door()).renew(renew)).await;
+        let _ = tokio::time::timeout(deadline, Guest::new(self.gate.supervisor_link()).renew(renew)).await;
     }
 
     /// Runs an empty command, so that the first real one finds the shell's pages mapped and, under
@@ -92,20 +99,17 @@ impl Machine {
             answer = call => Ok(answer?),
             () = self.process.exited() => Err(Error::host(doing, self.cause_of_death().detail)),
             () = tokio::time::sleep(deadline) => {
-                tracing::warn!(console = self.slot.last_words(), "no answer while {doing}");
+                tracing::warn!(console = self.slot.console_excerpt(), "no answer while {doing}");
                 Err(Error::TimedOut(doing))
             }
         }
     }
 
-    /// A failure leaves a guest that does not answer, which its owner then ends.
+    /// A failure leaves a guest that does not answer, which its supervisor then ends.
     pub fn set_frozen(&self, frozen: bool) {
-        let outcome = if self.is_vm {
-            self.slot.cgroup.set_frozen(frozen)
-        } else {
-            // The freezer would also interrupt the host processes that gVisor runs programs in, and a current
-            // release then takes them for dead. With its kernel stopped, they wait at their next system call.
-            self.process.signal(if frozen { Signal::STOP } else { Signal::CONT })
+        let outcome = match self.traits.freezer {
+            Freezer::Cgroup => self.slot.cgroup.set_frozen(frozen),
+            Freezer::Signal => self.process.signal(if frozen { Signal::STOP } else { Signal::CONT }),
         };
         if let Err(error) = outcome {
             tracing::warn!(%error, slot = self.slot.name());
@@ -114,8 +118,8 @@ impl Machine {
 
     /// About the most that a snapshot of it would take on the data disk.
     pub fn snapshot_bytes(&self) -> u64 {
-        // A VM's snapshot also copies the memory file that it started from.
-        let mapped = self.slot.dir.join("memory").metadata().map_or(0, |file| file.blocks() * 512);
+        let memory_file = self.traits.memory_file.and_then(|name| self.slot.dir.join(name).metadata().ok());
+        let mapped = memory_file.map_or(0, |file| file.blocks() * 512);
         self.slot.cgroup.private_memory_bytes() + mapped + self.write_layer.bytes()
     }
 
@@ -127,7 +131,7 @@ impl Machine {
     }
 
     pub fn ending(&self, reason: EndReason, what: &str) -> Ending {
-        let detail = match self.slot.last_words() {
+        let detail = match self.slot.console_excerpt() {
             words if words.is_empty() => what.to_owned(),
             words => format!("{what}; its console says:\n{words}"),
         };

@@ -8,9 +8,9 @@ use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 /// How long a request counts as demand.
-const MEMORY: Duration = Duration::from_secs(300);
+const DEMAND_WINDOW: Duration = Duration::from_secs(300);
 
-struct Shelf<Member> {
+struct Queue<Member> {
     ready: VecDeque<Member>,
     /// The latest requests, oldest first.
     asked: VecDeque<Instant>,
@@ -19,63 +19,63 @@ struct Shelf<Member> {
 pub struct Pool<Kind, Member> {
     size: usize,
     default: Option<Kind>,
-    shelves: HashMap<Kind, Shelf<Member>>,
+    queues: HashMap<Kind, Queue<Member>>,
 }
 
 impl<Kind: Clone + Eq + Hash, Member> Pool<Kind, Member> {
     pub fn new(size: usize) -> Self {
-        Self { size, default: None, shelves: HashMap::new() }
+        Self { size, default: None, queues: HashMap::new() }
     }
 
     pub fn set_default(&mut self, kind: Kind) {
-        self.shelf(&kind);
+        self.queue(&kind);
         self.default = Some(kind);
     }
 
     pub fn len(&self) -> usize {
-        self.shelves.values().map(|shelf| shelf.ready.len()).sum()
+        self.queues.values().map(|queue| queue.ready.len()).sum()
     }
 
     pub fn kinds(&self) -> Vec<Kind> {
-        self.shelves.keys().cloned().collect()
+        self.queues.keys().cloned().collect()
     }
 
     /// Counts as demand whether or not a member is ready.
     pub fn take(&mut self, kind: &Kind, now: Instant) -> Option<Member> {
         let size = self.size;
-        let shelf = self.shelf(kind);
-        shelf.asked.push_back(now);
-        if shelf.asked.len() > size + 1 {
-            shelf.asked.pop_front();
+        let queue = self.queue(kind);
+        queue.asked.push_back(now);
+        if queue.asked.len() > size + 1 {
+            queue.asked.pop_front();
         }
-        shelf.ready.pop_front()
+        queue.ready.pop_front()
     }
 
     /// The kind to make next: one with the fewest ready.
     pub fn shortage(&self) -> Option<Kind> {
         let others = self.len()
-            - self.default.as_ref().and_then(|kind| self.shelves.get(kind)).map_or(0, |shelf| shelf.ready.len());
-        let short = self.shelves.iter().filter(|(kind, shelf)| {
-            shelf.ready.len() < self.target(kind, shelf) && (self.is_default(kind) || others < 2 * self.size)
+            - self.default.as_ref().and_then(|kind| self.queues.get(kind)).map_or(0, |queue| queue.ready.len());
+        let short = self.queues.iter().filter(|(kind, queue)| {
+            queue.ready.len() < self.target(kind, queue) && (self.is_default(kind) || others < 2 * self.size)
         });
-        short.min_by_key(|(_, shelf)| shelf.ready.len()).map(|(kind, _)| kind.clone())
+        short.min_by_key(|(_, queue)| queue.ready.len()).map(|(kind, _)| kind.clone())
     }
 
     /// Gives the member back if its kind was forgotten meanwhile.
     pub fn put(&mut self, kind: &Kind, member: Member) -> Option<Member> {
-        let Some(shelf) = self.shelves.get_mut(kind) else { return Some(member) };
-        shelf.ready.push_back(member);
+        let Some(queue) = self.queues.get_mut(kind) else { return Some(member) };
+        queue.ready.push_back(member);
         None
     }
 
     /// Removes the members that demand no longer justifies.
     pub fn surplus(&mut self, now: Instant) -> Vec<Member> {
         let mut surplus = Vec::new();
-        for (kind, mut shelf) in std::mem::take(&mut self.shelves) {
-            shelf.asked.retain(|asked| now.duration_since(*asked) < MEMORY);
-            surplus.extend(shelf.ready.drain(self.target(&kind, &shelf).min(shelf.ready.len())..));
-            if self.is_default(&kind) || !shelf.asked.is_empty() {
-                self.shelves.insert(kind, shelf);
+        for (kind, mut queue) in std::mem::take(&mut self.queues) {
+            queue.asked.retain(|asked| now.duration_since(*asked) < DEMAND_WINDOW);
+            surplus.extend(queue.ready.drain(self.target(&kind, &queue).min(queue.ready.len())..));
+            if self.is_default(&kind) || !queue.asked.is_empty() {
+                self.queues.insert(kind, queue);
             }
         }
         surplus
@@ -85,25 +85,25 @@ impl<Kind: Clone + Eq + Hash, Member> Pool<Kind, Member> {
         if self.is_default(kind) {
             return Vec::new();
         }
-        self.shelves.remove(kind).map(|shelf| shelf.ready.into()).unwrap_or_default()
+        self.queues.remove(kind).map(|queue| queue.ready.into()).unwrap_or_default()
     }
 
     /// Empties the pool for good.
     pub fn close(&mut self) -> Vec<Member> {
         (self.size, self.default) = (0, None);
-        self.shelves.drain().flat_map(|(_, shelf)| shelf.ready).collect()
+        self.queues.drain().flat_map(|(_, queue)| queue.ready).collect()
     }
 
-    fn target(&self, kind: &Kind, shelf: &Shelf<Member>) -> usize {
-        if self.is_default(kind) { self.size } else { shelf.asked.len().saturating_sub(1) }
+    fn target(&self, kind: &Kind, queue: &Queue<Member>) -> usize {
+        if self.is_default(kind) { self.size } else { queue.asked.len().saturating_sub(1) }
     }
 
     fn is_default(&self, kind: &Kind) -> bool {
         self.default.as_ref() == Some(kind)
     }
 
-    fn shelf(&mut self, kind: &Kind) -> &mut Shelf<Member> {
-        self.shelves.entry(kind.clone()).or_insert_with(|| Shelf { ready: VecDeque::new(), asked: VecDeque::new() })
+    fn queue(&mut self, kind: &Kind) -> &mut Queue<Member> {
+        self.queues.entry(kind.clone()).or_insert_with(|| Queue { ready: VecDeque::new(), asked: VecDeque::new() })
     }
 }
 
@@ -127,7 +127,7 @@ mod tests {
         assert_eq!(pool.take(&"other", now), None);
         assert_eq!(fill(&mut pool), ["other"]);
 
-        assert_eq!(pool.surplus(now + MEMORY), ["other"]);
+        assert_eq!(pool.surplus(now + DEMAND_WINDOW), ["other"]);
         assert_eq!(pool.len(), 2);
     }
 

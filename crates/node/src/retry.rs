@@ -1,4 +1,4 @@
-//! A second chance for clean-up, whose failure nobody can be told to mend.
+//! Retries for clean-up, which has no caller who could try again.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use crate::Result;
 const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 /// `attempt` must be safe to repeat from wherever it failed.
-pub async fn persist<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
+pub async fn with_retries<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
     for pause in PAUSES {
         match attempt().await {
             Ok(()) => return Ok(()),

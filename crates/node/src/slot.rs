@@ -1,19 +1,22 @@
-//! The part of the host that one guest lives in: a folder, a control group and a network.
+//! The part of the host that one guest lives in: a directory, a control group and a network.
 //!
-//! The folder is made first and removed last, and everything else is found from its name. So one
+//! The directory is made first and removed last, and everything else is found from its name. So one
 //! idempotent [`Slots::remove`] undoes a slot however far it got, in this daemon or the next.
 
+use parking_lot::Mutex;
+use sandlot_core::failpoints;
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use crate::host::memory::{self, Memory};
 use crate::host::{Cgroup, Cgroups, Limits, blocking, files};
 use crate::network::{Gateway, Network, Wire};
-use crate::retry::persist;
-use crate::{Context, Resources, Result, console, steps};
+use crate::retry::with_retries;
+use crate::{Context, Resources, Result, console};
 
 /// Processes and threads of all commands in one guest.
 pub const MAX_GUEST_PROCESSES: u32 = 1024;
@@ -38,8 +41,8 @@ impl Slot {
         self.dir.join(console::FILE)
     }
 
-    pub fn last_words(&self) -> String {
-        console::last_words(&self.console())
+    pub fn console_excerpt(&self) -> String {
+        console::read_excerpt(&self.console())
     }
 
     pub(crate) fn name(&self) -> String {
@@ -69,17 +72,17 @@ impl Slots {
     pub async fn create(&self, resources: Resources, limits: Limits, wire: Wire) -> Result<Slot> {
         let name = hex::encode(rand::random::<[u8; 8]>());
         let dir = self.dir(&name);
-        steps::reach("make folder")?;
-        DirBuilder::new().mode(0o700).create(&dir).context("making a sandbox's folder")?;
-        let uid = std::iter::repeat_with(|| rand::random_range(UIDS)).find(|uid| self.uids().insert(*uid));
+        failpoints::reach("make directory")?;
+        DirBuilder::new().mode(0o700).create(&dir).context("making a sandbox's directory")?;
+        let uid = std::iter::repeat_with(|| rand::random_range(UIDS)).find(|uid| self.uids.lock().insert(*uid));
         let uid = uid.unwrap_or(UIDS.start);
         let (cgroups, group) = (self.cgroups.clone(), name.clone());
         let network = async {
-            steps::reach("make network")?;
+            failpoints::reach("make network")?;
             Network::create(&self.gateway, &dir, wire, uid).await
         };
         let cgroup = async {
-            steps::reach("make cgroup")?;
+            failpoints::reach("make cgroup")?;
             blocking(move || cgroups.create(&group, limits)).await
         };
         let made = tokio::join!(cgroup, network);
@@ -96,7 +99,7 @@ impl Slots {
     pub async fn adopt(&self, name: &str, resources: Resources, wire: Wire, uid: u32) -> Result<Slot> {
         let dir = self.dir(name);
         let network = Network::adopt(&self.gateway, &dir, wire).await?;
-        self.uids().insert(uid);
+        self.uids.lock().insert(uid);
         Ok(Slot { dir, resources, cgroup: self.cgroup(name), network, uid })
     }
 
@@ -106,17 +109,17 @@ impl Slots {
     }
 
     async fn undo(&self, name: String, uid: u32) -> Result<()> {
-        let removed = persist(|| self.remove(&name)).await;
+        let removed = with_retries(|| self.remove(&name)).await;
         match removed {
-            Ok(()) => drop(self.uids().remove(&uid)),
-            Err(_) => self.leftovers.lock().unwrap_or_else(PoisonError::into_inner).push((name, uid)),
+            Ok(()) => drop(self.uids.lock().remove(&uid)),
+            Err(_) => self.leftovers.lock().push((name, uid)),
         }
         removed
     }
 
     /// Tries again to remove the slots that would not go.
-    pub async fn tidy(&self) {
-        let leftovers = std::mem::take(&mut *self.leftovers.lock().unwrap_or_else(PoisonError::into_inner));
+    pub async fn clean_up(&self) {
+        let leftovers = std::mem::take(&mut *self.leftovers.lock());
         for (name, uid) in leftovers {
             if let Err(error) = self.undo(name, uid).await {
                 tracing::error!(%error, "an old guest is still not cleaned up");
@@ -128,21 +131,21 @@ impl Slots {
     pub async fn remove(&self, name: &str) -> Result<()> {
         let (dir, cgroup) = (self.dir(name), self.cgroup(name));
         blocking(move || {
-            steps::reach("remove cgroup")?;
+            failpoints::reach("remove cgroup")?;
             cgroup.remove()?;
-            steps::reach("remove network")?;
+            failpoints::reach("remove network")?;
             Network::remove(&dir)?;
             console::unmount_for_vm(&dir).context("unmounting a console")?;
-            steps::reach("remove folder")?;
-            files::remove_folder(&dir).context("removing a sandbox's folder")
+            failpoints::reach("remove directory")?;
+            files::remove_directory(&dir).context("removing a sandbox's directory")
         })
         .await
     }
 
     /// Every slot of which anything exists.
     pub fn names(&self) -> Result<HashSet<String>> {
-        let folders = fs::read_dir(&self.dir).context("listing sandboxes")?.flatten();
-        Ok(folders.filter_map(|entry| entry.file_name().into_string().ok()).chain(self.cgroups.names()).collect())
+        let directories = fs::read_dir(&self.dir).context("listing sandboxes")?.flatten();
+        Ok(directories.filter_map(|entry| entry.file_name().into_string().ok()).chain(self.cgroups.names()).collect())
     }
 
     pub fn dir(&self, name: &str) -> PathBuf {
@@ -153,11 +156,12 @@ impl Slots {
         self.cgroups.get(name)
     }
 
-    pub fn close(&self) {
-        self.cgroups.remove_if_empty();
+    /// The memory that all slots share.
+    pub fn memory(&self) -> Memory {
+        memory::read(&self.cgroups.memory_dirs())
     }
 
-    fn uids(&self) -> std::sync::MutexGuard<'_, HashSet<u32>> {
-        self.uids.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn close(&self) {
+        self.cgroups.remove_if_empty();
     }
 }

@@ -1,4 +1,4 @@
-//! A folder of snapshots, each a folder with a manifest and the backend's files.
+//! A directory of snapshots, each a directory with a manifest and the backend's files.
 //!
 //! A snapshot is written under a dotted name and renamed when whole, and renamed back before it is
 //! deleted, so no crash leaves half of one visible. Guests and later snapshots hold hard links to
@@ -8,14 +8,16 @@ use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
+use sandlot_core::failpoints;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use crate::host::{blocking, files};
-use crate::retry::persist;
-use crate::{Context, Error, Resources, Result, steps};
+use crate::retry::with_retries;
+use crate::{Context, Error, Resources, Result};
 
 pub const FORMAT: u32 = 1;
 const MANIFEST: &str = "snapshot.json";
@@ -48,13 +50,13 @@ pub struct Snapshots {
 
 impl Snapshots {
     pub fn open(dir: PathBuf) -> Result<Self> {
-        fs::create_dir_all(&dir).context("making a folder of snapshots")?;
+        fs::create_dir_all(&dir).context("making a directory of snapshots")?;
         let mut published = HashMap::new();
         for entry in fs::read_dir(&dir).context("listing snapshots")? {
             let entry = entry.context("listing snapshots")?;
             let name = entry.file_name().to_string_lossy().into_owned();
             if name.starts_with('.') {
-                files::remove_folder(&entry.path()).context("removing an unfinished snapshot")?;
+                files::remove_directory(&entry.path()).context("removing an unfinished snapshot")?;
             } else {
                 published.insert(name, Arc::new(RwLock::new(true)));
             }
@@ -63,11 +65,11 @@ impl Snapshots {
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.published().keys().cloned().collect()
+        self.published.lock().keys().cloned().collect()
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.published().contains_key(name)
+        self.published.lock().contains_key(name)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -76,7 +78,7 @@ impl Snapshots {
 
     pub async fn read(&self, name: &str) -> Result<Reading> {
         let missing = || Error::Missing(format!("snapshot {name}"));
-        let lock = self.published().get(name).cloned().ok_or_else(missing)?;
+        let lock = self.published.lock().get(name).cloned().ok_or_else(missing)?;
         let alive = lock.read_owned().await;
         if !*alive {
             return Err(missing());
@@ -89,11 +91,11 @@ impl Snapshots {
         }
     }
 
-    /// An empty folder, which the caller must publish or discard.
+    /// An empty directory, which the caller must publish or discard.
     pub fn draft(&self) -> Result<PathBuf> {
-        steps::reach("draft snapshot")?;
+        failpoints::reach("draft snapshot")?;
         let draft = self.hidden_name();
-        DirBuilder::new().mode(0o700).create(&draft).context("making a snapshot's folder")?;
+        DirBuilder::new().mode(0o700).create(&draft).context("making a snapshot's directory")?;
         Ok(draft)
     }
 
@@ -105,7 +107,7 @@ impl Snapshots {
             fs::write(draft.join(MANIFEST), manifest)?;
             let bytes = files::own_bytes(&draft)?;
             if durable {
-                files::sync_folder(&draft)?;
+                files::sync_directory(&draft)?;
             }
             fs::rename(&draft, &target)?;
             if durable && let Err(error) = File::open(parent).and_then(|parent| parent.sync_all()) {
@@ -114,52 +116,48 @@ impl Snapshots {
             Ok(bytes)
         };
         let bytes = blocking(move || publish().context("publishing a snapshot")).await?;
-        self.published().insert(name.to_owned(), Arc::new(RwLock::new(true)));
+        self.published.lock().insert(name.to_owned(), Arc::new(RwLock::new(true)));
         Ok(bytes)
     }
 
-    /// Publishes a whole folder that was written elsewhere.
-    pub fn import(&self, name: &str, folder: &Path) -> Result<()> {
-        let synced = File::open(folder).and_then(|folder| folder.sync_all());
-        synced.and_then(|()| fs::rename(folder, self.path(name))).context("taking in a snapshot")?;
-        self.published().insert(name.to_owned(), Arc::new(RwLock::new(true)));
+    /// Publishes a whole directory that was written elsewhere.
+    pub fn import(&self, name: &str, directory: &Path) -> Result<()> {
+        let synced = File::open(directory).and_then(|directory| directory.sync_all());
+        synced.and_then(|()| fs::rename(directory, self.path(name))).context("taking in a snapshot")?;
+        self.published.lock().insert(name.to_owned(), Arc::new(RwLock::new(true)));
         Ok(())
     }
 
     pub async fn discard(&self, draft: PathBuf) -> Result<()> {
-        persist(|| {
+        with_retries(|| {
             let draft = draft.clone();
             blocking(move || {
-                steps::reach("discard snapshot")?;
-                files::remove_folder(&draft).context("removing a snapshot's files")
+                failpoints::reach("discard snapshot")?;
+                files::remove_directory(&draft).context("removing a snapshot's files")
             })
         })
         .await
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
-        let Some(lock) = self.published().get(name).cloned() else { return Ok(()) };
+        let Some(lock) = self.published.lock().get(name).cloned() else { return Ok(()) };
         let mut alive = lock.write().await;
         if !*alive {
             return Ok(());
         }
         let hidden = self.hidden_name();
-        persist(|| async {
-            steps::reach("withdraw snapshot")?;
+        with_retries(|| async {
+            failpoints::reach("withdraw snapshot")?;
             fs::rename(self.path(name), &hidden).context("deleting a snapshot")
         })
         .await?;
         *alive = false;
-        self.published().remove(name);
+        self.published.lock().remove(name);
         self.discard(hidden).await
     }
 
     fn hidden_name(&self) -> PathBuf {
         self.dir.join(format!(".{}", hex::encode(rand::random::<[u8; 8]>())))
-    }
-
-    fn published(&self) -> MutexGuard<'_, HashMap<String, Arc<RwLock<bool>>>> {
-        self.published.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,10 +1,10 @@
 //! An image booted once per size and saved, so that no later start has to boot.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use sandlot_core::KeyedLock;
 use sandlot_image::ImageId;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,7 @@ use crate::machine::Machine;
 use crate::snapshots::{Reading, Snapshots};
 use crate::{Error, Purpose, Resources, Result};
 
-const MOST: usize = 32;
+const MAX_TEMPLATES: usize = 32;
 const UNUSED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Templates {
@@ -26,7 +26,7 @@ pub struct Templates {
     /// Covers all that a template holds besides its image and size.
     fingerprint: String,
     /// One lock per template in the making, so that twenty creates boot it once.
-    making: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    making: KeyedLock,
 }
 
 impl Templates {
@@ -40,7 +40,7 @@ impl Templates {
         let traits = launcher.backend.traits();
         let trust = launcher.gateway.trust_bundle();
         let fingerprint = digest(&[traits.name.as_bytes(), traits.fingerprint.as_bytes(), agent, trust.as_bytes()]);
-        Self { snapshots, launcher, images, pins, fingerprint, making: Mutex::default() }
+        Self { snapshots, launcher, images, pins, fingerprint, making: KeyedLock::default() }
     }
 
     pub fn fingerprint(&self) -> &str {
@@ -51,15 +51,13 @@ impl Templates {
         let Resources { cpus, memory_mib, disk_gib } = resources;
         let name = format!("{}-{cpus}x{memory_mib}x{disk_gib}-{image}", self.fingerprint);
         if !self.snapshots.contains(&name) {
-            let lock =
-                self.making.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default().clone();
-            let _turn = lock.lock().await;
-            let made = if self.snapshots.contains(&name) { Ok(()) } else { self.make(&name, image, resources).await };
-            self.making.lock().unwrap_or_else(PoisonError::into_inner).retain(|_, lock| Arc::strong_count(lock) > 1);
-            made?;
+            let _making = self.making.lock(&name).await;
+            if !self.snapshots.contains(&name) {
+                self.make(&name, image, resources).await?;
+            }
         }
         let template = self.snapshots.read(&name).await?;
-        // The folder's time says when it was last used.
+        // The directory's time says when it was last used.
         let _ = File::open(&template.dir).and_then(|dir| dir.set_modified(SystemTime::now()));
         Ok(template)
     }
@@ -93,7 +91,7 @@ impl Templates {
         by_use.sort();
         for (rank, (idle, name)) in by_use.into_iter().enumerate() {
             let image = name.strip_prefix(&self.fingerprint).and_then(|rest| rest.rsplit('-').next()?.parse().ok());
-            if rank >= MOST || idle > Some(UNUSED_FOR) || !image.is_some_and(|image| self.has_image(&image)) {
+            if rank >= MAX_TEMPLATES || idle > Some(UNUSED_FOR) || !image.is_some_and(|image| self.has_image(&image)) {
                 self.snapshots.delete(&name).await?;
             }
         }

@@ -19,7 +19,7 @@ pub enum FailureKind {
     NotFound,
     /// The guest's user lacks the right.
     Forbidden,
-    /// The present state does not allow it: a folder that is not empty, a closed input.
+    /// The present state does not allow it: a directory that is not empty, a closed input.
     Conflict,
     TooLarge,
     DiskFull,

@@ -35,7 +35,7 @@ impl Sink for WriteFile {
     const ROUTE: &'static str = "/v1/files/write";
 }
 
-/// A tar of a folder, rooted at `.`. Symlinks are stored, not followed.
+/// A tar of a directory, rooted at `.`. Symlinks are stored, not followed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pack {
     pub actor: Actor,
@@ -47,7 +47,7 @@ impl Source for Pack {
     const ROUTE: &'static str = "/v1/files/pack";
 }
 
-/// Unpacks a tar or tar.gz over a folder, which is made if it is missing.
+/// Unpacks a tar or tar.gz over a directory, which is made if it is missing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unpack {
     pub actor: Actor,
@@ -81,7 +81,7 @@ pub struct Listing {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
-    /// Relative to the listed folder. Bytes that are not UTF-8 show as U+FFFD.
+    /// Relative to the listed directory. Bytes that are not UTF-8 show as U+FFFD.
     pub name: String,
     pub kind: EntryKind,
     pub size_bytes: u64,
@@ -102,7 +102,7 @@ pub enum EntryKind {
     Other,
 }
 
-/// Removes a file, a symlink (never its target) or a folder, which must be empty unless `recursive`.
+/// Removes a file, a symlink (never its target) or a directory, which must be empty unless `recursive`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Remove {
     pub ticket: Ticket,

@@ -77,7 +77,7 @@ pub fn json(value: impl Serialize) -> Json {
 pub struct Launch {
     /// Names the one child process.
     pub instance: String,
-    /// Names the server in the record of tool calls. Several instances can share it.
+    /// Names the server in the history of tool calls. Several instances can share it.
     pub name: String,
     pub argv: Vec<String>,
     pub actor: Actor,
@@ -236,19 +236,19 @@ impl Call for ReadLog {
 
 /// A page of the tool calls of all servers, numbered in the order in which they ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ReadRecord {
+pub struct ReadToolCalls {
     pub from: u64,
 }
 
-impl Call for ReadRecord {
+impl Call for ReadToolCalls {
     const ROUTE: &'static str = "/v1/hosted/record";
-    type Reply = RecordPage;
+    type Reply = ToolCallPage;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RecordPage {
+pub struct ToolCallPage {
     pub calls: Vec<ToolCall>,
-    /// How many calls have been pushed out of the record: the number of the oldest that is left.
+    /// How many calls have been pushed out of the history: the number of the oldest that is left.
     pub dropped: u64,
     pub total: u64,
 }

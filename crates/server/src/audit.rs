@@ -9,7 +9,7 @@ use axum::extract::{MatchedPath, RawPathParams, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use http::{Method, StatusCode};
-use sandlot_control::{Caller, Control, Deed};
+use sandlot_control::{AuditEvent, Caller, Control};
 use serde_json::Value;
 
 use crate::{AppState, request_id};
@@ -30,36 +30,36 @@ pub(crate) fn identify(caller: &Caller) {
 pub(crate) struct Pending {
     control: Arc<Control>,
     caller: Arc<OnceLock<Caller>>,
-    deed: Option<Deed>,
+    event: Option<AuditEvent>,
 }
 
 impl Pending {
-    pub(crate) fn new(control: Arc<Control>, caller: Option<Caller>, deed: Deed) -> Self {
-        Self { control, caller: Arc::new(caller.map_or_else(OnceLock::new, OnceLock::from)), deed: Some(deed) }
+    pub(crate) fn new(control: Arc<Control>, caller: Option<Caller>, event: AuditEvent) -> Self {
+        Self { control, caller: Arc::new(caller.map_or_else(OnceLock::new, OnceLock::from)), event: Some(event) }
     }
 
     /// `made` is the reply of a call that makes something.
     pub(crate) async fn finish(mut self, status: StatusCode, made: Option<&Value>) {
-        if let (Some(caller), Some(deed)) = (self.caller.get(), self.deed.take()) {
+        if let (Some(caller), Some(event)) = (self.caller.get(), self.event.take()) {
             let mut created = made.map(ids_in).unwrap_or_default();
-            created.retain(|id| Some(id) != deed.target.as_ref());
-            self.control.audit(caller, Deed { status: Some(status.as_u16()), created, ..deed }).await;
+            created.retain(|id| Some(id) != event.target.as_ref());
+            self.control.audit.record(caller, AuditEvent { status: Some(status.as_u16()), created, ..event }).await;
         }
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if let (Some(caller), Some(deed)) = (self.caller.get(), self.deed.take()) {
-            drop(self.control.audit(caller, deed));
+        if let (Some(caller), Some(event)) = (self.caller.get(), self.event.take()) {
+            drop(self.control.audit.record(caller, event));
         }
     }
 }
 
 /// What every entry of the current request starts from.
-pub(crate) fn deed(extensions: &http::Extensions) -> Deed {
+pub(crate) fn event(extensions: &http::Extensions) -> AuditEvent {
     let address = extensions.get::<SocketAddr>().map(|peer| peer.ip().to_canonical().to_string());
-    Deed { request_id: request_id::current().to_string(), address, ..Deed::default() }
+    AuditEvent { request_id: request_id::current().to_string(), address, ..AuditEvent::default() }
 }
 
 pub(crate) async fn record(State(state): State<AppState>, mut request: Request, next: Next) -> Response {
@@ -70,7 +70,7 @@ pub(crate) async fn record(State(state): State<AppState>, mut request: Request, 
     let action = format!("{} {route}", request.method());
     let parameters = request.extract_parts::<RawPathParams>().await.ok();
     let target = parameters.and_then(|parameters| Some(parameters.iter().next()?.1.to_owned()));
-    let pending = Pending::new(state.control, None, Deed { action, target, ..deed(request.extensions()) });
+    let pending = Pending::new(state.control, None, AuditEvent { action, target, ..event(request.extensions()) });
     let response = CALLER.scope(pending.caller.clone(), next.run(request)).await;
     let (response, made) = peek(response).await;
     pending.finish(response.status(), made.as_ref()).await;

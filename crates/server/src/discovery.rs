@@ -8,12 +8,13 @@ use http::header;
 use sandlot_api::ErrorBody;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::Json;
 use crate::urls::Urls;
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -22,13 +23,13 @@ use crate::{AppState, Routes};
 )]
 struct Base;
 
-/// Adds these routes to the others, and a document that describes them all.
+pub(crate) fn routes() -> Routes {
+    Routes::new().add(Routing::AnyNode, routes!(health)).add(Routing::AnyNode, routes!(guide))
+}
+
+/// Adds a document that describes the routes.
 pub(crate) fn describe(routes: Routes, urls: &Urls) -> Router<AppState> {
-    let (router, document) = Routes::with_openapi(Base::openapi())
-        .merge(routes)
-        .routes(routes!(health))
-        .routes(routes!(guide))
-        .split_for_parts();
+    let (router, document) = OpenApiRouter::with_openapi(Base::openapi()).merge(routes.into_router()).split_for_parts();
     let document = Bytes::from(complete(json!(document), urls).to_string());
     router.route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], document)))
 }
@@ -61,7 +62,7 @@ fn complete(mut document: Value, urls: &Urls) -> Value {
     (status = 503, description = "Not ready; the message says why", body = ErrorBody),
 ))]
 async fn health(State(state): State<AppState>) -> ApiResult<Json<Value>> {
-    state.control.health().await?;
+    state.control.sandboxes.health().await?;
     Ok(Json(json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") })))
 }
 

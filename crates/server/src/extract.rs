@@ -43,7 +43,7 @@ impl Auth {
         let key = key.ok_or_else(|| {
             ApiError::new(ErrorKind::Unauthorized, "send an API key as `Authorization: Bearer KEY` or `x-api-key: KEY`")
         })?;
-        let caller = state.control.authenticate(key).await?;
+        let caller = state.control.accounts.authenticate(key).await?;
         audit::identify(&caller);
         Ok(Self(caller))
     }

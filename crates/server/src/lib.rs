@@ -1,7 +1,7 @@
 //! Sandlot's doors: REST, MCP, previews and the dashboard.
 //!
 //! One port serves them all. `listener` accepts connections, `router` sends each request to a
-//! preview or to the API by its host, and the handlers translate it into one call of `control`,
+//! preview or to the API by its host, and the handlers translate it into one call of a feature,
 //! where the rules live.
 
 mod audit;
@@ -19,6 +19,7 @@ mod preview;
 mod request_id;
 mod rest;
 mod router;
+mod routes;
 mod settings;
 mod socket;
 mod tls;
@@ -28,11 +29,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sandlot_control::Control;
+use sandlot_environments::Environments;
 use tokio_util::sync::CancellationToken;
 
 pub use cluster::{Discovery, NodeAddress, Replica};
 pub use dashboard::XTERM_FILES;
 pub use listener::Server;
+use routes::{Routes, Routing};
 pub use settings::{Settings, StartError, Tls};
 pub use urls::Urls;
 
@@ -40,12 +43,10 @@ pub use urls::Urls;
 #[derive(Clone)]
 pub struct AppState {
     pub control: Arc<Control>,
+    pub environments: Arc<Environments>,
     pub urls: Arc<Urls>,
     pub xterm_dir: Arc<Path>,
     /// Fires when the server stops accepting connections.
     pub shutdown: CancellationToken,
     metrics: Arc<metrics::Metrics>,
 }
-
-/// Handlers together with their part of the OpenAPI document. Paths are written in full.
-pub(crate) type Routes = utoipa_axum::router::OpenApiRouter<AppState>;

@@ -16,7 +16,8 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use sandlot_control::Control;
-use sandlot_control::cluster::ClusterKey;
+use sandlot_control::cluster::{ClusterKey, Member};
+use sandlot_environments::Environments;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
@@ -50,7 +51,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 enum Front {
     Doors(Doors),
     /// A node's doors, behind the link from the replicas.
-    Link(Doors),
+    Link(Arc<Member>, Doors),
     Replica(Arc<Replica>, Arc<Urls>),
 }
 
@@ -62,7 +63,7 @@ impl Front {
         }
         match self {
             Self::Doors(doors) => doors.handle(request, peer).await,
-            Self::Link(doors) => cluster::receive(doors, request).await,
+            Self::Link(member, doors) => cluster::receive(member, doors, request).await,
             Self::Replica(replica, urls) => replica.handle(request, peer, &urls).await,
         }
     }
@@ -110,19 +111,21 @@ impl Server {
 
     /// Serves until `shutdown` fires. Requests that outlast a short grace are left running, not
     /// dropped: dropping one would cancel its command as if the caller had hung up.
-    pub async fn serve(self, control: Arc<Control>, shutdown: CancellationToken) {
-        let (front, acceptor) = (Front::Doors(self.doors(control, &shutdown)), self.acceptor(&shutdown));
+    pub async fn serve(self, control: Arc<Control>, environments: Arc<Environments>, shutdown: CancellationToken) {
+        let (front, acceptor) = (Front::Doors(self.doors(control, environments, &shutdown)), self.acceptor(&shutdown));
         self.listen(front, acceptor, shutdown, SHUTDOWN_GRACE).await;
     }
 
     /// The same for a node of a cluster, which answers only those who have its key.
     pub fn serve_link(
         self,
-        control: Arc<Control>,
+        member: Arc<Member>,
+        environments: Arc<Environments>,
         key: &ClusterKey,
         shutdown: CancellationToken,
     ) -> Result<impl Future<Output = ()> + use<>, StartError> {
-        let (front, acceptor) = (Front::Link(self.doors(control, &shutdown)), cluster::acceptor(key)?);
+        let doors = self.doors(member.control.clone(), environments, &shutdown);
+        let (front, acceptor) = (Front::Link(member, doors), cluster::acceptor(key)?);
         Ok(self.listen(front, Some(acceptor), shutdown, SHUTDOWN_GRACE))
     }
 
@@ -132,9 +135,10 @@ impl Server {
         self.listen(front, acceptor, shutdown, REPLICA_GRACE).await;
     }
 
-    fn doors(&self, control: Arc<Control>, shutdown: &CancellationToken) -> Doors {
+    fn doors(&self, control: Arc<Control>, environments: Arc<Environments>, shutdown: &CancellationToken) -> Doors {
         Doors::new(AppState {
             control,
+            environments,
             urls: self.urls.clone(),
             xterm_dir: self.xterm_dir.clone(),
             shutdown: shutdown.clone(),

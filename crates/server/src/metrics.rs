@@ -14,12 +14,12 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use sandlot_api::ErrorBody;
-use sandlot_control::Figures;
+use sandlot_control::reports::ServerMetrics;
 use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::Auth;
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const METHODS: [Method; 6] = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
@@ -58,10 +58,10 @@ impl Metrics {
         self.previews.get_or_create(&vec![("status", format!("{}xx", status.as_u16() / 100))]).inc();
     }
 
-    fn text(&self, figures: Figures) -> Result<String, fmt::Error> {
+    fn text(&self, server: ServerMetrics) -> Result<String, fmt::Error> {
         let mut text = String::new();
         encode_registry(&mut text, &self.registry)?;
-        encode_registry(&mut text, &of_control(figures))?;
+        encode_registry(&mut text, &of_control(server))?;
         encode_registry(&mut text, &of_process())?;
         encode_eof(&mut text)?;
         Ok(text)
@@ -72,7 +72,7 @@ fn gauge(value: u64) -> ConstGauge<i64> {
     ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
 }
 
-fn of_control(Figures { host, ended, refused }: Figures) -> Registry {
+fn of_control(ServerMetrics { host, ended, refused }: ServerMetrics) -> Registry {
     let mut registry = Registry::with_prefix("sandlot");
     registry.register("build", "What runs", Info::new(vec![("version", host.version), ("backend", host.backend)]));
     let sandboxes = Family::<Labels, Gauge>::default();
@@ -108,7 +108,7 @@ fn of_process() -> Registry {
 }
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().routes(routes!(get_server_metrics))
+    Routes::new().add(Routing::NamedNode, routes!(get_server_metrics))
 }
 
 /// Get the server's metrics, for Prometheus
@@ -117,7 +117,7 @@ pub(crate) fn routes() -> Routes {
     (status = "default", description = "The call failed", body = ErrorBody),
 ))]
 async fn get_server_metrics(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<impl IntoResponse> {
-    let text = state.metrics.text(state.control.figures(&caller)?);
+    let text = state.metrics.text(state.control.reports.server_metrics(&caller)?);
     let text = text.map_err(|cause| sandlot_control::Error::internal("writing its metrics", cause))?;
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
 }

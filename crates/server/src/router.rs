@@ -19,9 +19,20 @@ use tracing::Instrument;
 use crate::error::ApiError;
 use crate::extract::read_body;
 use crate::preview::Previews;
-use crate::{AppState, audit, dashboard, discovery, install, local, mcp, metrics, request_id, rest};
+use crate::{AppState, Routes, audit, dashboard, discovery, install, local, mcp, metrics, request_id, rest};
 
 const SMALL_BODY_BYTES: usize = 64 << 10;
+
+/// Every door but previews. A new one takes a line here.
+pub(crate) fn routes() -> Routes {
+    rest::routes()
+        .merge(local::routes())
+        .merge(mcp::routes())
+        .merge(metrics::routes())
+        .merge(install::routes())
+        .merge(dashboard::routes())
+        .merge(discovery::routes())
+}
 
 #[derive(Clone)]
 pub(crate) struct Doors {
@@ -32,13 +43,7 @@ pub(crate) struct Doors {
 
 impl Doors {
     pub(crate) fn new(state: AppState) -> Self {
-        let routes = rest::routes()
-            .merge(local::routes())
-            .merge(mcp::routes())
-            .merge(metrics::routes())
-            .merge(install::routes())
-            .merge(dashboard::routes());
-        let api = discovery::describe(routes, &state.urls)
+        let api = discovery::describe(routes(), &state.urls)
             .fallback(no_such_route)
             .method_not_allowed_fallback(no_such_method)
             .layer(middleware::from_fn_with_state(state.clone(), audit::record))

@@ -32,7 +32,7 @@ impl Default for Settings {
 pub enum Tls {
     /// PEM files, read again whenever they change.
     Files { cert: PathBuf, key: PathBuf },
-    /// A CA of the server's own, kept in this folder.
+    /// A CA of the server's own, kept in this directory.
     Local { dir: PathBuf },
 }
 

@@ -56,8 +56,8 @@ api:
 node:
   # On each host's own address. It speaks only mutual TLS, and the replicas must be able to reach it.
   port: 7879
-  # The host's folder for `data` and `cache`, which share one mount so that images are linked and not copied.
-  # It must not be mounted nodev or noexec. Two releases on one host need different folders and ports.
+  # The host's directory for `data` and `cache`, which share one mount so that images are linked and not copied.
+  # It must not be mounted nodev or noexec. Two releases on one host need different directories and ports.
   hostPath: /var/lib/sandlot
   # A node that is silent for this long is lost, and its running sandboxes end.
   lease: 60s

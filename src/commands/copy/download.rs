@@ -33,7 +33,7 @@ pub async fn run(from: Remote, mut to: PathBuf) -> anyhow::Result<()> {
         to.push(name);
     }
     let context = format!("cannot copy to {}", to.display());
-    if from.is_folder().await? {
+    if from.is_directory().await? {
         let query = ArchiveQuery { path: from.path, format: ArchiveFormat::Tar, user: from.user };
         let response = from.client.download_archive(&from.sandbox, &query).await?;
         return receive(response, move |archive| unpack(archive, &to)).await.context(context);
@@ -97,10 +97,10 @@ fn save(content: &mut dyn Read, path: &Path, mode: u32) -> anyhow::Result<()> {
     }
     // As with `cp`, a link at the destination is written through.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().context("it has no folder")?;
-    fs::create_dir_all(folder)?;
+    let directory = path.parent().context("it has no directory")?;
+    fs::create_dir_all(directory)?;
     let permissions = Permissions::from_mode(mode & 0o777);
-    let mut partial = tempfile::Builder::new().prefix(".sandlot.").permissions(permissions).tempfile_in(folder)?;
+    let mut partial = tempfile::Builder::new().prefix(".sandlot.").permissions(permissions).tempfile_in(directory)?;
     if let Some(existing) = existing {
         partial.as_file().set_permissions(existing.permissions())?;
     }
@@ -109,12 +109,12 @@ fn save(content: &mut dyn Read, path: &Path, mode: u32) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn unpack(archive: &mut dyn Read, folder: &Path) -> anyhow::Result<()> {
-    // The folders that this copy made, with their modes. One that was there already keeps its own.
+fn unpack(archive: &mut dyn Read, directory: &Path) -> anyhow::Result<()> {
+    // The directories that this copy made, with their modes. One that was there already keeps its own.
     let mut made = BTreeMap::new();
-    if !folder.exists() {
-        fs::create_dir_all(folder)?;
-        made.insert(folder.to_owned(), None);
+    if !directory.exists() {
+        fs::create_dir_all(directory)?;
+        made.insert(directory.to_owned(), None);
     }
     let mut archive = tar::Archive::new(archive);
     archive.set_mask(MASK);
@@ -123,8 +123,8 @@ fn unpack(archive: &mut dyn Read, folder: &Path) -> anyhow::Result<()> {
         let name = entry.path()?.into_owned();
         let is_unpacked = match entry.header().entry_type() {
             // Its own mode could shut out the files that follow, or be applied through a link.
-            EntryType::Directory => make_folder(folder, &name, entry.header().mode()?, &mut made)?,
-            EntryType::Regular | EntryType::Symlink | EntryType::Link => entry.unpack_in(folder)?,
+            EntryType::Directory => make_directory(directory, &name, entry.header().mode()?, &mut made)?,
+            EntryType::Regular | EntryType::Symlink | EntryType::Link => entry.unpack_in(directory)?,
             _ => false,
         };
         if !is_unpacked {
@@ -141,7 +141,7 @@ fn unpack(archive: &mut dyn Read, folder: &Path) -> anyhow::Result<()> {
 }
 
 /// Makes `name` below `root`, unless the way there leads through a link or `..`.
-fn make_folder(root: &Path, name: &Path, mode: u32, made: &mut BTreeMap<PathBuf, Option<u32>>) -> io::Result<bool> {
+fn make_directory(root: &Path, name: &Path, mode: u32, made: &mut BTreeMap<PathBuf, Option<u32>>) -> io::Result<bool> {
     let mut path = root.to_owned();
     for component in name.components() {
         match component {
@@ -182,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn an_archive_cannot_write_outside_its_folder() {
+    fn an_archive_cannot_write_outside_its_directory() {
         let link = (EntryType::Symlink, "out", "..");
         for entries in [
             &[(EntryType::Regular, "../escaped", "")][..],
@@ -200,7 +200,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_folder_takes_its_mode_and_an_existing_one_keeps_its_own() {
+    fn a_new_directory_takes_its_mode_and_an_existing_one_keeps_its_own() {
         let mut builder = tar::Builder::new(Vec::new());
         for name in ["old", "new"] {
             let mut header = tar::Header::new_gnu();
@@ -209,20 +209,20 @@ mod tests {
             header.set_size(0);
             builder.append_data(&mut header, name, io::empty()).unwrap();
         }
-        let folder = tempfile::tempdir().unwrap();
-        fs::create_dir(folder.path().join("old")).unwrap();
-        let mode = |name: &str| fs::metadata(folder.path().join(name)).unwrap().permissions().mode() & 0o7777;
+        let directory = tempfile::tempdir().unwrap();
+        fs::create_dir(directory.path().join("old")).unwrap();
+        let mode = |name: &str| fs::metadata(directory.path().join(name)).unwrap().permissions().mode() & 0o7777;
         let before = mode("old");
-        unpack(&mut builder.into_inner().unwrap().as_slice(), folder.path()).unwrap();
+        unpack(&mut builder.into_inner().unwrap().as_slice(), directory.path()).unwrap();
         assert_eq!((mode("old"), mode("new")), (before, 0o750));
     }
 
     #[test]
     fn set_id_bits_and_special_files_are_dropped() {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         let entries = [(EntryType::Regular, "program", ""), (EntryType::Fifo, "pipe", "")];
-        unpack(&mut archive(&entries).as_slice(), folder.path()).unwrap();
-        assert_eq!(fs::metadata(folder.path().join("program")).unwrap().permissions().mode() & 0o7777, 0o755);
-        assert!(!folder.path().join("pipe").exists());
+        unpack(&mut archive(&entries).as_slice(), directory.path()).unwrap();
+        assert_eq!(fs::metadata(directory.path().join("program")).unwrap().permissions().mode() & 0o7777, 0o755);
+        assert!(!directory.path().join("pipe").exists());
     }
 }

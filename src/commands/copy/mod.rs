@@ -1,5 +1,5 @@
-//! `sandlot cp`, with the rules of `cp -r`: a destination that is a folder receives the source under its own name, and
-//! any other destination becomes the copy. A file travels as raw bytes and a folder as a tar, both streamed.
+//! `sandlot cp`, with the rules of `cp -r`: a destination that is a directory receives the source under its own name, and
+//! any other destination becomes the copy. A file travels as raw bytes and a directory as a tar, both streamed.
 //! A source that is a link is followed, unless it is dangling: then the link itself is copied.
 
 mod download;
@@ -15,24 +15,24 @@ use sandlot_api::files::{FileListing, FileQuery, PathQuery};
 use super::settings::connect;
 
 const AFTER_HELP: &str = "\
-A path in a sandbox is ID:PATH, where a relative PATH starts in its working folder. `-` is stdin or stdout.
+A path in a sandbox is ID:PATH, where a relative PATH starts in its working directory. `-` is stdin or stdout.
 
 Examples:
   sandlot cp ./app $id:           # to /workspace/app
-  sandlot cp ./app/. $id:/srv     # what the folder holds, into /srv
+  sandlot cp ./app/. $id:/srv     # what the directory holds, into /srv
   sandlot cp $id:dist/report.pdf .";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// A file or a folder
+    /// A file or a directory
     source: String,
     /// Where the copy goes
     destination: String,
     /// Whose rights apply in the sandbox, such as root [default: the sandbox's user]
     #[arg(short, long)]
     user: Option<String>,
-    /// Accepted out of habit: folders are always copied whole
+    /// Accepted out of habit: directories are always copied whole
     #[arg(short = 'r', long, short_alias = 'R', hide = true)]
     recursive: bool,
 }
@@ -50,12 +50,12 @@ impl Remote {
         PathQuery { path: self.path.clone(), user: self.user.clone() }
     }
 
-    async fn list(&self, folder: &str) -> Result<FileListing, ClientError> {
-        let query = FileQuery { path: Some(folder.to_owned()), user: self.user.clone(), ..FileQuery::default() };
+    async fn list(&self, directory: &str) -> Result<FileListing, ClientError> {
+        let query = FileQuery { path: Some(directory.to_owned()), user: self.user.clone(), ..FileQuery::default() };
         self.client.list_files(&self.sandbox, query).await
     }
 
-    async fn is_folder(&self) -> Result<bool, ClientError> {
+    async fn is_directory(&self) -> Result<bool, ClientError> {
         match self.list(&self.path).await {
             Ok(_) => Ok(true),
             // If it is the sandbox that is missing, the transfer will say so.
@@ -89,7 +89,7 @@ fn split_name(path: &str) -> (&str, &str) {
     (if directory.is_empty() { "." } else { directory }, name)
 }
 
-/// The name that a source keeps inside a destination folder. `app/.` has none: its contents are copied.
+/// The name that a source keeps inside a destination directory. `app/.` has none: its contents are copied.
 fn own_name(path: &str) -> Option<&str> {
     path.trim_end_matches('/').rsplit('/').next().filter(|name| !matches!(*name, "" | "." | ".."))
 }

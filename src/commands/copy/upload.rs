@@ -30,12 +30,12 @@ pub async fn run(source: &str, mut to: Remote) -> anyhow::Result<()> {
     };
     let metadata = metadata.with_context(cannot_read)?;
     if let Some(name) = own_name(source)
-        && (to.path.ends_with('/') || to.is_folder().await?)
+        && (to.path.ends_with('/') || to.is_directory().await?)
     {
         to.path = format!("{}/{name}", to.path.trim_end_matches('/'));
     }
     if metadata.is_dir() {
-        return send_folder(PathBuf::from(source), to).await;
+        return send_directory(PathBuf::from(source), to).await;
     }
     if metadata.is_symlink() {
         return send_link(Path::new(source), to).await;
@@ -68,17 +68,17 @@ async fn send_link(link: &Path, to: Remote) -> anyhow::Result<()> {
     Ok(to.client.upload_archive(&to.sandbox, &query, Body::from(archive.into_inner()?)).await.map(drop)?)
 }
 
-async fn send_folder(folder: PathBuf, to: Remote) -> anyhow::Result<()> {
+async fn send_directory(directory: PathBuf, to: Remote) -> anyhow::Result<()> {
     let progress = output::transfer("Copying", None);
     let (reader, writer) = tokio::io::duplex(CHUNK_BYTES);
     let writer = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer));
-    let packing = tokio::task::spawn_blocking(move || pack(&folder, writer));
-    // If packing fails the request must fail too, or the server would take half a folder for the whole.
+    let packing = tokio::task::spawn_blocking(move || pack(&directory, writer));
+    // If packing fails the request must fail too, or the server would take half a directory for the whole.
     let (report, mut failure) = tokio::sync::oneshot::channel();
     let verdict = stream::once(async move {
         packing.await?.map(|()| Bytes::new()).map_err(|error| {
             let _ = report.send(error);
-            io::Error::other("the folder could not be read")
+            io::Error::other("the directory could not be read")
         })
     });
     let body = Body::wrap_stream(counted(reader, &progress).chain(verdict));
@@ -100,12 +100,12 @@ fn pack(root: &Path, writer: impl Write) -> anyhow::Result<()> {
     let mut archive = tar::Builder::new(writer);
     archive.follow_symlinks(false);
     archive.sparse(false);
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
+    let mut directories = vec![PathBuf::new()];
+    while let Some(directory) = directories.pop() {
         let cannot_read = |path: &Path| format!("cannot copy {}", root.join(path).display());
-        for entry in fs::read_dir(root.join(&folder)).with_context(|| cannot_read(&folder))? {
-            let entry = entry.with_context(|| cannot_read(&folder))?;
-            let name = folder.join(entry.file_name());
+        for entry in fs::read_dir(root.join(&directory)).with_context(|| cannot_read(&directory))? {
+            let entry = entry.with_context(|| cannot_read(&directory))?;
+            let name = directory.join(entry.file_name());
             let kind = entry.file_type().with_context(|| cannot_read(&name))?;
             if !(kind.is_dir() || kind.is_file() || kind.is_symlink()) {
                 output::remark(format_args!("Left out {}, which is not a regular file.", entry.path().display()));
@@ -113,7 +113,7 @@ fn pack(root: &Path, writer: impl Write) -> anyhow::Result<()> {
             }
             archive.append_path_with_name(entry.path(), &name).with_context(|| cannot_read(&name))?;
             if kind.is_dir() {
-                folders.push(name);
+                directories.push(name);
             }
         }
     }

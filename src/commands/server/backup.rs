@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use indicatif::HumanBytes;
-use sandlot_control::{Backup, Settings};
+use sandlot_control::{Backup, DatabaseSettings};
 use serde_json::json;
 
 use crate::commands::output::{self, Format};
@@ -34,7 +34,7 @@ pub async fn run(Args { to, data_dir, database_url, format }: Args) -> anyhow::R
     anyhow::ensure!(rustix::process::geteuid().is_root(), "only root can do this; use `sudo sandlot backup`");
     // It holds every stored file open.
     process::raise_open_file_limit()?;
-    let settings = Settings { data_dir, database_url, ..Settings::default() };
+    let settings = DatabaseSettings { data_dir, database_url };
     let Backup { bytes, running_sandboxes } =
         output::waiting("Backing up", sandlot_control::back_up(&settings, &to)).await?;
     if running_sandboxes > 0 {

@@ -12,11 +12,10 @@ use sandlot_protocol::{Failure, FailureKind};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::streams::Streams;
-use crate::files::read_head;
-use crate::processes::{Child, Plan, SpawnError, Step, Tree};
-use crate::refusal::{About, Result, failure, off_thread};
-use crate::server::Agent;
-use crate::system::trust;
+use crate::error::{About, Result, failure, off_thread};
+use crate::file_io::read_head;
+use crate::processes::{Child, Plan, Processes, SpawnError, Step, Tree};
+use crate::trust;
 use crate::users::User;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -33,12 +32,12 @@ pub struct Launched {
 }
 
 /// Starts a command in a tree of its own. Its time limit is the caller's to keep.
-pub async fn launch(agent: &Arc<Agent>, command: Command, has_input: bool) -> Result<Launched> {
-    let agent = agent.clone();
-    off_thread(move || launch_here(&agent, &command, has_input)).await
+pub async fn launch(processes: &Arc<Processes>, command: Command, has_input: bool) -> Result<Launched> {
+    let processes = processes.clone();
+    off_thread(move || launch_here(&processes, &command, has_input)).await
 }
 
-fn launch_here(agent: &Agent, command: &Command, has_input: bool) -> Result<Launched> {
+fn launch_here(processes: &Processes, command: &Command, has_input: bool) -> Result<Launched> {
     let user = User::of(&command.actor)?;
     let shell = SHELLS.into_iter().find(|shell| Path::new(shell).exists());
     let argv = argv(&command.program, &user, shell)?;
@@ -51,7 +50,7 @@ fn launch_here(agent: &Agent, command: &Command, has_input: bool) -> Result<Laun
     let stdin = streams.stdin.map(Sender::from_owned_fd_unchecked).transpose().about("stdin")?;
     let stdout = Receiver::from_owned_fd_unchecked(streams.stdout).about("stdout")?;
     let stderr = streams.stderr.map(Receiver::from_owned_fd_unchecked).transpose().about("stderr")?;
-    let cgroups = agent.cgroups()?;
+    let cgroups = processes.cgroups()?;
     let tree = cgroups.new_tree()?;
     let candidates = candidates(&argv[0], &env["PATH"]);
     let plan = Plan {
@@ -61,11 +60,11 @@ fn launch_here(agent: &Agent, command: &Command, has_input: bool) -> Result<Laun
         cwd: &c_string("cwd", cwd.to_owned())?,
         user: &user,
         no_new_privileges: command.actor.never_root,
-        cgroups: &tree.doors(),
+        cgroups: &tree.join_files(),
         stdio: streams.theirs.each_ref().map(AsFd::as_fd),
         is_terminal: command.terminal.is_some(),
     };
-    let child = agent.children.spawn(&plan).or_else(|error| match error {
+    let child = processes.children.spawn(&plan).or_else(|error| match error {
         SpawnError { step: Step::Execute, errno: Errno::NOENT } => {
             user.act(|| Err(Failure::invalid(not_found(&argv[0], &candidates, cwd))))
         }
@@ -75,7 +74,7 @@ fn launch_here(agent: &Agent, command: &Command, has_input: bool) -> Result<Laun
     Ok(Launched { child, tree, stdin, stdout, stderr })
 }
 
-/// Never empty.
+/// The program and its arguments. The list is never empty.
 fn argv(program: &Program, user: &User, shell: Option<&str>) -> Result<Vec<String>> {
     let no_shell = || Failure::invalid("the image has no shell: give the program and its arguments as argv");
     match program {
@@ -128,7 +127,9 @@ fn candidates(program: &str, path: &str) -> Vec<String> {
     if program.contains('/') {
         return vec![program.to_owned()];
     }
-    path.split(':').map(|folder| format!("{}/{program}", if folder.is_empty() { "." } else { folder })).collect()
+    path.split(':')
+        .map(|directory| format!("{}/{program}", if directory.is_empty() { "." } else { directory }))
+        .collect()
 }
 
 fn c_string(field: &str, text: String) -> Result<CString> {
@@ -144,7 +145,7 @@ fn explain(SpawnError { step, errno }: SpawnError, program: &str, cwd: &str) -> 
     match (step, errno) {
         (_, Errno::AGAIN | Errno::NOMEM) => about("starting a process".into(), FailureKind::Busy),
         (Step::Prepare, _) => about("starting a process".into(), FailureKind::Internal),
-        (Step::EnterFolder, _) => about(format!("cwd {cwd:?}"), FailureKind::Invalid),
+        (Step::EnterDirectory, _) => about(format!("cwd {cwd:?}"), FailureKind::Invalid),
         (Step::Execute, Errno::TOOBIG) => {
             Failure::invalid("the command or a variable is too long (128 KiB each): put it in a file or in stdin")
         }

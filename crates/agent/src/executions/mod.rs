@@ -1,7 +1,7 @@
 //! Executions: commands, with the logs that outlive them.
 //!
 //! An execution is `Starting`, then `Refused` or `Running`, then `Ended`. Its own task
-//! ([`supervise`]) makes those changes; calls only watch its record, so a dropped connection
+//! ([`supervise`]) makes those changes; calls only watch its state, so a dropped connection
 //! changes nothing. Ended ones are forgotten oldest first, to bound the agent's memory.
 
 pub mod launch;
@@ -11,12 +11,13 @@ mod supervise;
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rustix::process::Signal;
 use sandlot_protocol::executions::{
     Cancel, ExecutionId, Exit, Input, MAX_WAIT_MS, Poll, Progress, Read, Resize, Start, Until,
@@ -26,10 +27,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::lock;
-use crate::processes::Tree;
-use crate::refusal::{About, Result, off_thread};
-use crate::server::Agent;
+use crate::error::{About, Result, off_thread};
+use crate::processes::{Processes, Tree};
 use crate::wire::Serve;
 use log::Log;
 
@@ -46,8 +45,10 @@ const MAX_WAIT: Duration = Duration::from_millis(MAX_WAIT_MS);
 /// What a terminal takes for the end of input.
 const CONTROL_D: u8 = 4;
 
-#[derive(Default)]
-pub struct Executions(Mutex<Table>);
+pub struct Executions {
+    processes: Arc<Processes>,
+    table: Mutex<Table>,
+}
 
 #[derive(Default)]
 struct Table {
@@ -59,7 +60,7 @@ struct Table {
 
 struct Execution {
     id: ExecutionId,
-    record: watch::Sender<Record>,
+    state: watch::Sender<State>,
     cancelled: CancellationToken,
     /// A reader has been sent the exit.
     collected: AtomicBool,
@@ -72,7 +73,7 @@ struct Execution {
 }
 
 #[derive(Default)]
-struct Record {
+struct State {
     phase: Phase,
     /// Standard output, then standard error.
     logs: [Log; 2],
@@ -93,58 +94,63 @@ impl Phase {
     }
 }
 
-pub fn routes() -> Router<Arc<Agent>> {
-    Router::new()
+pub fn routes(executions: Arc<Executions>) -> Router {
+    Router::<Arc<Executions>>::new()
         .exchange(start)
-        .exchange(|agent, Poll { id, read }, _| async move { agent.executions.get(&id)?.read(read).await })
-        .exchange(|agent, input: Input, bytes| async move {
-            Ok((agent.executions.get(&input.id)?.write(&input, bytes).await?, Bytes::new()))
+        .exchange(|executions, Poll { id, read }, _| async move { executions.get(&id)?.read(read).await })
+        .exchange(|executions, input: Input, bytes| async move {
+            Ok((executions.get(&input.id)?.write(&input, bytes).await?, Bytes::new()))
         })
         .call(resize)
         .call(cancel)
+        .with_state(executions)
 }
 
-async fn start(agent: Arc<Agent>, Start { id, command, read }: Start, stdin: Bytes) -> Result<(Progress, Bytes)> {
-    let execution = match agent.executions.get(&id) {
+async fn start(
+    executions: Arc<Executions>,
+    Start { id, command, read }: Start,
+    stdin: Bytes,
+) -> Result<(Progress, Bytes)> {
+    let execution = match executions.get(&id) {
         Ok(known) => known,
-        Err(_) if agent.executions.running() as usize >= MAX_RUNNING => {
+        Err(_) if executions.running() as usize >= MAX_RUNNING => {
             let message = format!("the sandbox is running {MAX_RUNNING} commands, which is its limit");
             return Err(Failure::new(FailureKind::Busy, message));
         }
         Err(_) => {
             let (input, more_input) = mpsc::channel(1);
             let stays_open = command.keep_stdin_open || command.terminal.is_some();
-            let execution = agent.executions.add(id, stays_open.then_some(input));
-            tokio::spawn(supervise::supervise(agent, execution.clone(), command, stdin, more_input));
+            let execution = executions.add(id, stays_open.then_some(input));
+            tokio::spawn(supervise::supervise(executions, execution.clone(), command, stdin, more_input));
             execution
         }
     };
     execution.read(read).await
 }
 
-async fn resize(agent: Arc<Agent>, Resize { id, size }: Resize) -> Result<()> {
-    let execution = agent.executions.get(&id)?;
-    match &*lock(&execution.terminal) {
+async fn resize(executions: Arc<Executions>, Resize { id, size }: Resize) -> Result<()> {
+    let execution = executions.get(&id)?;
+    match &*execution.terminal.lock() {
         Some(terminal) => streams::resize(terminal, size).about("resizing the terminal")?,
-        None if execution.record.borrow().phase.is_over() => return Ok(()),
+        None if execution.state.borrow().phase.is_over() => return Ok(()),
         None => return Err(Failure::new(FailureKind::Conflict, "the command has no terminal")),
     }
-    // gVisor changes the size without telling anyone.
-    if let (false, Some(tree)) = (agent.cgroups()?.is_vm(), &*lock(&execution.tree)) {
+    // Where the kernel does not tell the command of its terminal's new size, the agent does.
+    if let (false, Some(tree)) = (executions.processes.kernel()?.signals_terminal_resize, &*execution.tree.lock()) {
         tree.signal(Signal::WINCH);
     }
     Ok(())
 }
 
-async fn cancel(agent: Arc<Agent>, Cancel { id }: Cancel) -> Result<()> {
-    let Ok(execution) = agent.executions.get(&id) else {
+async fn cancel(executions: Arc<Executions>, Cancel { id }: Cancel) -> Result<()> {
+    let Ok(execution) = executions.get(&id) else {
         // Its start may still be on the way, on a connection that the caller gave up.
         let refusal = Phase::Refused(unknown(&id));
-        agent.executions.end(&agent.executions.add(id, None), refusal);
+        executions.end(&executions.add(id, None), refusal);
         return Ok(());
     };
     execution.cancelled.cancel();
-    let _ = timeout(MAX_WAIT, execution.record.subscribe().wait_for(|record| record.phase.is_over())).await;
+    let _ = timeout(MAX_WAIT, execution.state.subscribe().wait_for(|state| state.phase.is_over())).await;
     execution.kill_tree().await;
     Ok(())
 }
@@ -154,29 +160,33 @@ fn unknown(id: &ExecutionId) -> Failure {
 }
 
 impl Executions {
+    pub fn new(processes: Arc<Processes>) -> Self {
+        Self { processes, table: Mutex::default() }
+    }
+
     pub fn running(&self) -> u32 {
-        let table = lock(&self.0);
+        let table = self.table.lock();
         (table.all.len() - table.ended.len()) as u32
     }
 
     /// After a restore: a command must not wait for the reader of the guest that it was copied from.
     pub fn drop_followers(&self) {
-        lock(&self.0).all.values().for_each(|execution| execution.drop_follower());
+        self.table.lock().all.values().for_each(|execution| execution.drop_follower());
     }
 
     /// Also cancels them, which catches one that is starting while the rest are killed.
     pub fn forget_all(&self) {
-        std::mem::take(&mut *lock(&self.0)).all.values().for_each(|execution| execution.cancelled.cancel());
+        std::mem::take(&mut *self.table.lock()).all.values().for_each(|execution| execution.cancelled.cancel());
     }
 
     fn get(&self, id: &ExecutionId) -> Result<Arc<Execution>> {
-        lock(&self.0).all.get(id).cloned().ok_or_else(|| unknown(id))
+        self.table.lock().all.get(id).cloned().ok_or_else(|| unknown(id))
     }
 
     fn add(&self, id: ExecutionId, input: Option<mpsc::Sender<Bytes>>) -> Arc<Execution> {
         let execution = Arc::new(Execution {
             id: id.clone(),
-            record: watch::Sender::default(),
+            state: watch::Sender::default(),
             cancelled: CancellationToken::new(),
             collected: AtomicBool::new(false),
             input: Mutex::new(input),
@@ -184,17 +194,17 @@ impl Executions {
             tree: Mutex::default(),
             terminal: Mutex::default(),
         });
-        lock(&self.0).all.insert(id, execution.clone());
+        self.table.lock().all.insert(id, execution.clone());
         execution
     }
 
     fn end(&self, execution: &Arc<Execution>, phase: Phase) {
-        execution.record.send_modify(|record| record.phase = phase);
-        let mut table = lock(&self.0);
+        execution.state.send_modify(|state| state.phase = phase);
+        let mut table = self.table.lock();
         if !table.all.get(&execution.id).is_some_and(|known| Arc::ptr_eq(known, execution)) {
             return;
         }
-        let bytes = execution.record.borrow().logs.iter().map(Log::kept_bytes).sum();
+        let bytes = execution.state.borrow().logs.iter().map(Log::kept_bytes).sum();
         table.ended.push_back((execution.clone(), bytes));
         table.ended_bytes += bytes;
         while let Some((forgotten, bytes)) = table.surplus().and_then(|index| table.ended.remove(index)) {
@@ -219,41 +229,41 @@ impl Table {
 impl Execution {
     async fn read(&self, read: Read) -> Result<(Progress, Bytes)> {
         let offsets = [read.stdout, read.stderr];
-        self.record.send_modify(|record| {
-            record.logs.iter_mut().zip(offsets).for_each(|(log, offset)| log.follower = read.follow.then_some(offset));
+        self.state.send_modify(|state| {
+            state.logs.iter_mut().zip(offsets).for_each(|(log, offset)| log.follower = read.follow.then_some(offset));
         });
-        let has_news = |record: &Record| {
-            let mut logs = record.logs.iter().zip(offsets);
-            record.phase.is_over()
+        let has_news = |state: &State| {
+            let mut logs = state.logs.iter().zip(offsets);
+            state.phase.is_over()
                 || logs.any(|(log, offset)| match read.until {
                     Until::Output => log.end() > offset,
                     Until::Exit => read.follow && log.is_full(),
                 })
         };
-        let mut changes = self.record.subscribe();
-        let _ = changes.wait_for(|record| !matches!(record.phase, Phase::Starting)).await;
+        let mut changes = self.state.subscribe();
+        let _ = changes.wait_for(|state| !matches!(state.phase, Phase::Starting)).await;
         if read.wait_ms > 0 {
             let _ = timeout(MAX_WAIT.min(Duration::from_millis(read.wait_ms)), changes.wait_for(has_news)).await;
         }
-        let record = changes.borrow();
-        self.collected.fetch_or(record.phase.is_over(), Ordering::Relaxed);
-        let exit = match &record.phase {
+        let state = changes.borrow();
+        self.collected.fetch_or(state.phase.is_over(), Ordering::Relaxed);
+        let exit = match &state.phase {
             Phase::Refused(failure) => return Err(failure.clone()),
             Phase::Ended(exit) => Some(*exit),
             Phase::Starting | Phase::Running => None,
         };
         let mut bytes = Vec::new();
-        let [stdout, stderr] = [0, 1].map(|stream| record.logs[stream].read(offsets[stream], &mut bytes));
+        let [stdout, stderr] = [0, 1].map(|stream| state.logs[stream].read(offsets[stream], &mut bytes));
         Ok((Progress { stdout, stderr, exit }, bytes.into()))
     }
 
     /// False if the command's input stayed full.
     async fn write(&self, input: &Input, mut bytes: Bytes) -> Result<bool> {
-        let is_replay = || lock(&self.inputs_taken).contains(&input.ticket);
-        if is_replay() || self.record.borrow().phase.is_over() {
+        let is_replay = || self.inputs_taken.lock().contains(&input.ticket);
+        if is_replay() || self.state.borrow().phase.is_over() {
             return Ok(true);
         }
-        let Some(queue) = lock(&self.input).clone() else {
+        let Some(queue) = self.input.lock().clone() else {
             let closed = Failure::new(FailureKind::Conflict, "the command's stdin is closed");
             return if bytes.is_empty() { Ok(true) } else { Err(closed) };
         };
@@ -261,30 +271,30 @@ impl Execution {
         if is_replay() {
             return Ok(true);
         }
-        if input.close && lock(&self.terminal).is_some() {
+        if input.close && self.terminal.lock().is_some() {
             bytes = [&bytes[..], &[CONTROL_D]].concat().into();
         } else if input.close {
-            lock(&self.input).take();
+            self.input.lock().take();
         }
         if let Ok(room) = room {
             room.send(bytes);
         }
-        let mut taken = lock(&self.inputs_taken);
+        let mut taken = self.inputs_taken.lock();
         taken.truncate(REMEMBERED_INPUTS - 1);
         taken.push_front(input.ticket);
         Ok(true)
     }
 
     fn append(&self, stream: usize, bytes: &[u8]) {
-        self.record.send_modify(|record| record.logs[stream].append(bytes));
+        self.state.send_modify(|state| state.logs[stream].append(bytes));
     }
 
     fn drop_follower(&self) {
-        self.record.send_modify(|record| record.logs.iter_mut().for_each(|log| log.follower = None));
+        self.state.send_modify(|state| state.logs.iter_mut().for_each(|log| log.follower = None));
     }
 
     async fn kill_tree(&self) {
-        let Some(tree) = lock(&self.tree).clone() else { return };
+        let Some(tree) = self.tree.lock().clone() else { return };
         let _ = off_thread(move || {
             tree.kill();
             Ok(())

@@ -47,7 +47,7 @@ impl Streams {
         let device = open(pty::ptsname(&master, Vec::new())?, flags, Mode::empty())?;
         fchown(&device, Some(user.uid), None)?;
         let mut settings = tcgetattr(&device)?;
-        // Or a backspace would erase one byte of a character.
+        // Without this a backspace would erase one byte of a character.
         settings.input_modes |= InputModes::IUTF8;
         tcsetattr(&device, OptionalActions::Now, &settings)?;
         resize(&master, size)?;

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rustix::pipe::fcntl_setpipe_size;
 use rustix::process::{Signal, WaitStatus, kill_process};
 use sandlot_protocol::executions::{Command, Exit, Outcome, TIMEOUT_EXIT_CODE};
@@ -20,10 +21,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::launch::{Launched, launch};
-use super::{Execution, Phase};
-use crate::lock;
+use super::{Execution, Executions, Phase};
 use crate::processes::Child;
-use crate::server::Agent;
 
 const READ_BYTES: usize = 256 << 10;
 const BATCH_AFTER_BYTES: usize = 256 << 10;
@@ -36,7 +35,7 @@ const FOLLOWER_PATIENCE: Duration = Duration::from_secs(600);
 const REAP_DEADLINE: Duration = Duration::from_secs(5);
 
 pub async fn supervise(
-    agent: Arc<Agent>,
+    executions: Arc<Executions>,
     execution: Arc<Execution>,
     command: Command,
     first_input: Bytes,
@@ -45,16 +44,17 @@ pub async fn supervise(
     let started = Instant::now();
     let (time_limit, is_terminal) = (command.timeout_ms.map(Duration::from_millis), command.terminal.is_some());
     let has_input = command.keep_stdin_open || !first_input.is_empty();
-    let Launched { mut child, tree, stdin, stdout, stderr } = match launch(&agent, command, has_input).await {
-        Ok(launched) => launched,
-        Err(failure) => return agent.executions.end(&execution, Phase::Refused(failure)),
-    };
+    let Launched { mut child, tree, stdin, stdout, stderr } =
+        match launch(&executions.processes, command, has_input).await {
+            Ok(launched) => launched,
+            Err(failure) => return executions.end(&execution, Phase::Refused(failure)),
+        };
     let tree = Arc::new(tree);
-    *lock(&execution.tree) = Some(tree.clone());
+    *execution.tree.lock() = Some(tree.clone());
     if is_terminal {
-        *lock(&execution.terminal) = stdout.as_fd().try_clone_to_owned().ok();
+        *execution.terminal.lock() = stdout.as_fd().try_clone_to_owned().ok();
     }
-    execution.record.send_modify(|record| record.phase = Phase::Running);
+    execution.state.send_modify(|state| state.phase = Phase::Running);
 
     let pipes = [Some(stdout), stderr];
     let streams = async {
@@ -80,14 +80,14 @@ pub async fn supervise(
     for (stream, pipe) in pipes.iter().enumerate() {
         pipe.iter().for_each(|pipe| log_remainder(&execution, pipe, stream));
     }
-    lock(&execution.terminal).take();
+    execution.terminal.lock().take();
     let exit = exit(outcome, status, tree.ran_out_of_memory(), started.elapsed());
-    agent.executions.end(&execution, Phase::Ended(exit));
+    executions.end(&execution, Phase::Ended(exit));
 
-    // The reply goes out first.
+    // Lets the reply that carries the exit go out before the clean-up below.
     tokio::task::yield_now().await;
     if tree.is_empty() {
-        lock(&execution.tree).take();
+        execution.tree.lock().take();
     }
     drop((execution, tree));
     // Closing a terminal hangs it up, as its users expect.
@@ -128,9 +128,9 @@ async fn feed(pipe: Option<Sender>, mut next: Bytes, mut more: mpsc::Receiver<By
 async fn pump(execution: &Execution, pipes: &[Option<Receiver>; 2], stream: usize) {
     let Some(pipe) = &pipes[stream] else { return };
     let mut reader = Reader::new(pipe);
-    let mut record = execution.record.subscribe();
+    let mut state = execution.state.subscribe();
     loop {
-        if timeout(FOLLOWER_PATIENCE, record.wait_for(|record| !record.logs[stream].is_full())).await.is_err() {
+        if timeout(FOLLOWER_PATIENCE, state.wait_for(|state| !state.logs[stream].is_full())).await.is_err() {
             execution.drop_follower();
         }
         if !reader.read(|bytes| execution.append(stream, bytes)).await {
@@ -191,8 +191,8 @@ fn log_remainder(execution: &Execution, pipe: &Receiver, stream: usize) {
 
 /// All reads share one buffer, so an idle command holds none.
 fn read_with(read: impl FnOnce(&mut [u8]) -> io::Result<usize>, take: impl FnOnce(&[u8])) -> io::Result<usize> {
-    static BUFFER: std::sync::Mutex<[u8; READ_BYTES]> = std::sync::Mutex::new([0; READ_BYTES]);
-    let mut buffer = lock(&BUFFER);
+    static BUFFER: Mutex<[u8; READ_BYTES]> = Mutex::new([0; READ_BYTES]);
+    let mut buffer = BUFFER.lock();
     let count = read(&mut *buffer)?;
     if count > 0 {
         take(&buffer[..count]);

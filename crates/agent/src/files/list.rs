@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use sandlot_protocol::files::{Entry, EntryKind, Listing, MAX_ENTRIES};
 
-use crate::refusal::{About, Result};
+use crate::error::{About, Result};
 
 /// Names and targets together.
 const MAX_TEXT_BYTES: usize = 1 << 20;
@@ -15,15 +15,15 @@ const MAX_TEXT_BYTES: usize = 1 << 20;
 pub fn list(root: &Path, recursive: bool, limit: u32) -> Result<Listing> {
     let mut listing = Listing::default();
     let mut text_bytes = 0;
-    let mut folders = VecDeque::from([PathBuf::new()]);
-    'walk: while let Some(folder) = folders.pop_front() {
-        let children = match fs::read_dir(root.join(&folder)) {
-            // A folder further down that the user may not read is listed, without its contents.
-            Err(_) if !folder.as_os_str().is_empty() => continue,
+    let mut directories = VecDeque::from([PathBuf::new()]);
+    'walk: while let Some(directory) = directories.pop_front() {
+        let children = match fs::read_dir(root.join(&directory)) {
+            // A directory further down that the user may not read is listed, without its contents.
+            Err(_) if !directory.as_os_str().is_empty() => continue,
             children => children.about(root.display())?,
         };
         for child in children.map_while(std::result::Result::ok) {
-            let name = folder.join(child.file_name());
+            let name = directory.join(child.file_name());
             // It may have been removed meanwhile.
             let Some(entry) = describe(&child, &name) else { continue };
             text_bytes += entry.name.len() + entry.target.as_ref().map_or(0, String::len);
@@ -32,7 +32,7 @@ pub fn list(root: &Path, recursive: bool, limit: u32) -> Result<Listing> {
                 break 'walk;
             }
             if recursive && entry.kind == EntryKind::Dir {
-                folders.push_back(name);
+                directories.push_back(name);
             }
             listing.entries.push(entry);
         }

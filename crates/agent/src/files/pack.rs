@@ -1,4 +1,4 @@
-//! Writes a folder as a tar, while commands may be changing it.
+//! Writes a directory as a tar, while commands may be changing it.
 //!
 //! A file that vanishes is left out, and one that changes size is cut or padded to the size in its
 //! header. Sockets, FIFOs and devices are left out too.
@@ -13,14 +13,14 @@ use flate2::write::GzEncoder;
 use sandlot_protocol::Failure;
 use tar::{Builder, Header, HeaderMode};
 
-use super::open_regular;
-use crate::refusal::{About, Result};
+use crate::error::{About, Result};
+use crate::file_io::open_regular;
 
 const BUFFER_BYTES: usize = 128 << 10;
 
 pub fn pack(root: &Path, gzip: bool, out: &mut impl Write) -> Result<()> {
     if !fs::metadata(root).about(root.display())?.is_dir() {
-        return Err(Failure::invalid(format!("{}: not a folder", root.display())));
+        return Err(Failure::invalid(format!("{}: not a directory", root.display())));
     }
     if !gzip {
         return write_tar(root, out);
@@ -55,8 +55,8 @@ fn append(
     header.set_metadata_in_mode(&metadata, HeaderMode::Complete);
     header.set_mode(metadata.mode() & 0o7777);
     if metadata.is_dir() {
-        let folder = name.strip_prefix(".").unwrap_or(name);
-        let children = fs::read_dir(path)?.map(|child| Ok(folder.join(child?.file_name())));
+        let directory = name.strip_prefix(".").unwrap_or(name);
+        let children = fs::read_dir(path)?.map(|child| Ok(directory.join(child?.file_name())));
         let mut children = children.collect::<io::Result<Vec<_>>>()?;
         children.sort_unstable_by(|a, b| b.cmp(a));
         pending.extend(children);

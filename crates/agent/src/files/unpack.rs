@@ -1,8 +1,8 @@
-//! Unpacks a tar or tar.gz over a folder, so that a bad archive changes nothing.
+//! Unpacks a tar or tar.gz over a directory, so that a bad archive changes nothing.
 //!
-//! The whole archive goes into a private staging folder first, where every parent is a folder made
+//! The whole archive goes into a private staging directory first, where every parent is a directory made
 //! here, so no entry can be led elsewhere by a symlink. Then it is renamed into place, entry by entry
-//! where folders exist already. Everything belongs to the actor, and no setuid bit is kept.
+//! where directories exist already. Everything belongs to the actor, and no setuid bit is kept.
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -17,8 +17,9 @@ use rustix::fs::fchmod;
 use sandlot_protocol::{Failure, FailureKind};
 use tar::{Archive, Entry, EntryType};
 
-use super::{SPARE_FOLDER, STAGING_PREFIX, nearest_existing};
-use crate::refusal::{About, Result, failure};
+use super::{SPARE_DIRECTORY, nearest_existing};
+use crate::error::{About, Result, failure};
+use crate::file_io::STAGING_PREFIX;
 
 const MAX_ENTRIES: usize = 1_000_000;
 /// One entry's headers, with its long names and attributes, which are held in memory.
@@ -37,10 +38,10 @@ const OTHER_FORMATS: [(&[u8], &str); 5] = [
 
 pub fn unpack(target: &Path, body: &mut impl BufRead) -> Result<()> {
     if fs::metadata(target).is_ok_and(|metadata| !metadata.is_dir()) {
-        return Err(Failure::invalid(format!("{}: not a folder", target.display())));
+        return Err(Failure::invalid(format!("{}: not a directory", target.display())));
     }
-    let stage_in = |folder: &Path| tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(folder);
-    let staging = stage_in(nearest_existing(target)).or_else(|_| stage_in(SPARE_FOLDER.as_ref()));
+    let stage_in = |directory: &Path| tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(directory);
+    let staging = stage_in(nearest_existing(target)).or_else(|_| stage_in(SPARE_DIRECTORY.as_ref()));
     let staging = staging.about(target.display())?;
 
     let mut start = Vec::new();
@@ -89,7 +90,7 @@ impl Read for Gauged<'_> {
 fn extract(root: &Path, stream: &mut dyn Read) -> Result<()> {
     let gauge = Gauge::default();
     let cut_off = || Failure::invalid("the archive is cut off");
-    let mut stage = Stage { root, folders: HashSet::from([PathBuf::new()]), times: Vec::new() };
+    let mut stage = Stage { root, directories: HashSet::from([PathBuf::new()]), times: Vec::new() };
     let mut archive = Archive::new(Gauged(stream, &gauge));
     let mut entries = archive.entries().about("the archive")?;
     for count in 0.. {
@@ -126,16 +127,18 @@ fn extract(root: &Path, stream: &mut dyn Read) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(cut_off()),
         rest => rest.about("the archive is damaged")?,
     };
-    for (folder, time) in stage.times {
-        File::open(root.join(&folder)).and_then(|folder| folder.set_modified(time)).about(folder.display())?;
+    for (directory, time) in stage.times {
+        File::open(root.join(&directory))
+            .and_then(|directory| directory.set_modified(time))
+            .about(directory.display())?;
     }
     Ok(())
 }
 
 struct Stage<'a> {
     root: &'a Path,
-    /// The folders made so far, relative to the root.
-    folders: HashSet<PathBuf>,
+    /// The directories made so far, relative to the root.
+    directories: HashSet<PathBuf>,
     /// Their times, which are set last because each new entry changes them.
     times: Vec<(PathBuf, SystemTime)>,
 }
@@ -151,17 +154,17 @@ impl Stage<'_> {
         let time = SystemTime::UNIX_EPOCH.checked_add(seconds).unwrap_or(SystemTime::UNIX_EPOCH);
         let link = || entry.link_name()?.ok_or_else(|| io::Error::other("a link without a target"));
         if kind.is_dir() || (kind.is_file() && entry.path_bytes().ends_with(b"/")) {
-            self.make_folder(&name)?;
+            self.make_directory(&name)?;
             self.times.push((name, time));
             // Its owner must be able to fill it, and later to remove it.
             return Ok(rustix::fs::chmod(&path, (mode | 0o700).into())?);
         }
-        self.make_folder(parent)?;
+        self.make_directory(parent)?;
         match kind {
             EntryType::Symlink => replacing(&path, || symlink(link()?, &path)),
             EntryType::Link => {
                 let original = confined(&link()?)?;
-                if !original.parent().is_some_and(|folder| self.folders.contains(folder)) {
+                if !original.parent().is_some_and(|directory| self.directories.contains(directory)) {
                     return Err(io::Error::other("a hard link to a file that is not in the archive"));
                 }
                 // GNU tar stores a file that it is given twice as a link to itself.
@@ -175,14 +178,16 @@ impl Stage<'_> {
         }
     }
 
-    fn make_folder(&mut self, name: &Path) -> io::Result<()> {
-        let missing: Vec<_> = name.ancestors().take_while(|folder| !self.folders.contains(*folder)).collect();
-        for folder in missing.into_iter().rev() {
-            fs::create_dir(self.root.join(folder)).map_err(|error| match error.kind() {
-                ErrorKind::AlreadyExists => io::Error::other(format!("{folder:?} is a symlink or file, not a folder")),
+    fn make_directory(&mut self, name: &Path) -> io::Result<()> {
+        let missing: Vec<_> = name.ancestors().take_while(|directory| !self.directories.contains(*directory)).collect();
+        for directory in missing.into_iter().rev() {
+            fs::create_dir(self.root.join(directory)).map_err(|error| match error.kind() {
+                ErrorKind::AlreadyExists => {
+                    io::Error::other(format!("{directory:?} is a symlink or file, not a directory"))
+                }
                 _ => error,
             })?;
-            self.folders.insert(folder.to_owned());
+            self.directories.insert(directory.to_owned());
         }
         Ok(())
     }
@@ -235,9 +240,9 @@ fn plan_moves(from: &Path, to: &Path, target: &Path, moves: &mut Vec<(PathBuf, P
             (true, Some(_)) => match fs::canonicalize(&to) {
                 Ok(real) if real.is_dir() && real.starts_with(target) => plan_moves(&from, &real, target, moves)?,
                 Ok(real) if real.is_dir() => return conflict("a symlink that leads outside the target"),
-                _ => return conflict("a file, where the archive has a folder"),
+                _ => return conflict("a file, where the archive has a directory"),
             },
-            (false, Some(old)) if old.is_dir() => return conflict("a folder, where the archive has a file"),
+            (false, Some(old)) if old.is_dir() => return conflict("a directory, where the archive has a file"),
             _ => moves.push((from, to)),
         }
     }
@@ -252,10 +257,10 @@ mod tests {
         let mut archive = tar::Builder::new(Vec::new());
         let long = "long/".repeat(30) + "name";
         for (kind, path, target) in [
-            (EntryType::Directory, "folder", ""),
-            (EntryType::Regular, "folder/file", ""),
+            (EntryType::Directory, "directory", ""),
+            (EntryType::Regular, "directory/file", ""),
             (EntryType::Symlink, "up", "../.."),
-            (EntryType::Link, "twin", "folder/file"),
+            (EntryType::Link, "twin", "directory/file"),
             (EntryType::Regular, "uq/file", ""),
             (EntryType::Regular, &long, ""),
         ] {
@@ -272,7 +277,7 @@ mod tests {
 
     #[test]
     fn fuzz_nothing_lands_outside_the_target_and_a_bad_archive_changes_nothing() {
-        let count = |folder: &Path| fs::read_dir(folder).unwrap().count();
+        let count = |directory: &Path| fs::read_dir(directory).unwrap().count();
         sandlot_fuzz::fuzz(&[sample()], |bytes| {
             let top = tempfile::tempdir().unwrap();
             let target = top.path().join("a/b");

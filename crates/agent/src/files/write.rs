@@ -8,16 +8,16 @@ use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, BufRead, ErrorKind, Read, Seek, Take, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate, fchmod};
 use rustix::io::Errno;
 use sandlot_protocol::Failure;
 use tempfile::NamedTempFile;
 
-use super::{SPARE_FOLDER, nearest_existing, open_regular, staged_in};
-use crate::lock;
-use crate::refusal::{About, Result};
+use super::{SPARE_DIRECTORY, nearest_existing};
+use crate::error::{About, Result};
+use crate::file_io::{open_regular, staged_in};
 
 const DEFAULT_MODE: u32 = 0o644;
 const MODE_BITS: u32 = 0o7777;
@@ -33,7 +33,7 @@ pub fn read_unless_overwritten(file: &mut Take<File>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     // The kernel's own files have no size, and may block.
     if (1..=SMALL_BYTES).contains(&file.get_ref().metadata()?.len()) {
-        let _turn = lock(&OVERWRITING);
+        let _guard = OVERWRITING.lock();
         file.take(SMALL_BYTES).read_to_end(&mut bytes)?;
     }
     Ok(bytes)
@@ -58,19 +58,19 @@ fn follow(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn write_to(path: &Path, mode: Option<u32>, body: &mut impl BufRead) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
+    let directory = path.parent().unwrap_or(path);
     // Opening the file is what checks the right to change it; a rename alone would not.
     let old = match open_regular(path, OpenOptions::new().write(true)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            let staged = receive(staged_in(nearest_existing(folder))?, body)?;
-            fs::create_dir_all(folder)?;
+            let staged = receive(staged_in(nearest_existing(directory))?, body)?;
+            fs::create_dir_all(directory)?;
             return publish(staged, path, mode.unwrap_or(DEFAULT_MODE));
         }
         other => other?,
     };
     let metadata = old.metadata()?;
-    let Ok(staged) = staged_in(folder) else {
-        return overwrite(&old, &receive(staged_in(SPARE_FOLDER.as_ref())?, body)?, mode);
+    let Ok(staged) = staged_in(directory) else {
+        return overwrite(&old, &receive(staged_in(SPARE_DIRECTORY.as_ref())?, body)?, mode);
     };
     let staged = receive(staged, body)?;
     let is_small = staged.as_file().metadata()?.len().max(metadata.len()) <= SMALL_BYTES;
@@ -127,7 +127,7 @@ fn overwrite(mut old: &File, staged: &NamedTempFile, mode: Option<u32>) -> io::R
         fchmod(old, mode.into())?;
     }
     let length = staged.metadata()?.len();
-    let _turn = (length <= SMALL_BYTES).then(|| lock(&OVERWRITING));
+    let _guard = (length <= SMALL_BYTES).then(|| OVERWRITING.lock());
     make_room(old, length)?;
     old.rewind()?;
     io::copy(&mut staged, &mut old)?;

@@ -1,4 +1,4 @@
-//! Starts a server's child whenever its board wants one, and carries lines between the two.
+//! Starts a server's child whenever its multiplexer wants one, and carries lines between the two.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -13,42 +13,41 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::time::{sleep, timeout};
 
 use super::Instance;
-use super::board::Board;
+use super::multiplexer::Multiplexer;
+use crate::error::off_thread;
 use crate::executions::launch::{Launched, launch};
-use crate::lock;
-use crate::refusal::off_thread;
-use crate::server::Agent;
+use crate::processes::Processes;
 
-/// A child that ends sooner may be ending at every start.
-const YOUTH: Duration = Duration::from_secs(10);
+/// A child that ends within this time of its start may be in a crash loop.
+const EARLY_EXIT: Duration = Duration::from_secs(10);
 /// How long the pipes of a dead child may stay open, and a child may outlive its output.
-const PARTING: Duration = Duration::from_millis(500);
+const EXIT_GRACE: Duration = Duration::from_millis(500);
 const BUFFER_BYTES: usize = 64 << 10;
 /// How much of each end of an oversized message is searched for its id.
 const EDGE_BYTES: usize = 64;
 
-pub(super) async fn run(agent: Arc<Agent>, instance: Arc<Instance>) -> Infallible {
+pub(super) async fn run(processes: Arc<Processes>, instance: Arc<Instance>) -> Infallible {
     loop {
-        instance.until(|board| board.take_start().then_some(())).await;
+        instance.until(|multiplexer| multiplexer.take_start().then_some(())).await;
         let server = &instance.launch;
         let command = Command::new(Program::Argv(server.argv.clone()), server.actor.clone());
-        let born = Instant::now();
-        let reason = match launch(&agent, Command { env: server.env.clone(), ..command }, true).await {
-            Ok(launched) => attend(&instance, launched).await,
+        let started = Instant::now();
+        let reason = match launch(&processes, Command { env: server.env.clone(), ..command }, true).await {
+            Ok(launched) => run_child(&instance, launched).await,
             Err(failure) => format!("could not be run ({failure})"),
         };
-        instance.change(|board| board.child_ended(&reason, born.elapsed() < YOUTH));
+        instance.change(|multiplexer| multiplexer.child_ended(&reason, started.elapsed() < EARLY_EXIT));
     }
 }
 
 /// Returns how the child ended, once every process that it started is gone.
-async fn attend(instance: &Instance, launched: Launched) -> String {
+async fn run_child(instance: &Instance, launched: Launched) -> String {
     let Launched { mut child, tree, stdin, stdout, stderr } = launched;
     let mut output = pin!(read_messages(instance, stdout));
     let mut errors = pin!(read_log(instance, stderr));
     let (mut output_open, mut errors_open) = (true, true);
     let mut input = pin!(write_messages(instance, stdin));
-    let mut clock = pin!(keep_time(instance));
+    let mut clock = pin!(tick(instance));
     let mut reason = loop {
         tokio::select! {
             status = &mut child.exit => break describe(status.ok()),
@@ -59,7 +58,10 @@ async fn attend(instance: &Instance, launched: Launched) -> String {
                 output_open = false;
                 break match outcome {
                     Err(reason) => reason,
-                    Ok(()) => timeout(PARTING, &mut child.exit).await.map_or("closed its output".into(), |status| describe(status.ok())),
+                    Ok(()) => match timeout(EXIT_GRACE, &mut child.exit).await {
+                        Ok(status) => describe(status.ok()),
+                        Err(_) => "closed its output".into(),
+                    },
                 };
             }
         }
@@ -72,12 +74,12 @@ async fn attend(instance: &Instance, launched: Launched) -> String {
         Ok(())
     })
     .await;
-    // Its last words may be a response, or the cause of its death.
+    // What is left in its pipes may be a response, or the cause of its death.
     if output_open {
-        let _ = timeout(PARTING, output).await;
+        let _ = timeout(EXIT_GRACE, output).await;
     }
     if errors_open {
-        let _ = timeout(PARTING, errors).await;
+        let _ = timeout(EXIT_GRACE, errors).await;
     }
     reason
 }
@@ -90,12 +92,12 @@ fn describe(status: Option<WaitStatus>) -> String {
     }
 }
 
-/// An idle server costs no wake-ups.
-async fn keep_time(instance: &Instance) -> String {
+/// Ticks once a second while a deadline is running, so that an idle server costs no wake-ups.
+async fn tick(instance: &Instance) -> String {
     loop {
-        instance.until(|board| board.needs_ticks().then_some(())).await;
+        instance.until(|multiplexer| multiplexer.needs_ticks().then_some(())).await;
         sleep(Duration::from_secs(1)).await;
-        if let Err(reason) = instance.change(Board::tick) {
+        if let Err(reason) = instance.change(Multiplexer::tick) {
             return reason;
         }
     }
@@ -104,7 +106,7 @@ async fn keep_time(instance: &Instance) -> String {
 /// A failed write means that the child is ending, which its exit will tell.
 async fn write_messages(instance: &Instance, mut stdin: Option<Sender>) -> Infallible {
     loop {
-        let line = instance.until(Board::take_line).await;
+        let line = instance.until(Multiplexer::take_line).await;
         if let Some(stdin) = &mut stdin {
             let _ = stdin.write_all(line.as_bytes()).await;
         }
@@ -115,7 +117,7 @@ async fn read_log(instance: &Instance, stderr: Option<Receiver>) {
     let Some(mut stderr) = stderr else { return };
     let mut buffer = vec![0; 8 << 10];
     while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
-        lock(&instance.board).log.write(&buffer[..count]);
+        instance.multiplexer.lock().log.write(&buffer[..count]);
     }
 }
 
@@ -128,7 +130,7 @@ async fn read_messages(instance: &Instance, stdout: Receiver) -> Result<(), Stri
             return Ok(());
         };
         if line.ends_with(b"\n") || line.len() < MAX_MESSAGE_BYTES {
-            instance.change(|board| board.receive(&line))?;
+            instance.change(|multiplexer| multiplexer.receive(&line))?;
             continue;
         }
         loop {
@@ -140,7 +142,7 @@ async fn read_messages(instance: &Instance, stdout: Receiver) -> Result<(), Stri
         }
         line.drain(EDGE_BYTES..line.len() - EDGE_BYTES);
         let reason = format!("sent a message over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
-        instance.change(|board| board.refuse(id_among(&String::from_utf8_lossy(&line)), &reason));
+        instance.change(|multiplexer| multiplexer.refuse(id_among(&String::from_utf8_lossy(&line)), &reason));
     }
 }
 

@@ -7,8 +7,9 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::{CStr, CString};
 use std::fs;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getpgid, kill_process, kill_process_group, setrlimit};
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
@@ -16,8 +17,8 @@ use sandlot_protocol::system::Setup;
 use tokio::sync::Notify;
 
 use super::{keep_trying, memory};
-use crate::lock;
-use crate::refusal::{About, Result};
+use crate::error::{About, Result};
+use crate::kernel::{CgroupVersion, Kernel};
 
 const UNIFIED: &str = "/sys/fs/cgroup";
 const UNIFIED_USER: &str = "/sys/fs/cgroup/user";
@@ -32,8 +33,22 @@ const REUSE_ATTEMPTS: usize = 4;
 /// How often a kill looks for processes that were forked while it stopped the others.
 const STOP_ROUNDS: usize = 100;
 
+/// Where the groups are under one version of cgroups.
+struct Layout {
+    /// The group whose `pids.current` counts every user process.
+    counted: &'static str,
+    /// The group that holds the trees.
+    trees: &'static str,
+    /// Whether a write to `cgroup.kill` ends a whole group.
+    has_kill_file: bool,
+}
+
+const V1: Layout = Layout { counted: PIDS_USER, trees: JOBS, has_kill_file: false };
+const V2: Layout = Layout { counted: UNIFIED_USER, trees: UNIFIED_USER, has_kill_file: true };
+
 pub struct Cgroups {
-    is_vm: bool,
+    pub(super) kernel: &'static Kernel,
+    layout: Layout,
     trees: Mutex<Trees>,
     /// Told of every new command, for the memory watcher.
     pub(super) started: Notify,
@@ -57,33 +72,38 @@ pub struct Tree {
 }
 
 impl Cgroups {
-    pub fn mount(setup: &Setup) -> Result<Self> {
-        let cgroups = Self { is_vm: setup.is_vm, trees: Mutex::default(), started: Notify::new() };
-        if setup.is_vm {
-            // Without this option, moving a process waits for an RCU grace period.
-            mount_at(UNIFIED, "cgroup2", c"favordynmods")?;
-            fs::create_dir(UNIFIED_USER).about(UNIFIED_USER)?;
-            for group in [UNIFIED, UNIFIED_USER] {
-                write(group, "cgroup.subtree_control", &CONTROLLERS.join(" "))?;
-            }
-            write(UNIFIED_USER, "pids.max", &setup.max_processes.to_string())?;
-            write(UNIFIED_USER, "memory.max", &memory::available().saturating_sub(RESERVED_BYTES).to_string())?;
-        } else {
-            mount_at(PIDS, "cgroup", c"pids")?;
-            mount_at(JOBS, "cgroup", c"job")?;
-            fs::create_dir(PIDS_USER).about(PIDS_USER)?;
-            limit_each_user(setup.max_processes).about("limiting processes")?;
-        }
-        Ok(cgroups)
+    pub(super) fn mount(setup: &Setup) -> Result<Self> {
+        let kernel = Kernel::of(setup);
+        let layout = match kernel.cgroups {
+            CgroupVersion::V1 => Self::mount_v1(setup)?,
+            CgroupVersion::V2 => Self::mount_v2(setup)?,
+        };
+        Ok(Self { kernel, layout, trees: Mutex::default(), started: Notify::new() })
     }
 
-    pub fn is_vm(&self) -> bool {
-        self.is_vm
+    fn mount_v2(setup: &Setup) -> Result<Layout> {
+        // Without this option, moving a process waits for an RCU grace period.
+        mount_at(UNIFIED, "cgroup2", c"favordynmods")?;
+        fs::create_dir(UNIFIED_USER).about(UNIFIED_USER)?;
+        for group in [UNIFIED, UNIFIED_USER] {
+            write(group, "cgroup.subtree_control", &CONTROLLERS.join(" "))?;
+        }
+        write(UNIFIED_USER, "pids.max", &setup.max_processes.to_string())?;
+        write(UNIFIED_USER, "memory.max", &memory::available().saturating_sub(RESERVED_BYTES).to_string())?;
+        Ok(V2)
+    }
+
+    fn mount_v1(setup: &Setup) -> Result<Layout> {
+        mount_at(PIDS, "cgroup", c"pids")?;
+        mount_at(JOBS, "cgroup", c"job")?;
+        fs::create_dir(PIDS_USER).about(PIDS_USER)?;
+        limit_each_user(setup.max_processes).about("limiting processes")?;
+        Ok(V1)
     }
 
     /// The processes and threads of all commands.
     pub fn process_count(&self) -> u32 {
-        read(if self.is_vm { UNIFIED_USER } else { PIDS_USER }, "pids.current").trim().parse().unwrap_or(0)
+        read(self.layout.counted, "pids.current").trim().parse().unwrap_or(0)
     }
 
     /// An empty tree for a new command.
@@ -91,9 +111,9 @@ impl Cgroups {
         let number = match self.reuse() {
             Some(number) => number,
             None => {
-                let mut trees = lock(&self.trees);
-                let folder = self.folder(trees.made);
-                fs::create_dir(&folder).about(&folder)?;
+                let mut trees = self.trees.lock();
+                let directory = self.directory(trees.made);
+                fs::create_dir(&directory).about(&directory)?;
                 trees.made += 1;
                 trees.made - 1
             }
@@ -107,7 +127,7 @@ impl Cgroups {
     }
 
     fn reuse(&self) -> Option<u32> {
-        let mut trees = lock(&self.trees);
+        let mut trees = self.trees.lock();
         for _ in 0..REUSE_ATTEMPTS {
             let number = trees.released.pop_back()?;
             if self.members(number).is_empty() {
@@ -120,38 +140,39 @@ impl Cgroups {
 
     /// Every user process, with the number of its tree.
     pub(super) fn all_members(&self) -> impl Iterator<Item = (u32, Pid)> {
-        let made = lock(&self.trees).made;
+        let made = self.trees.lock().made;
         (0..made).flat_map(|number| self.members(number).into_iter().map(move |pid| (number, pid)))
     }
 
     pub(super) fn kill_for_memory(&self, number: u32, pid: Pid) {
-        *lock(&self.trees).kills.entry(number).or_default() += 1;
+        *self.trees.lock().kills.entry(number).or_default() += 1;
         let _ = kill_process(pid, Signal::KILL);
     }
 
     fn kills(&self, number: u32) -> u64 {
-        if !self.is_vm {
-            return lock(&self.trees).kills.get(&number).copied().unwrap_or(0);
+        if !self.kernel.has_oom_killer {
+            return self.trees.lock().kills.get(&number).copied().unwrap_or(0);
         }
-        let events = read(&self.folder(number), "memory.events");
+        let events = read(&self.directory(number), "memory.events");
         events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
     }
 
     fn members(&self, number: u32) -> Vec<Pid> {
-        let members = read(&self.folder(number), "cgroup.procs");
+        let members = read(&self.directory(number), "cgroup.procs");
         members.lines().filter_map(|line| Pid::from_raw(line.parse().ok().filter(|pid| *pid > 1)?)).collect()
     }
 
-    fn folder(&self, number: u32) -> String {
-        format!("{}/tree-{number}", if self.is_vm { UNIFIED_USER } else { JOBS })
+    fn directory(&self, number: u32) -> String {
+        format!("{}/tree-{number}", self.layout.trees)
     }
 }
 
 impl Tree {
     /// The files that a process writes to in order to join.
-    pub fn doors(&self) -> Vec<CString> {
-        let flat = (!self.cgroups.is_vm).then(|| PIDS_USER.to_owned());
-        let groups = flat.into_iter().chain([self.cgroups.folder(self.number)]);
+    pub fn join_files(&self) -> Vec<CString> {
+        let Layout { counted, trees, .. } = self.cgroups.layout;
+        let flat = (counted != trees).then(|| counted.to_owned());
+        let groups = flat.into_iter().chain([self.cgroups.directory(self.number)]);
         groups.filter_map(|group| CString::new(group + "/cgroup.procs").ok()).collect()
     }
 
@@ -174,7 +195,9 @@ impl Tree {
 
     /// Blocks until every process is gone, or plainly will not go.
     pub fn kill(&self) {
-        if !self.cgroups.is_vm || write(&self.cgroups.folder(self.number), "cgroup.kill", "1").is_err() {
+        if !self.cgroups.layout.has_kill_file
+            || write(&self.cgroups.directory(self.number), "cgroup.kill", "1").is_err()
+        {
             self.kill_groups();
             self.stop();
         }
@@ -208,7 +231,7 @@ impl Tree {
 
 impl Drop for Tree {
     fn drop(&mut self) {
-        lock(&self.cgroups.trees).released.push_back(self.number);
+        self.cgroups.trees.lock().released.push_back(self.number);
     }
 }
 
@@ -223,10 +246,10 @@ fn limit_each_user(max_processes: u32) -> rustix::io::Result<()> {
         .try_for_each(remove_capability_from_bounding_set)
 }
 
-fn mount_at(folder: &str, kind: &str, options: &CStr) -> Result<()> {
+fn mount_at(directory: &str, kind: &str, options: &CStr) -> Result<()> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    fs::create_dir_all(folder).about(folder)?;
-    mount(kind, folder, kind, flags, options).about(format_args!("mounting {folder}"))
+    fs::create_dir_all(directory).about(directory)?;
+    mount(kind, directory, kind, flags, options).about(format_args!("mounting {directory}"))
 }
 
 fn write(group: &str, file: &str, value: &str) -> Result<()> {

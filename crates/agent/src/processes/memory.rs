@@ -12,7 +12,7 @@ use rustix::process::Pid;
 use tokio::time::{Instant, sleep};
 
 use super::Cgroups;
-use crate::refusal::off_thread;
+use crate::error::off_thread;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -75,7 +75,7 @@ fn meminfo() -> String {
     fs::read_to_string("/proc/meminfo").unwrap_or_default()
 }
 
-/// In bytes.
+/// One line of `/proc/meminfo`, in bytes.
 fn figure(meminfo: &str, name: &str) -> u64 {
     let kib = meminfo.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok());
     kib.unwrap_or(0) << 10

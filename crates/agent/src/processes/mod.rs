@@ -6,22 +6,56 @@ mod spawn;
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use cgroups::{Cgroups, Tree};
+use parking_lot::Mutex;
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 use sandlot_protocol::Failure;
+use sandlot_protocol::system::Setup;
 pub use spawn::{Plan, SpawnError, Step};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::lock;
-use crate::refusal::Result;
+use crate::error::Result;
+use crate::kernel::Kernel;
 
 /// How long killed processes may take to go.
 const KILL_DEADLINE: Duration = Duration::from_secs(20);
 const KILL_PAUSE: Duration = Duration::from_millis(2);
+
+/// What the services that start or kill processes share.
+#[derive(Default)]
+pub struct Processes {
+    pub children: Children,
+    /// Empty until the guest is set up, since their layout depends on its kernel.
+    cgroups: OnceLock<Arc<Cgroups>>,
+}
+
+impl Processes {
+    pub fn is_set_up(&self) -> bool {
+        self.cgroups.get().is_some()
+    }
+
+    /// Puts the limits on user processes in place. No process can be started before this.
+    pub fn set_up(&self, setup: &Setup) -> Result<()> {
+        let cgroups = Arc::new(Cgroups::mount(setup)?);
+        if !cgroups.kernel.has_oom_killer {
+            tokio::spawn(memory::watch(cgroups.clone(), u64::from(setup.memory_mib) << 20));
+        }
+        self.cgroups.get_or_init(|| cgroups);
+        Ok(())
+    }
+
+    pub fn cgroups(&self) -> Result<&Arc<Cgroups>> {
+        self.cgroups.get().ok_or_else(|| Failure::internal("the guest is not set up"))
+    }
+
+    pub fn kernel(&self) -> Result<&'static Kernel> {
+        Ok(self.cgroups()?.kernel)
+    }
+}
 
 /// The agent is init, so it alone calls `wait`, for orphans too. Children start here to learn of their exit.
 #[derive(Clone, Default)]
@@ -47,8 +81,8 @@ impl Children {
         tokio::spawn(async move {
             while exits.recv().await.is_some() {
                 while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-                    children.record(pid, status);
-                    // A fork bomb's orphans never run out.
+                    children.note_exit(pid, status);
+                    // A fork bomb's orphans never run out, so other tasks must get a turn in between.
                     tokio::task::coop::consume_budget().await;
                 }
             }
@@ -56,8 +90,8 @@ impl Children {
         Ok(())
     }
 
-    fn record(&self, pid: Pid, status: WaitStatus) {
-        let mut waits = lock(&self.0);
+    fn note_exit(&self, pid: Pid, status: WaitStatus) {
+        let mut waits = self.0.lock();
         if let Some(waiter) = waits.expected.remove(&pid) {
             let _ = waiter.send(status);
         } else if waits.spawning > 0 {
@@ -67,9 +101,9 @@ impl Children {
 
     /// Blocks until the program is loaded or has failed to.
     pub fn spawn(&self, plan: &Plan<'_>) -> std::result::Result<Child, SpawnError> {
-        lock(&self.0).spawning += 1;
+        self.0.lock().spawning += 1;
         let spawned = plan.spawn();
-        let mut waits = lock(&self.0);
+        let mut waits = self.0.lock();
         let child = spawned.map(|pid| {
             let (waiter, exit) = oneshot::channel();
             if let Some(status) = waits.early.remove(&pid) {

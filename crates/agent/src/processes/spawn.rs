@@ -22,7 +22,7 @@ const STACK_BYTES: usize = 64 << 10;
 const SOFT_OPEN_FILES: u64 = 1024;
 
 pub struct Plan<'a> {
-    /// Tried in order, as `execvp` tries the folders of `PATH`.
+    /// Tried in order, as `execvp` tries the directories of `PATH`.
     pub programs: &'a [CString],
     pub argv: &'a [CString],
     pub env: &'a [CString],
@@ -46,7 +46,7 @@ pub struct SpawnError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Prepare,
-    EnterFolder,
+    EnterDirectory,
     Execute,
 }
 
@@ -111,7 +111,7 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
     shared.error = Some(if let Err(errno) = plan.prepare() {
         SpawnError { step: Step::Prepare, errno }
     } else if let Err(errno) = process::chdir(plan.cwd) {
-        SpawnError { step: Step::EnterFolder, errno }
+        SpawnError { step: Step::EnterDirectory, errno }
     } else {
         SpawnError { step: Step::Execute, errno: execute(shared) }
     });

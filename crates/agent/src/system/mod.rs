@@ -2,7 +2,6 @@
 
 mod local_ports;
 mod names;
-pub mod trust;
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -20,10 +19,14 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use rustix::time::{ClockId, Timespec};
 use sandlot_protocol::system::{Flush, GetHome, GetStatus, Renewal, Setup, Status};
 use sandlot_protocol::{Call, Failure, VERSION};
+use tokio::sync::watch;
 
-use crate::processes::{self, Cgroups, memory};
-use crate::refusal::{About, Result, off_thread};
-use crate::server::{Agent, bearer, wrong_token};
+use crate::auth::{Token, bearer, wrong_token};
+use crate::error::{About, Result, off_thread};
+use crate::executions::Executions;
+use crate::processes::{self, Processes, memory};
+use crate::transfers::Transfers;
+use crate::trust;
 use crate::users::User;
 use crate::wire::{self, Serve};
 
@@ -38,13 +41,36 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
 
-pub fn routes() -> Router<Arc<Agent>> {
-    let set_up = |State(agent), headers, body| change_token(agent, headers, body, set_up);
-    let renew = |State(agent), headers, body| change_token(agent, headers, body, renew);
-    Router::new()
+pub struct System {
+    token: Arc<Token>,
+    /// Told when the guest learns that it was restored.
+    restores: watch::Sender<()>,
+    processes: Arc<Processes>,
+    executions: Arc<Executions>,
+    transfers: Transfers,
+    /// Held for a set-up or a renewal, so that a replay waits for the original.
+    changing_token: tokio::sync::Mutex<()>,
+}
+
+impl System {
+    pub fn new(
+        token: Arc<Token>,
+        restores: watch::Sender<()>,
+        processes: Arc<Processes>,
+        executions: Arc<Executions>,
+        transfers: Transfers,
+    ) -> Self {
+        Self { token, restores, processes, executions, transfers, changing_token: tokio::sync::Mutex::default() }
+    }
+}
+
+pub fn routes(system: System) -> Router {
+    let set_up = |State(system), headers, body| change_token(system, headers, body, set_up);
+    let renew = |State(system), headers, body| change_token(system, headers, body, renew);
+    Router::<Arc<System>>::new()
         .route(Setup::ROUTE, post(set_up))
         .route(Renewal::ROUTE, post(renew))
-        .call(|agent, _: GetStatus| async move { status(&agent) })
+        .call(|system, _: GetStatus| async move { status(&system) })
         .call(|_, call: GetHome| off_thread(move || Ok(User::of(&call.actor)?.home)))
         .call(|_, _: Flush| {
             off_thread(|| {
@@ -52,6 +78,7 @@ pub fn routes() -> Router<Arc<Agent>> {
                 Ok(())
             })
         })
+        .with_state(Arc::new(system))
 }
 
 /// Settings that commands inherit, and those that protect the agent.
@@ -65,37 +92,37 @@ pub fn prepare_process() {
     let _ = rustix::process::setrlimit(Resource::Nofile, raised);
     // SAFETY: `mallopt` takes two integers, and no other thread exists yet.
     unsafe {
-        // Page faults are dear in a guest, so the buffers of a transfer stay in one heap and are reused.
+        // Page faults are slow in a guest, so the buffers of a transfer stay in one heap and are reused.
         libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }
 
-/// Runs one such call at a time, and to its end even if its connection dies.
+/// Runs one set-up or renewal at a time, and to its end even if its connection dies.
 async fn change_token<C: Call, F>(
-    agent: Arc<Agent>,
+    system: Arc<System>,
     headers: HeaderMap,
     body: Body,
-    change: fn(Arc<Agent>, String, C) -> F,
+    change: fn(Arc<System>, String, C) -> F,
 ) -> Response
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let task = tokio::spawn(async move {
         let (call, _) = wire::read(body).await?;
-        let _turn = agent.turn.lock().await;
-        change(agent.clone(), bearer(&headers).to_owned(), call).await
+        let _changing = system.changing_token.lock().await;
+        change(system.clone(), bearer(&headers).to_owned(), call).await
     });
     let outcome = task.await.unwrap_or_else(|panic| Err(Failure::internal(panic.to_string())));
     wire::respond(outcome.map(|()| ((), Bytes::new())))
 }
 
-async fn set_up(agent: Arc<Agent>, token: String, setup: Setup) -> Result<()> {
-    if agent.cgroups.get().is_some() {
-        return if agent.has_token(&token) { Ok(()) } else { Err(wrong_token()) };
+async fn set_up(system: Arc<System>, token: String, setup: Setup) -> Result<()> {
+    if system.processes.is_set_up() {
+        return if system.token.matches(&token) { Ok(()) } else { Err(wrong_token()) };
     }
-    let cgroups = Arc::new(Cgroups::mount(&setup)?);
+    system.processes.set_up(&setup)?;
     for (link, target) in DEVICE_LINKS {
         // Most runtimes have made them already.
         let _ = std::os::unix::fs::symlink(target, link);
@@ -103,23 +130,18 @@ async fn set_up(agent: Arc<Agent>, token: String, setup: Setup) -> Result<()> {
     tolerate("writing /etc/resolv.conf", names::write_resolver());
     tolerate("naming the host", names::set_hostname(names::FIRST_HOSTNAME));
     tolerate("installing certificates", trust::install(&setup.ca_bundle));
-    if !setup.is_vm {
-        tokio::spawn(memory::watch(cgroups.clone(), u64::from(setup.memory_mib) << 20));
-    }
-    agent.cgroups.get_or_init(|| cgroups);
-    agent.set_token(token);
+    system.token.set(token);
     Ok(())
 }
 
-async fn renew(agent: Arc<Agent>, token: String, renewal: Renewal) -> Result<()> {
+async fn renew(system: Arc<System>, token: String, renewal: Renewal) -> Result<()> {
     let Renewal { renew, unix_time_ns, entropy } = renewal;
-    let is_replay = agent.has_token(&renew.token);
-    if !is_replay && !agent.has_token(&token) {
+    let is_replay = system.token.matches(&renew.token);
+    if !is_replay && !system.token.matches(&token) {
         return Err(wrong_token());
     }
-    // gVisor's clock and random bytes are the host's.
-    let is_vm = agent.cgroups()?.is_vm();
-    if is_vm {
+    let kernel = system.processes.kernel()?;
+    if kernel.has_own_clock {
         let (seconds, nanoseconds) = (unix_time_ns / 1_000_000_000, unix_time_ns % 1_000_000_000);
         let now = Timespec { tv_sec: seconds.cast_signed(), tv_nsec: nanoseconds.cast_signed() };
         rustix::time::clock_settime(ClockId::Realtime, now).about("setting the clock")?;
@@ -127,19 +149,20 @@ async fn renew(agent: Arc<Agent>, token: String, renewal: Renewal) -> Result<()>
     if is_replay {
         return Ok(());
     }
-    if is_vm {
+    if kernel.has_own_randomness {
         reseed(&entropy).about("renewing randomness")?;
-    } else {
+    }
+    if !kernel.reuses_ports_after_restore {
         tolerate("moving the range of local ports", local_ports::move_on());
     }
     // Whoever was calling the guest that was saved is not calling this one.
-    agent.restores.send_replace(());
-    agent.transfers.abort_all();
+    system.restores.send_replace(());
+    system.transfers.abort_all();
     if renew.keep_processes {
-        agent.executions.drop_followers();
+        system.executions.drop_followers();
     } else {
-        agent.executions.forget_all();
-        let cgroups = agent.cgroups()?.clone();
+        system.executions.forget_all();
+        let cgroups = system.processes.cgroups()?.clone();
         off_thread(move || {
             processes::kill_all(&cgroups)?;
             tolerate("emptying /dev/shm", empty_shared_memory());
@@ -148,16 +171,16 @@ async fn renew(agent: Arc<Agent>, token: String, renewal: Renewal) -> Result<()>
         .await?;
     }
     tolerate("naming the host", names::set_hostname(&renew.hostname));
-    agent.set_token(renew.token);
+    system.token.set(renew.token);
     Ok(())
 }
 
-fn status(agent: &Agent) -> Result<Status> {
+fn status(system: &System) -> Result<Status> {
     let disk = rustix::fs::statvfs("/").about("/")?;
     Ok(Status {
         version: VERSION,
         // A command that is starting has not joined its cgroup yet.
-        user_processes: agent.cgroups()?.process_count().max(agent.executions.running()),
+        user_processes: system.processes.cgroups()?.process_count().max(system.executions.running()),
         memory_bytes: memory::in_use(),
         disk_bytes: disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize),
     })
@@ -183,20 +206,9 @@ fn empty_shared_memory() -> io::Result<()> {
     Ok(())
 }
 
-/// A sandbox with a full disk or an odd `/etc` must still start, so that its owner can mend it.
+/// A sandbox with a full disk or an odd `/etc` must still start, so that its owner can fix it.
 fn tolerate(doing: &str, outcome: io::Result<()>) {
     if let Err(error) = outcome {
         eprintln!("sandlot agent: {doing}: {error}");
     }
-}
-
-/// Replaces a file of the system in one step. A symlink in its place is replaced too.
-fn replace(path: &str, content: &str) -> io::Result<()> {
-    let folder = std::path::Path::new(path).parent().unwrap_or("/".as_ref());
-    fs::create_dir_all(folder)?;
-    let mut file = crate::files::staged_in(folder)?;
-    file.write_all(content.as_bytes())?;
-    rustix::fs::fchmod(&file, 0o644.into())?;
-    file.persist(path)?;
-    Ok(())
 }

@@ -4,8 +4,7 @@ use std::io;
 
 use sandlot_protocol::link::GATEWAY_ADDRESS;
 
-use super::replace;
-use crate::files::read_text;
+use crate::file_io::{read_text, replace};
 
 /// The name of a guest that has booted and is not yet a sandbox.
 pub const FIRST_HOSTNAME: &str = "sandbox";

@@ -135,7 +135,7 @@ impl Client {
         self.send(self.request(Method::GET, &of(id, &["files", "raw"])).query(query)).await
     }
 
-    /// Unpacks a tar or tar.gz into a folder.
+    /// Unpacks a tar or tar.gz into a directory.
     pub async fn upload_archive(&self, id: &SandboxId, query: &PathQuery, archive: Body) -> Result<ArchiveUnpacked> {
         self.json(self.request(Method::PUT, &of(id, &["archive"])).query(query).body(archive)).await
     }

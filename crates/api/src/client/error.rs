@@ -63,14 +63,14 @@ impl ClientError {
     }
 }
 
-/// The local-sandbox routes report errors as `detail`: text, or a list of faults with their places.
+/// The local-sandbox routes report errors as `detail`: text, or a list of errors with their places.
 fn describe_detail(detail: &Value) -> Option<String> {
     if let Some(text) = detail.as_str() {
         return Some(text.to_owned());
     }
-    let faults = detail.as_array()?.iter().map(|fault| {
-        let place: Vec<_> = fault["loc"].as_array().into_iter().flatten().skip(1).filter_map(Value::as_str).collect();
-        format!("{}: {}", place.join("."), fault["msg"].as_str().unwrap_or("invalid"))
+    let errors = detail.as_array()?.iter().map(|error| {
+        let place: Vec<_> = error["loc"].as_array().into_iter().flatten().skip(1).filter_map(Value::as_str).collect();
+        format!("{}: {}", place.join("."), error["msg"].as_str().unwrap_or("invalid"))
     });
-    Some(faults.collect::<Vec<_>>().join("; "))
+    Some(errors.collect::<Vec<_>>().join("; "))
 }

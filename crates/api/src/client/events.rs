@@ -1,8 +1,14 @@
 //! Reads a reply as server-sent events.
 
-use bytes::BytesMut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::Response;
 use serde::de::DeserializeOwned;
+use sse_stream::{Sse, SseStream};
 
 use super::ClientError;
 
@@ -23,76 +29,60 @@ impl Event {
 }
 
 /// The events of one reply. Dropping it hangs up.
-pub struct Events {
-    response: Response,
-    parser: Parser,
-}
+pub struct Events(BoxStream<'static, Result<Sse, sse_stream::Error>>);
 
 impl Events {
     pub fn new(response: Response) -> Self {
-        Self { response, parser: Parser::default() }
+        Self::from_chunks(response.bytes_stream().map_err(ClientError::interrupted))
+    }
+
+    fn from_chunks(chunks: impl Stream<Item = Result<Bytes, ClientError>> + Send + 'static) -> Self {
+        // The parser buffers an unfinished event without a limit, so the bytes since the last event are counted here.
+        let unfinished = Arc::new(AtomicUsize::new(0));
+        let counted = unfinished.clone();
+        let limited = chunks.map(move |chunk| match chunk {
+            Ok(chunk) if counted.fetch_add(chunk.len(), Ordering::Relaxed) > MAX_EVENT_BYTES => {
+                Err(ClientError::Protocol("an event is too large"))
+            }
+            chunk => chunk,
+        });
+        let events = SseStream::from_bytes_stream(limited).inspect_ok(move |_| unfinished.store(0, Ordering::Relaxed));
+        Self(events.fuse().boxed())
     }
 
     /// The next event that has data, or `None` at the end of the reply. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Event>, ClientError> {
-        loop {
-            if let Some(event) = self.parser.next() {
-                return Ok(Some(event));
-            }
-            if self.parser.unread.len() + self.parser.event.data.len() > MAX_EVENT_BYTES {
-                return Err(ClientError::Protocol("an event is too large"));
-            }
-            match self.response.chunk().await.map_err(ClientError::interrupted)? {
-                Some(chunk) => self.parser.unread.extend_from_slice(&chunk),
-                None => return Ok(None),
+        while let Some(event) = self.0.try_next().await.map_err(client_error)? {
+            if let Some(data) = event.data.filter(|data| !data.is_empty()) {
+                return Ok(Some(Event { name: event.event.unwrap_or_default(), data }));
             }
         }
+        Ok(None)
     }
 }
 
-#[derive(Default)]
-struct Parser {
-    unread: BytesMut,
-    /// How much of `unread` is known to hold no line end, so that a long line is searched once.
-    searched: usize,
-    event: Event,
-}
-
-impl Parser {
-    fn next(&mut self) -> Option<Event> {
-        while let Some(line) = self.next_line() {
-            let line = String::from_utf8_lossy(&line);
-            let line = line.trim_end_matches(['\r', '\n']);
-            if line.is_empty() {
-                let mut event = std::mem::take(&mut self.event);
-                event.data.pop();
-                if !event.data.is_empty() {
-                    return Some(event);
-                }
-                continue;
-            }
-            let (field, value) = line.split_once(':').unwrap_or((line, ""));
-            let value = value.strip_prefix(' ').unwrap_or(value);
-            match field {
-                "event" => value.clone_into(&mut self.event.name),
-                "data" => self.event.data.extend([value, "\n"]),
-                _ => {}
-            }
-        }
-        None
-    }
-
-    fn next_line(&mut self) -> Option<BytesMut> {
-        let from = std::mem::replace(&mut self.searched, self.unread.len());
-        let end = from + self.unread[from..].iter().position(|&byte| byte == b'\n')?;
-        self.searched = 0;
-        Some(self.unread.split_to(end + 1))
-    }
+fn client_error(error: sse_stream::Error) -> ClientError {
+    let ours = match error {
+        sse_stream::Error::Body(cause) => cause.downcast().ok(),
+        _ => None,
+    };
+    ours.map_or(ClientError::Protocol("it is not a stream of server-sent events"), |error| *error)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::task::Poll;
+
+    use futures_util::{FutureExt, stream};
+
     use super::*;
+
+    /// Each chunk comes only after a wait, and every wait cancels the call to `next`.
+    fn read(chunks: Vec<Bytes>) -> Result<Vec<Event>, ClientError> {
+        let mut steps = chunks.into_iter().flat_map(|chunk| [Poll::Pending, Poll::Ready(Some(Ok(chunk)))]);
+        let mut events = Events::from_chunks(stream::poll_fn(move |_| steps.next().unwrap_or(Poll::Ready(None))));
+        std::iter::repeat_with(|| events.next().now_or_never()).flatten().map_while(Result::transpose).collect()
+    }
 
     #[test]
     fn events_are_the_same_wherever_the_stream_is_cut() {
@@ -101,13 +91,14 @@ mod tests {
         let expected =
             [Event { name: "stdout".into(), data: "雪\n b".into() }, Event { name: String::new(), data: "{}".into() }];
         for size in 1..=stream.len() {
-            let mut parser = Parser::default();
-            let mut events = Vec::new();
-            for chunk in stream.as_bytes().chunks(size) {
-                parser.unread.extend_from_slice(chunk);
-                events.extend(std::iter::from_fn(|| parser.next()));
-            }
-            assert_eq!(events, expected);
+            assert_eq!(read(stream.as_bytes().chunks(size).map(Bytes::from_static).collect()).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn the_size_limit_is_on_each_event_and_not_on_the_stream() {
+        let (line, count) = (format!("data: {}\n", "x".repeat(1 << 20)), (MAX_EVENT_BYTES >> 20) + 2);
+        assert_eq!(read(vec![format!("{line}\n").into(); count]).unwrap().len(), count);
+        assert!(matches!(read(vec![line.into(); count]), Err(ClientError::Protocol("an event is too large"))));
     }
 }

@@ -65,10 +65,6 @@ impl Client {
         self.base.as_str().trim_end_matches('/')
     }
 
-    pub fn has_key(&self) -> bool {
-        self.authorization.is_some()
-    }
-
     /// Starts a request that carries the key. Finish it with [`Self::send`] or [`Self::json`].
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();

@@ -11,10 +11,11 @@ use sandlot_node::guest::{Excerpt, Output};
 use tokio::sync::mpsc;
 
 use super::request::time_limit_ms;
-use super::run::{Progress, Run};
-use super::text::Joiner;
-use crate::guest_calls::cut_off;
-use crate::{Activity, Caller, Error, Result};
+use super::run::{Run, RunState};
+use sandlot_accounts::Caller;
+use sandlot_core::utf8::Joiner;
+use sandlot_core::{Error, Result};
+use sandlot_sandboxes::Activity;
 
 /// How long past its time limit a command is waited for. Its clock stands still while the sandbox is paused.
 const OVERTIME: Duration = Duration::from_secs(20);
@@ -67,10 +68,10 @@ impl Attached {
     /// `running` and carries on.
     pub async fn wait(mut self, give_up: impl Future<Output = ()>) -> Execution {
         self.pieces = None;
-        if let (false, Some(limit)) = (self.run.facts.background, self.time_limit) {
+        if let (false, Some(limit)) = (self.run.info.background, self.time_limit) {
             tokio::select! {
                 () = self.run.finished() => {}
-                () = self.run.held() => {}
+                () = self.run.paused_for_storage() => {}
                 () = give_up => {}
                 () = tokio::time::sleep(limit + OVERTIME) => {}
             }
@@ -101,11 +102,10 @@ impl Attached {
                 None => self.pieces = None,
             }
         }
-        let has_news = |progress: &Progress| progress.stdout.end() > stdout || progress.stderr.end() > stderr;
-        self.run.until(|progress| has_news(progress) || progress.end.is_some()).await;
-        let progress = self.run.progress.borrow();
-        (has_news(&progress) || progress.end.is_none())
-            .then(|| [progress.stdout.excerpt(stdout), progress.stderr.excerpt(stderr)])
+        let has_news = |state: &RunState| state.stdout.end() > stdout || state.stderr.end() > stderr;
+        self.run.until(|state| has_news(state) || state.end.is_some()).await;
+        let state = self.run.state.borrow();
+        (has_news(&state) || state.end.is_none()).then(|| [state.stdout.excerpt(stdout), state.stderr.excerpt(stderr)])
     }
 }
 
@@ -132,10 +132,10 @@ impl Reader {
         let give_up = futures_util::future::select(&mut self.give_up, Box::pin(left.cancelled()));
         let excerpts = tokio::select! {
             biased;
-            error = cut_off(&caller) => return (vec![Err(error)], true),
+            error = caller.cut_off() => return (vec![Err(error)], true),
             _ = give_up => {
                 self.attached.cancels_on_drop = false;
-                let id = &self.attached.run.facts.id;
+                let id = &self.attached.run.info.id;
                 let message = format!("the stream ends here, but the command goes on: see /v1/executions/{id}");
                 return (vec![Err(Error::unavailable(message))], true);
             }

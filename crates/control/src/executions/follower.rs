@@ -1,4 +1,4 @@
-//! The task that starts one command and copies its progress from the guest until it ends.
+//! The task that starts one command and copies its output from the guest until it ends.
 //!
 //! It never wakes the sandbox and never counts as activity. When the guest goes away it waits for
 //! the next one (a resume, a restore) or for the sandbox's end, which also ends the run. A snapshot
@@ -14,9 +14,10 @@ use sandlot_node::guest::{self, Command, Exit, FailureKind, Guest, MAX_WAIT_MS, 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
-use super::run::{End, Progress, Run};
-use crate::idempotency::Ticket;
-use crate::{Control, Error, Live, Result, clock};
+use super::Executions;
+use super::run::{End, Run, RunState};
+use sandlot_core::{Error, Result, clock};
+use sandlot_sandboxes::{IdempotencyGuard, LiveSandbox};
 
 /// Output that nobody streams is fetched at most this often. An exit is seen at once, and a
 /// command that is this short costs one round trip.
@@ -26,8 +27,8 @@ const STOP_GRACE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Follower {
-    control: Arc<Control>,
-    live: Arc<Live>,
+    executions: Arc<Executions>,
+    live: Arc<LiveSandbox>,
     run: Arc<Run>,
     /// A caller who streams the output. The command is held back rather than outrun it.
     stream: Option<mpsc::Sender<Output>>,
@@ -35,8 +36,13 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn new(control: Arc<Control>, live: Arc<Live>, run: Arc<Run>, stream: Option<mpsc::Sender<Output>>) -> Self {
-        Self { control, live, run, stream, is_cancel_sent: false }
+    pub fn new(
+        executions: Arc<Executions>,
+        live: Arc<LiveSandbox>,
+        run: Arc<Run>,
+        stream: Option<mpsc::Sender<Output>>,
+    ) -> Self {
+        Self { executions, live, run, stream, is_cancel_sent: false }
     }
 
     /// Reports whether the command started. If it did not, no record of it is left.
@@ -45,28 +51,27 @@ impl Follower {
         guest: Guest,
         command: Command,
         stdin: Bytes,
-        ticket: Option<Ticket>,
+        key: IdempotencyGuard,
         report: oneshot::Sender<Result<()>>,
     ) {
-        let control = self.control.clone();
-        let state = &control.executions;
-        match self.launch(guest, command, stdin, ticket.as_ref()).await {
+        let executions = self.executions.clone();
+        match self.launch(guest, command, stdin, &key).await {
             Ok((guest, first)) => {
                 let _ = report.send(Ok(()));
-                drop(ticket);
+                drop(key);
                 let is_running = self.take_in(first).await;
                 if is_running {
-                    state.save_or_warn(&self.run).await;
+                    executions.save_or_warn(&self.run).await;
                     self.follow(guest).await;
                 }
                 self.retire().await;
             }
             Err(error) => {
                 self.run.abandon(error.to_string());
-                state.runs().remove(&self.run.facts.id);
-                let discarded = state.records.discard(&self.run).await;
-                if let Err(error) = discarded.and(ticket.unwrap_or_default().forget(control.store.writer()).await) {
-                    tracing::warn!(execution = %self.run.facts.id, %error, "cannot forget a command that never started");
+                executions.runs.remove(&self.run);
+                let discarded = executions.table.discard(&self.run).await;
+                if let Err(error) = discarded.and(key.forget(&executions.store).await) {
+                    tracing::warn!(execution = %self.run.info.id, %error, "cannot forget a command that never started");
                 }
                 let _ = report.send(Err(error));
             }
@@ -86,20 +91,20 @@ impl Follower {
     async fn next_guest(&self) -> Result<Guest> {
         let tell = async {
             self.live.paused_for_storage().await;
-            self.run.is_held.send_replace(true);
+            self.run.is_paused_for_storage.send_replace(true);
             std::future::pending().await
         };
         let next = tokio::select! {
-            next = self.control.next_guest(&self.live) => next,
+            next = self.executions.sandboxes.next_guest(&self.live) => next,
             never = tell => never,
         };
-        self.run.is_held.send_replace(false);
+        self.run.is_paused_for_storage.send_replace(false);
         next
     }
 
     /// A command whose sandbox has only moved goes on.
     fn give_up(&self, ended: &Error) {
-        if self.live.left.is_cancelled() {
+        if self.live.has_left() {
             return self.run.left.cancel();
         }
         let out_of_memory = self.live.record().end_reason == Some(EndReason::OutOfMemory);
@@ -107,9 +112,9 @@ impl Follower {
     }
 
     async fn retire(self) {
-        let (control, account, run) = (self.control.clone(), self.live.owner.account.clone(), self.run.clone());
+        let (executions, account, run) = (self.executions.clone(), self.live.owner.account.clone(), self.run.clone());
         drop(self);
-        control.executions.retire(&control, &account, &run).await;
+        executions.retire(&account, &run).await;
     }
 
     async fn launch(
@@ -117,22 +122,20 @@ impl Follower {
         guest: Guest,
         command: Command,
         stdin: Bytes,
-        ticket: Option<&Ticket>,
+        key: &IdempotencyGuard,
     ) -> Result<(Guest, Output)> {
-        let facts = &self.run.facts;
-        if facts.background || ticket.is_some() {
-            self.control.executions.records.save(&self.run).await?;
+        let info = &self.run.info;
+        if info.background || key.has_key() {
+            self.executions.table.save(&self.run).await?;
         }
-        if let Some(ticket) = ticket {
-            ticket.record(self.control.store.writer(), &facts.sandbox, &[facts.id.as_str()]).await?;
-        }
-        let wait_ms = if facts.background || self.stream.is_some() { 0 } else { GATHER_MS };
+        key.record(self.executions.store.writer(), &info.sandbox, &[info.id.as_str()]).await?;
+        let wait_ms = if info.background || self.stream.is_some() { 0 } else { GATHER_MS };
         let (id, read) = (self.run.guest_id(), self.read(Until::Exit, wait_ms));
         let start = |guest: Guest| {
             let (id, command, stdin) = (id.clone(), command.clone(), stdin.clone());
             async move { guest.start(&id, command, stdin, read).await.map(|output| (guest, output)) }
         };
-        self.control.call_guest(&self.live, guest, start).await
+        self.executions.sandboxes.call_guest(&self.live, guest, start).await
     }
 
     async fn follow(&mut self, mut guest: Guest) {
@@ -157,7 +160,7 @@ impl Follower {
                 // A restore took the command back to an earlier moment, and its output with it.
                 Ok(output) if output.stdout.end < read.stdout || output.stderr.end < read.stderr => {
                     self.stream = None;
-                    run.progress.send_replace(Progress::default());
+                    run.state.send_replace(RunState::default());
                 }
                 Ok(output) => {
                     had_news = output.stdout.end > read.stdout || output.stderr.end > read.stderr;
@@ -171,7 +174,7 @@ impl Follower {
                 }
                 Err(error) => {
                     if !matches!(error, guest::Error::Node(_)) {
-                        tracing::debug!(execution = %run.facts.id, %error, "cannot follow a command; trying again");
+                        tracing::debug!(execution = %run.info.id, %error, "cannot follow a command; trying again");
                         sleep(RETRY_PAUSE).await;
                     }
                     match self.next_guest().await {
@@ -192,21 +195,15 @@ impl Follower {
     }
 
     fn read(&self, until: Until, wait_ms: u64) -> Read {
-        let progress = self.run.progress.borrow();
-        Read {
-            stdout: progress.stdout.end(),
-            stderr: progress.stderr.end(),
-            wait_ms,
-            until,
-            follow: self.stream.is_some(),
-        }
+        let state = self.run.state.borrow();
+        Read { stdout: state.stdout.end(), stderr: state.stderr.end(), wait_ms, until, follow: self.stream.is_some() }
     }
 
     /// Returns whether the command still runs.
     async fn take_in(&mut self, output: Output) -> bool {
-        self.run.progress.send_modify(|progress| {
-            progress.stdout.absorb(&output.stdout);
-            progress.stderr.absorb(&output.stderr);
+        self.run.state.send_modify(|state| {
+            state.stdout.absorb(&output.stdout);
+            state.stderr.absorb(&output.stderr);
         });
         let exit = output.exit;
         if let Some(stream) = self.stream.take() {
@@ -237,7 +234,7 @@ impl Follower {
     }
 
     async fn end_of(&self, exit: Exit) -> End {
-        let facts = &self.run.facts;
+        let info = &self.run.info;
         let (status, cause) = match exit.outcome {
             Outcome::Completed => (ExecutionStatus::Completed, None),
             Outcome::TimedOut => {
@@ -251,7 +248,7 @@ impl Follower {
         });
         let network = match exit.code {
             0 => None,
-            _ => self.control.refusal_note(&facts.sandbox, clock::timestamp(facts.started_at)).await,
+            _ => self.executions.network.refusal_note(&info.sandbox, clock::timestamp(info.started_at)).await,
         };
         let notes: Vec<_> = [cause.map(str::to_owned), memory, network].into_iter().flatten().collect();
         End {

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use bytes::{Buf, BufMut};
 use sandlot_node::guest::{Excerpt, HEAD_BYTES, TAIL_BYTES};
 
-use super::text::{unfinished_end, unfinished_start};
+use sandlot_core::utf8::{unfinished_end, unfinished_start};
 
 /// What the line that counts a gap may take of the head, so that the text stays within its limit.
 const GAP_LINE_BYTES: usize = 64;

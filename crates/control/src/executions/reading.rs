@@ -1,17 +1,17 @@
 //! Looking at executions. Only a call that waits for a running command wakes its sandbox.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use sandlot_api::executions::{Execution, ExecutionQuery, ListExecutions, OutputPage, OutputQuery};
 use sandlot_api::files::Encoding;
 use sandlot_api::{ExecutionId, Page, SandboxId};
 
-use super::run::{Progress, Run};
-use super::text::{MAX_CHARACTER_BYTES, unfinished_end, unfinished_start};
-use crate::guest_calls::unless_cut_off;
-use crate::paging::Limit;
-use crate::{Access, Caller, Control, Result, input};
+use super::Executions;
+use super::run::{Run, RunState};
+use sandlot_accounts::{Access, Caller};
+use sandlot_core::paging::Limit;
+use sandlot_core::utf8::{MAX_CHARACTER_BYTES, unfinished_end, unfinished_start};
+use sandlot_core::{Result, input};
 
 const MAX_WAIT_MS: u64 = 600_000;
 const MAX_PAGE_BYTES: u64 = 1 << 20;
@@ -31,11 +31,11 @@ impl Output {
         OutputPage { data: encoding.encode(&bytes), offset, next_offset, total_bytes, eof }
     }
 
-    fn of(progress: &Progress, query: &OutputQuery) -> Self {
-        let log = progress.log(query.stream);
+    fn of(state: &RunState, query: &OutputQuery) -> Self {
+        let log = state.log(query.stream);
         let (mut offset, mut bytes) = log.read(query.offset, query.limit.unwrap_or(MAX_PAGE_BYTES) as usize);
         let mut next_offset = offset + bytes.len() as u64;
-        let eof = progress.end.is_some() && next_offset >= log.end();
+        let eof = state.end.is_some() && next_offset >= log.end();
         if query.encoding == Some(Encoding::Utf8) {
             let begun = if eof { 0 } else { unfinished_end(&bytes) };
             bytes.truncate(bytes.len() - begun);
@@ -51,64 +51,52 @@ impl Output {
     }
 }
 
-impl Control {
-    pub async fn execution(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &ExecutionId,
-        query: ExecutionQuery,
-    ) -> Result<Execution> {
+impl Executions {
+    pub async fn execution(&self, caller: &Caller, id: &ExecutionId, query: ExecutionQuery) -> Result<Execution> {
         let run = self.find_run(caller, id).await?;
-        self.wait_for(caller, &run, query.wait_ms, |progress| progress.end.is_some()).await?;
+        self.wait_for(caller, &run, query.wait_ms, |state| state.end.is_some()).await?;
         Ok(run.execution())
     }
 
-    pub async fn execution_output(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &ExecutionId,
-        query: OutputQuery,
-    ) -> Result<Output> {
+    pub async fn execution_output(&self, caller: &Caller, id: &ExecutionId, query: OutputQuery) -> Result<Output> {
         let run = self.find_run(caller, id).await?;
         input::within("limit", query.limit, MAX_CHARACTER_BYTES as u64..=MAX_PAGE_BYTES)?;
         let one_character = OutputQuery { limit: Some(MAX_CHARACTER_BYTES as u64), ..query };
-        let has_news = |progress: &Progress| {
-            progress.end.is_some() || Output::of(progress, &one_character).next_offset > query.offset
-        };
+        let has_news =
+            |state: &RunState| state.end.is_some() || Output::of(state, &one_character).next_offset > query.offset;
         self.wait_for(caller, &run, query.wait_ms, has_news).await?;
-        Ok(Output::of(&run.progress.borrow(), &query))
+        Ok(Output::of(&run.state.borrow(), &query))
     }
 
     async fn wait_for(
-        self: &Arc<Self>,
+        &self,
         caller: &Caller,
         run: &Run,
         wait_ms: u64,
-        is_reached: impl Fn(&Progress) -> bool,
+        is_reached: impl Fn(&RunState) -> bool,
     ) -> Result<()> {
         input::within("wait_ms", Some(wait_ms), 0..=MAX_WAIT_MS)?;
-        if wait_ms > 0 && !is_reached(&run.progress.borrow()) {
+        if wait_ms > 0 && !is_reached(&run.state.borrow()) {
             let _awake = self.wake_for(run).await?;
             let wait = tokio::time::timeout(Duration::from_millis(wait_ms), run.until(is_reached));
-            let _ = unless_cut_off(caller, wait).await?;
+            let _ = caller.unless_cut_off(wait).await?;
         }
         Ok(())
     }
 
     /// Newest first, without their output.
     pub async fn list_executions(
-        self: &Arc<Self>,
+        &self,
         caller: &Caller,
         sandbox: &SandboxId,
         query: ListExecutions,
     ) -> Result<Page<Execution>> {
-        self.record(caller, sandbox, Access::Work).await?;
+        self.sandboxes.record(caller, sandbox, Access::Work).await?;
         let (limit, before) = (Limit::new(query.limit)?, query.starting_after.as_deref());
         // Memory first: a run that leaves it meanwhile is in the store by then. Where a run is in both, memory is newer.
-        let fresh = self.executions.runs_of(sandbox);
-        let mut stored =
-            self.executions.records.list(sandbox, before, query.status, limit.rows() + fresh.len() as i64).await?;
-        stored.retain(|old| fresh.iter().all(|run| run.facts.id != old.facts.id));
+        let fresh = self.runs.of_sandbox(sandbox);
+        let mut stored = self.table.list(sandbox, before, query.status, limit.rows() + fresh.len() as i64).await?;
+        stored.retain(|old| fresh.iter().all(|run| run.info.id != old.info.id));
         let mut data: Vec<_> = fresh.iter().chain(&stored).map(|run| run.summary()).collect();
         data.retain(|execution| {
             query.status.is_none_or(|status| status == execution.status)

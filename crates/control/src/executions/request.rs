@@ -6,14 +6,13 @@ use bytes::Bytes;
 use sandlot_api::executions::ExecRequest;
 use sandlot_node::guest::{Command, Program};
 
-use crate::guest_calls::{MAX_PATH_BYTES, actor, check_text};
-use crate::{Awake, Error, Result, input};
+use sandlot_core::input::{self, MAX_ARGUMENT_BYTES, MAX_PATH_BYTES};
+use sandlot_core::{Error, Result};
+use sandlot_sandboxes::AwakeSandbox;
 
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
 const TIMEOUT_MS: RangeInclusive<u64> = 1000..=600_000;
 const BACKGROUND_TIMEOUT_MS: RangeInclusive<u64> = 1000..=86_400_000;
-/// Linux takes at most this in one argument or variable.
-pub(crate) const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const MAX_ARGV_BYTES: usize = 1 << 20;
 const MAX_STDIN_BYTES: usize = 16 << 20;
 const MAX_DISPLAY_BYTES: usize = 4096;
@@ -29,13 +28,13 @@ impl Checked {
     pub fn new(mut request: ExecRequest) -> Result<Self> {
         let program = match (request.command.clone(), request.argv.clone()) {
             (Some(command), None) => {
-                check_text("command", &command, MAX_ARGUMENT_BYTES)?;
+                input::argument("command", &command, MAX_ARGUMENT_BYTES)?;
                 Program::Shell(command)
             }
             (None, Some(argv)) => {
-                check_text("argv[0]", argv.first().map_or("", String::as_str), MAX_PATH_BYTES)?;
+                input::argument("argv[0]", argv.first().map_or("", String::as_str), MAX_PATH_BYTES)?;
                 for (index, argument) in argv.iter().enumerate().filter(|(_, argument)| !argument.is_empty()) {
-                    check_text(&format!("argv[{index}]"), argument, MAX_ARGUMENT_BYTES)?;
+                    input::argument(&format!("argv[{index}]"), argument, MAX_ARGUMENT_BYTES)?;
                 }
                 Program::Argv(argv)
             }
@@ -62,13 +61,13 @@ impl Checked {
         Ok(Self { request, stdin: stdin.into(), program })
     }
 
-    pub async fn command(&self, awake: &Awake) -> Result<Command> {
+    pub async fn command(&self, awake: &AwakeSandbox) -> Result<Command> {
         let request = &self.request;
         Ok(Command {
             env: awake.env(request.env.clone()),
             timeout_ms: time_limit_ms(request),
             keep_stdin_open: request.open_stdin,
-            ..Command::new(self.program.clone(), actor(awake, request.user.as_deref(), request.cwd.as_deref()).await?)
+            ..Command::new(self.program.clone(), awake.actor(request.user.as_deref(), request.cwd.as_deref()).await?)
         })
     }
 

@@ -9,13 +9,13 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
-use crate::clock::{self, Millis};
+use sandlot_core::clock::{self, Millis};
 
-const HELD: &str = "its sandbox was paused, because it wrote to its disk while the account was over max_stored_bytes: \
+const PAUSED_FOR_STORAGE: &str = "its sandbox was paused, because it wrote to its disk while the account was over max_stored_bytes: \
                     stop the command or delete files, which wakes the sandbox";
 
 /// What is known from the start.
-pub(super) struct Facts {
+pub(super) struct RunInfo {
     pub id: ExecutionId,
     pub sandbox: SandboxId,
     pub command: String,
@@ -24,7 +24,7 @@ pub(super) struct Facts {
 }
 
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct RunState {
     pub stdout: Log,
     pub stderr: Log,
     pub end: Option<End>,
@@ -42,8 +42,8 @@ pub(super) struct End {
 }
 
 pub(super) struct Run {
-    pub facts: Facts,
-    pub progress: watch::Sender<Progress>,
+    pub info: RunInfo,
+    pub state: watch::Sender<RunState>,
     /// Whether it has a row. Held while it is saved, so that an older state never overwrites a newer.
     pub is_stored: Mutex<bool>,
     /// Fires when the follower should kill the command.
@@ -51,11 +51,11 @@ pub(super) struct Run {
     /// Fires when its sandbox has gone to another node. Its record is no longer this one's to write.
     pub left: CancellationToken,
     /// Whether its sandbox is paused for its account's `max_stored_bytes`.
-    pub is_held: watch::Sender<bool>,
+    pub is_paused_for_storage: watch::Sender<bool>,
     stop_reason: OnceLock<&'static str>,
 }
 
-impl Progress {
+impl RunState {
     pub fn log(&self, stream: OutputStream) -> &Log {
         match stream {
             OutputStream::Stdout => &self.stdout,
@@ -65,28 +65,28 @@ impl Progress {
 }
 
 impl Run {
-    pub fn new(facts: Facts) -> Arc<Self> {
-        Self::with(facts, Progress::default(), false)
+    pub fn new(info: RunInfo) -> Arc<Self> {
+        Self::with(info, RunState::default(), false)
     }
 
-    pub fn with(facts: Facts, progress: Progress, is_stored: bool) -> Arc<Self> {
+    pub fn with(info: RunInfo, state: RunState, is_stored: bool) -> Arc<Self> {
         Arc::new(Self {
-            facts,
-            progress: watch::Sender::new(progress),
+            info,
+            state: watch::Sender::new(state),
             is_stored: Mutex::new(is_stored),
             stopping: CancellationToken::new(),
             left: CancellationToken::new(),
-            is_held: watch::Sender::new(false),
+            is_paused_for_storage: watch::Sender::new(false),
             stop_reason: OnceLock::new(),
         })
     }
 
     pub fn guest_id(&self) -> guest::ExecutionId {
-        guest::ExecutionId::new(self.facts.id.as_str())
+        guest::ExecutionId::new(self.info.id.as_str())
     }
 
     pub fn is_running(&self) -> bool {
-        self.progress.borrow().end.is_none()
+        self.state.borrow().end.is_none()
     }
 
     pub fn stop(&self, reason: &'static str) {
@@ -99,7 +99,7 @@ impl Run {
     }
 
     pub fn finish(&self, end: End) {
-        self.progress.send_modify(|progress| progress.end = Some(end));
+        self.state.send_modify(|state| state.end = Some(end));
     }
 
     /// Ends a run whose command will never report its exit.
@@ -119,63 +119,66 @@ impl Run {
         }
     }
 
-    /// Or until it has left.
-    pub async fn until(&self, is_reached: impl FnMut(&Progress) -> bool) {
+    /// Waits until the state is reached, or the sandbox has gone to another node.
+    pub async fn until(&self, is_reached: impl FnMut(&RunState) -> bool) {
         // The sender is in `self`, so the channel cannot close.
-        let mut progress = self.progress.subscribe();
-        self.left.run_until_cancelled(async { drop(progress.wait_for(is_reached).await) }).await;
+        let mut state = self.state.subscribe();
+        self.left.run_until_cancelled(async { drop(state.wait_for(is_reached).await) }).await;
     }
 
     pub async fn finished(&self) {
-        self.until(|progress| progress.end.is_some()).await;
+        self.until(|state| state.end.is_some()).await;
     }
 
-    pub async fn held(&self) {
-        let _ = self.is_held.subscribe().wait_for(|is_held| *is_held).await;
+    pub async fn paused_for_storage(&self) {
+        let _ = self.is_paused_for_storage.subscribe().wait_for(|is_paused_for_storage| *is_paused_for_storage).await;
     }
 
     fn age_ms(&self) -> u64 {
-        u64::try_from(clock::now() - self.facts.started_at).unwrap_or(0)
+        u64::try_from(clock::now() - self.info.started_at).unwrap_or(0)
     }
 
     pub fn execution(&self) -> Execution {
-        let progress = self.progress.borrow();
-        let [stdout, stderr] = [&progress.stdout, &progress.stderr].map(|log| log.text(progress.end.is_some()));
+        let state = self.state.borrow();
+        let [stdout, stderr] = [&state.stdout, &state.stderr].map(|log| log.text(state.end.is_some()));
         Execution {
             truncated: stdout.truncated || stderr.truncated,
             lossy: stdout.lossy || stderr.lossy,
             stdout: stdout.text,
             stderr: stderr.text,
-            ..self.describe(&progress)
+            ..self.describe(&state)
         }
     }
 
     /// The execution without its output.
     pub fn summary(&self) -> Execution {
-        self.describe(&self.progress.borrow())
+        self.describe(&self.state.borrow())
     }
 
-    fn describe(&self, progress: &Progress) -> Execution {
-        let end = progress.end.as_ref();
+    fn describe(&self, state: &RunState) -> Execution {
+        let end = state.end.as_ref();
         Execution {
-            id: self.facts.id.clone(),
+            id: self.info.id.clone(),
             object: "execution".into(),
-            sandbox_id: self.facts.sandbox.clone(),
-            command: self.facts.command.clone(),
-            background: self.facts.background,
+            sandbox_id: self.info.sandbox.clone(),
+            command: self.info.command.clone(),
+            background: self.info.background,
             status: end.map_or(ExecutionStatus::Running, |end| end.status),
             exit_code: end.and_then(|end| end.exit_code),
             signal: end.and_then(|end| end.signal).map(signal_name),
             out_of_memory: end.is_some_and(|end| end.out_of_memory),
-            message: end.map_or_else(|| self.is_held.borrow().then(|| HELD.to_owned()), |end| end.message.clone()),
+            message: end.map_or_else(
+                || self.is_paused_for_storage.borrow().then(|| PAUSED_FOR_STORAGE.to_owned()),
+                |end| end.message.clone(),
+            ),
             stdout: String::new(),
             stderr: String::new(),
-            stdout_bytes: progress.stdout.end(),
-            stderr_bytes: progress.stderr.end(),
-            truncated: progress.stdout.end() > 0 || progress.stderr.end() > 0,
+            stdout_bytes: state.stdout.end(),
+            stderr_bytes: state.stderr.end(),
+            truncated: state.stdout.end() > 0 || state.stderr.end() > 0,
             lossy: false,
             duration_ms: end.map_or_else(|| self.age_ms(), |end| end.duration_ms),
-            started_at: clock::timestamp(self.facts.started_at),
+            started_at: clock::timestamp(self.info.started_at),
             finished_at: end.map(|end| clock::timestamp(end.finished_at)),
         }
     }

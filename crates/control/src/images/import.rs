@@ -10,9 +10,11 @@ use sandlot_api::{AccountId, List};
 use sandlot_image::{ArchivedImage, Progress, Reference};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::names::{self, Named};
-use super::{own_name, owner};
-use crate::{Caller, Control, Error, Result};
+use sandlot_accounts::Caller;
+use sandlot_core::{Error, Result};
+
+use super::names::NamedImage;
+use super::{Images, own_name, scope};
 
 pub(super) type Upload = BoxStream<'static, io::Result<Bytes>>;
 
@@ -31,7 +33,7 @@ pub(super) fn tag(field: &str, name: &str) -> Result<Reference> {
     }
 }
 
-impl Control {
+impl Images {
     /// Takes a `docker save` or OCI archive, and returns an image for each of its tags.
     pub async fn import_images(
         self: &Arc<Self>,
@@ -40,18 +42,18 @@ impl Control {
         archive: Upload,
         progress: &Progress,
     ) -> Result<List<Image>> {
-        let (control, account, progress) = (self.clone(), caller.whole_account()?.clone(), progress.clone());
+        let (images, account, progress) = (self.clone(), caller.whole_account()?.clone(), progress.clone());
         let name = name.map(|name| tag("name", name)).transpose()?;
         // Unpacking cannot be stopped, and what it writes must be named. Hanging up earlier cuts the upload off.
         let operation = async move {
             let job = async {
-                let archive = control.node.images().read_archive(blocking_reader(archive), &owner(&account)).await?;
-                let made = control.unpack_all(&account, choose_names(archive.images, name)?, &progress).await?;
-                names::give(&control, &account, made, ImageSource::Imported).await
+                let archive = images.node.images().read_archive(blocking_reader(archive), &scope(&account)).await?;
+                let made = images.unpack_all(&account, choose_names(archive.images, name)?, &progress).await?;
+                images.name_all(&account, made, ImageSource::Imported).await
             };
-            control.image_job(&account, job).await
+            images.run_job(&account, job).await
         };
-        Ok(List { data: self.detach(operation).await?.into_iter().map(Named::view).collect() })
+        Ok(List { data: self.tasks.detach(operation).await?.into_iter().map(NamedImage::view).collect() })
     }
 
     async fn unpack_all(
@@ -64,9 +66,9 @@ impl Control {
         for archived in images {
             let names = archived.names.clone();
             let unpack = async {
-                self.check_storage(account, bytes).await?;
+                self.accounts.check_storage(account, bytes).await?;
                 progress.say(format!("Importing {}", names[0]));
-                Ok::<_, Error>(self.node.images().import(archived, &owner(account), progress).await?)
+                Ok::<_, Error>(self.node.images().import(archived, &scope(account), progress).await?)
             };
             match unpack.await {
                 Ok(image) => {
@@ -74,7 +76,7 @@ impl Control {
                     made.extend(names.into_iter().map(|name| (name, image.clone())));
                 }
                 Err(error) => {
-                    names::abandon(self, made.iter().map(|(_, image)| image)).await?;
+                    self.abandon(made.iter().map(|(_, image)| image)).await?;
                     return Err(error.context(format!("image {}", names[0])));
                 }
             }

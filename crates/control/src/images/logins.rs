@@ -1,11 +1,13 @@
 //! An account's credentials for registries. They go only to the registry and its token service.
 
+use sandlot_accounts::{Caller, lock_account};
 use sandlot_api::images::{Registry, RegistryLogin};
 use sandlot_api::{AccountId, Deleted, List};
+use sandlot_core::{Error, Result, input};
 use sandlot_image::{Credentials, registry_name};
+use sandlot_store::{self as store, to_json};
 
-use crate::store::{self, to_json};
-use crate::{Caller, Control, Error, Result, input};
+use super::Images;
 
 const MAX_LOGINS: i64 = 50;
 /// Cloud registries use whole key files as passwords.
@@ -19,18 +21,7 @@ fn purpose(account: &AccountId, registry: &str) -> String {
     format!("registry {registry} of {account}")
 }
 
-pub(super) async fn find(control: &Control, account: &AccountId, registry: &str) -> Result<Option<Credentials>> {
-    let query =
-        store::query_as("SELECT username, password FROM registry_logins WHERE account_id = $1 AND registry = $2");
-    let found = query.bind(account.as_str()).bind(registry).fetch_optional(control.store.reader()).await?;
-    let Some((username, sealed)): Option<(String, String)> = found else { return Ok(None) };
-    let sealed = serde_json::from_str(&sealed).ok();
-    let password = sealed.and_then(|sealed| control.network.vault.unseal(&sealed, &purpose(account, registry)));
-    let unreadable = || Error::conflict(format!("the credentials for {registry} cannot be decrypted: log in again"));
-    Ok(Some(Credentials { username, password: password.ok_or_else(unreadable)? }))
-}
-
-impl Control {
+impl Images {
     /// Stores them without asking the registry: the next pull shows whether they work.
     pub async fn save_registry_login(&self, caller: &Caller, registry: &str, login: RegistryLogin) -> Result<Registry> {
         let (account, registry) = (caller.whole_account()?, registry_name(registry)?);
@@ -49,9 +40,10 @@ impl Control {
         .bind(account.as_str())
         .bind(&registry)
         .bind(&username)
-        .bind(to_json(&self.network.vault.seal(password, &purpose(account, &registry))?)?)
+        .bind(to_json(&self.peers.vault().seal(password, &purpose(account, &registry))?)?)
         .execute(&mut transaction)
         .await?;
+        lock_account(&mut transaction, account).await?;
         let count = store::query_scalar("SELECT COUNT(*) FROM registry_logins WHERE account_id = $1");
         let count: i64 = count.bind(account.as_str()).fetch_one(&mut transaction).await?;
         if count > MAX_LOGINS {
@@ -77,5 +69,17 @@ impl Control {
         }
         self.store.flush().await?;
         Ok(Deleted::new("registry", registry))
+    }
+
+    pub(super) async fn find_login(&self, account: &AccountId, registry: &str) -> Result<Option<Credentials>> {
+        let query =
+            store::query_as("SELECT username, password FROM registry_logins WHERE account_id = $1 AND registry = $2");
+        let found = query.bind(account.as_str()).bind(registry).fetch_optional(self.store.reader()).await?;
+        let Some((username, sealed)): Option<(String, String)> = found else { return Ok(None) };
+        let sealed = serde_json::from_str(&sealed).ok();
+        let password = sealed.and_then(|sealed| self.peers.vault().unseal(&sealed, &purpose(account, registry)));
+        let unreadable =
+            || Error::conflict(format!("the credentials for {registry} cannot be decrypted: log in again"));
+        Ok(Some(Credentials { username, password: password.ok_or_else(unreadable)? }))
     }
 }

@@ -5,31 +5,38 @@
 //! or digest gives nothing. The files are the image store's; the rows here say whose they are.
 
 mod build;
+mod build_host;
+mod built_in;
 mod import;
 mod logins;
 mod names;
 mod pull;
 mod removal;
 mod start;
-mod workshop;
+mod table;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
+use sandlot_accounts::{Accounts, Caller, StorageUser};
 use sandlot_api::images::{Image, ImageSource};
 use sandlot_api::{AccountId, List};
+use sandlot_core::{Error, Result, Tasks};
 use sandlot_image::{self as image, ImageId, Progress, Reference};
+use sandlot_node::Node;
+use sandlot_peers::Peers;
+use sandlot_sandboxes::{Observer, SandboxImage, Sandboxes, Services};
+use sandlot_store::Store;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub(crate) use self::build::{Recipe, build_builtin, build_steps};
-use self::names::Named;
-pub(crate) use self::start::origin;
-pub(crate) use self::workshop::{Workshop, is_build};
-use crate::hooks::Hooks;
-use crate::store::{self, Store};
-use crate::{Caller, Control, Error, Result, SandboxImage, Settings};
+pub use self::built_in::Recipe;
+use self::names::NamedImage;
+use crate::build_sandbox::BuildSandboxes;
+use crate::network::Policies;
+use crate::templates::Templates;
 
 const DEFAULT: &str = "default";
 /// A create stops waiting for a pull after this, well before clients give up.
@@ -38,9 +45,17 @@ const CREATE_PATIENCE: Duration = Duration::from_secs(45);
 const MAX_JOBS: usize = 8;
 const JOB_DEADLINE: Duration = Duration::from_hours(2);
 
-#[derive(Default)]
-pub(crate) struct State {
-    pulls: Mutex<HashMap<(AccountId, String), pull::Flight>>,
+pub struct Images {
+    store: Store,
+    node: Arc<dyn Node>,
+    peers: Arc<dyn Peers>,
+    accounts: Arc<Accounts>,
+    tasks: Tasks,
+    sandboxes: Arc<Sandboxes>,
+    policies: Arc<Policies>,
+    builders: Arc<BuildSandboxes>,
+    templates: Arc<Templates>,
+    pulls: Mutex<HashMap<(AccountId, String), pull::PullStatus>>,
     jobs: Mutex<HashMap<AccountId, Arc<Semaphore>>>,
     /// The bases of builds in progress.
     in_builds: Mutex<Vec<Weak<ImageId>>>,
@@ -48,59 +63,29 @@ pub(crate) struct State {
     changing: tokio::sync::Mutex<()>,
 }
 
-impl State {
-    pub(crate) async fn open(_settings: &Settings, _store: &Store) -> Result<Self> {
-        Ok(Self::default())
+#[async_trait]
+impl Observer for Images {
+    async fn started(self: Arc<Self>) -> Result<()> {
+        if !self.peers.copies().can_fetch() {
+            self.forget_lost().await?;
+        }
+        self.remove_unrecorded().await?;
+        self.tasks.every_minute("remove images that have no name", &self, |images| async move {
+            images.sweep_nameless().await
+        });
+        Ok(())
     }
 }
 
 #[async_trait]
-impl Hooks for State {
-    async fn opened(&self, control: &Arc<Control>) -> Result<()> {
-        workshop::end_orphans(control).await;
-        if control.cluster.is_none() {
-            removal::forget_lost(control).await?;
-        }
-        removal::sweep_unrecorded(control).await
-    }
-
-    async fn tidy(&self, control: &Arc<Control>) -> Result<()> {
-        removal::sweep_nameless(control).await
-    }
-
-    async fn stored_bytes(&self, control: &Control, account: &AccountId) -> Result<u64> {
-        let query =
-            store::query_scalar("SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM images WHERE account_id = $1");
-        let bytes: i64 = query.bind(account.as_str()).fetch_one(control.store.reader()).await?;
-        Ok(bytes.unsigned_abs() + control.node.images().build_cache_bytes(&owner(account)))
+impl StorageUser for Images {
+    async fn stored_bytes(&self, account: &AccountId) -> Result<u64> {
+        Ok(table::bytes_of(&self.store, account).await? + self.node.images().build_cache_bytes(&scope(account)))
     }
 }
 
-impl From<image::Error> for Error {
-    fn from(error: image::Error) -> Self {
-        match error {
-            image::Error::Invalid(text) => Self::invalid(text),
-            image::Error::NotFound(text) => Self::not_found(text),
-            image::Error::Denied(text) => Self::forbidden(text),
-            image::Error::TooLarge(text) => Self::too_large(text),
-            image::Error::Unavailable(text) => Self::unavailable(text),
-            image::Error::RateLimited(text, None) => Self::limit(text),
-            image::Error::RateLimited(text, Some(wait)) => Self::limit(text).with_retry_after(wait),
-            // The node knows a full disk from other faults.
-            image::Error::Host { doing, cause } => match sandlot_node::Error::host(doing, cause) {
-                full @ sandlot_node::Error::DiskFull => full.into(),
-                fault => Self::internal("preparing the image", fault),
-            },
-        }
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn owner(account: &AccountId) -> image::Owner {
-    image::Owner::Account(account.to_string())
+fn scope(account: &AccountId) -> image::Scope {
+    image::Scope::Account(account.to_string())
 }
 
 /// `None` is the default image.
@@ -118,44 +103,73 @@ fn own_name(field: &str, name: &str) -> Result<Reference> {
         .ok_or_else(|| Error::invalid(format!("{field}: `{DEFAULT}` is built in and cannot change")))
 }
 
-/// The image for a new sandbox.
-pub(crate) async fn resolve(
-    control: &Arc<Control>,
-    caller: &Caller,
-    name: Option<&str>,
-    progress: &Progress,
-) -> Result<SandboxImage> {
-    let reference = parse_name("image", name.unwrap_or(DEFAULT))?;
-    let Named { name, image, .. } = control.obtain(caller.account()?, reference, CREATE_PATIENCE, progress).await?;
-    Ok(for_sandbox(name, &image))
-}
-
-pub(crate) fn for_sandbox(name: String, image: &image::Image) -> SandboxImage {
+pub fn for_sandbox(name: String, image: &image::Image) -> SandboxImage {
     let config = image.config.clone();
     let user = config.user.unwrap_or_else(|| "root".to_owned());
     SandboxImage { name, id: image.id.clone(), env: config.env, user, workdir: config.workdir }
 }
 
-impl Control {
+impl Images {
+    pub(crate) fn new(
+        services: &Services,
+        sandboxes: &Arc<Sandboxes>,
+        policies: &Arc<Policies>,
+        builders: &Arc<BuildSandboxes>,
+        templates: &Arc<Templates>,
+    ) -> Arc<Self> {
+        let Services { store, node, peers, accounts, tasks } = services.clone();
+        let this = Arc::new(Self {
+            store,
+            node,
+            peers,
+            accounts,
+            tasks,
+            sandboxes: sandboxes.clone(),
+            policies: policies.clone(),
+            builders: builders.clone(),
+            templates: templates.clone(),
+            pulls: Mutex::default(),
+            jobs: Mutex::default(),
+            in_builds: Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
+        });
+        sandboxes.add_observer(&this);
+        this.accounts.count_storage_of(&this);
+        this
+    }
+
+    /// The image for a new sandbox.
+    pub async fn resolve(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: Option<&str>,
+        progress: &Progress,
+    ) -> Result<SandboxImage> {
+        let reference = parse_name("image", name.unwrap_or(DEFAULT))?;
+        let NamedImage { name, image, .. } =
+            self.obtain(caller.account()?, reference, CREATE_PATIENCE, progress).await?;
+        Ok(for_sandbox(name, &image))
+    }
+
     /// The default image first, then the account's own by name.
     pub async fn list_images(&self, caller: &Caller) -> Result<List<Image>> {
-        let own = names::list(self, caller.account()?).await?;
+        let own = self.list_named(caller.account()?).await?;
         let default = self.default_named(&Progress::silent()).await?;
-        Ok(List { data: [default].into_iter().chain(own).map(Named::view).collect() })
+        Ok(List { data: [default].into_iter().chain(own).map(NamedImage::view).collect() })
     }
 
     /// Never pulls.
     pub async fn get_image(&self, caller: &Caller, name: &str) -> Result<Image> {
         let account = caller.account()?;
         match parse_name("name", name)? {
-            None => self.default_named(&Progress::silent()).await.map(Named::view),
-            Some(reference) => names::get(self, account, &reference).await.map(Named::view),
+            None => self.default_named(&Progress::silent()).await.map(NamedImage::view),
+            Some(reference) => self.get_named(account, &reference).await.map(NamedImage::view),
         }
     }
 
-    async fn default_named(&self, progress: &Progress) -> Result<Named> {
+    async fn default_named(&self, progress: &Progress) -> Result<NamedImage> {
         let image = self.node.images().default_image(progress.clone()).await?;
-        Ok(Named { name: DEFAULT.to_owned(), image, source: ImageSource::BuiltIn, start: None, created_at: None })
+        Ok(NamedImage { name: DEFAULT.to_owned(), image, source: ImageSource::BuiltIn, start: None, created_at: None })
     }
 
     /// What a name means, pulling it if need be.
@@ -165,42 +179,38 @@ impl Control {
         reference: Option<Reference>,
         patience: Duration,
         progress: &Progress,
-    ) -> Result<Named> {
+    ) -> Result<NamedImage> {
         let Some(reference) = reference else { return self.default_named(progress).await };
-        match names::find(self, account, &reference).await? {
-            Some(named) => Ok(Named { image: self.fetch_image(&named.image.id).await?, ..named }),
-            None => pull::join(self, account, reference, pull::When::Missing).wait(patience, progress).await,
+        match self.find_named(account, &reference).await? {
+            Some(named) => Ok(NamedImage { image: self.peers.copies().fetch_image(&named.image.id).await?, ..named }),
+            None => self.join_pull(account, reference, pull::When::Missing).wait(patience, progress).await,
         }
     }
 
     /// Runs a pull, import or build within the account's limits. A shutdown drops it.
-    async fn image_job<T>(&self, account: &AccountId, job: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn run_job<T>(&self, account: &AccountId, job: impl Future<Output = Result<T>>) -> Result<T> {
         let _slot = self.admit_job(account).await?;
-        self.while_allowed(job).await
+        self.within_deadline(job).await
     }
 
     /// One of the account's [`MAX_JOBS`] places.
     async fn admit_job(&self, account: &AccountId) -> Result<OwnedSemaphorePermit> {
         let new = || Arc::new(Semaphore::new(MAX_JOBS));
-        let slots = lock(&self.images.jobs).entry(account.clone()).or_insert_with(new).clone();
+        let slots = self.jobs.lock().entry(account.clone()).or_insert_with(new).clone();
         let slot = slots.try_acquire_owned().map_err(|_| {
             Error::limit(format!(
                 "the account has {MAX_JOBS} pulls, imports and builds in progress, which is the limit"
             ))
         })?;
-        self.health().await?;
-        self.check_storage(account, 0).await?;
+        self.sandboxes.health().await?;
+        self.accounts.check_storage(account, 0).await?;
         Ok(slot)
     }
 
     /// Drops `job` at [`JOB_DEADLINE`] or a shutdown.
-    async fn while_allowed<T>(&self, job: impl Future<Output = Result<T>>) -> Result<T> {
-        match self.closing.run_until_cancelled(tokio::time::timeout(JOB_DEADLINE, job)).await {
-            Some(Ok(outcome)) => outcome,
-            Some(Err(_)) => {
-                Err(Error::invalid(format!("the image took more than {} minutes", JOB_DEADLINE.as_secs() / 60)))
-            }
-            None => Err(Error::unavailable("the server is shutting down")),
-        }
+    async fn within_deadline<T>(&self, job: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = self.tasks.until_shutdown(tokio::time::timeout(JOB_DEADLINE, job)).await?;
+        outcome
+            .map_err(|_| Error::invalid(format!("the image took more than {} minutes", JOB_DEADLINE.as_secs() / 60)))?
     }
 }

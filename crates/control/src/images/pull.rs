@@ -9,9 +9,11 @@ use sandlot_image::{Progress, Pull, Reference};
 use sandlot_node::network::{AddressClass, classify};
 use tokio::sync::watch;
 
-use super::names::{self, Named};
-use super::{lock, logins, own_name, owner, parse_name};
-use crate::{Caller, Control, Error, Result, network};
+use sandlot_accounts::Caller;
+use sandlot_core::{Error, Result};
+
+use super::names::NamedImage;
+use super::{Images, own_name, parse_name, scope};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// How long a failure waits for the create that was told to come back.
@@ -27,17 +29,17 @@ pub(super) enum When {
 pub(super) enum Status {
     /// With its latest line of progress.
     Running(String),
-    Ended(Box<Result<Named>>),
+    Ended(Box<Result<NamedImage>>),
 }
 
-pub(super) type Flight = watch::Sender<Status>;
+pub(super) type PullStatus = watch::Sender<Status>;
 
 pub(super) struct Waiter {
     name: String,
     status: watch::Receiver<Status>,
 }
 
-impl Control {
+impl Images {
     /// Waits as long as the pull takes. It goes on if the caller leaves.
     pub async fn pull_image(
         self: &Arc<Self>,
@@ -48,82 +50,82 @@ impl Control {
         let named = if request.if_missing {
             self.obtain(caller.account()?, parse_name("name", &request.name)?, Duration::MAX, progress).await
         } else {
-            let waiter = join(self, caller.whole_account()?, own_name("name", &request.name)?, When::Always);
+            let waiter = self.join_pull(caller.whole_account()?, own_name("name", &request.name)?, When::Always);
             waiter.wait(Duration::MAX, progress).await
         };
-        named.map(Named::view)
+        named.map(NamedImage::view)
     }
-}
 
-/// Starts the pull unless it is under way.
-pub(super) fn join(control: &Arc<Control>, account: &AccountId, reference: Reference, when: When) -> Waiter {
-    let name = reference.to_string();
-    let key = (account.clone(), name.clone());
-    let mut pulls = lock(&control.images.pulls);
-    if let Some(flight) = pulls.get(&key) {
-        let (status, has_ended) = (flight.subscribe(), matches!(*flight.borrow(), Status::Ended(_)));
-        if has_ended {
-            pulls.remove(&key);
+    /// Starts the pull unless it is under way.
+    pub(super) fn join_pull(self: &Arc<Self>, account: &AccountId, reference: Reference, when: When) -> Waiter {
+        let name = reference.to_string();
+        let key = (account.clone(), name.clone());
+        let mut pulls = self.pulls.lock();
+        if let Some(sender) = pulls.get(&key) {
+            let (status, has_ended) = (sender.subscribe(), matches!(*sender.borrow(), Status::Ended(_)));
+            if has_ended {
+                pulls.remove(&key);
+            }
+            if !has_ended || when == When::Missing {
+                return Waiter { name, status };
+            }
         }
-        if !has_ended || when == When::Missing {
-            return Waiter { name, status };
-        }
-    }
-    let (flight, status) = watch::channel(Status::Running(String::new()));
-    pulls.insert(key.clone(), flight.clone());
-    let inner = control.clone();
-    control.operations.spawn(async move {
-        let news = flight.clone();
-        let progress = Progress::new(move |line| {
-            news.send_if_modified(|status| {
-                let Status::Running(latest) = status else { return false };
-                line.clone_into(latest);
-                true
+        let (sender, status) = watch::channel(Status::Running(String::new()));
+        pulls.insert(key.clone(), sender.clone());
+        let images = self.clone();
+        self.tasks.spawn(async move {
+            let updates = sender.clone();
+            let progress = Progress::new(move |line| {
+                updates.send_if_modified(|status| {
+                    let Status::Running(latest) = status else { return false };
+                    line.clone_into(latest);
+                    true
+                });
             });
+            let outcome = images.run_job(&key.0, images.pull(&key.0, reference, when, &progress)).await;
+            let forget = || images.pulls.lock().retain(|_, other| !other.same_channel(&sender));
+            let is_unseen_failure = outcome.is_err() && sender.is_closed();
+            if !is_unseen_failure {
+                forget();
+            }
+            sender.send_replace(Status::Ended(outcome.into()));
+            if is_unseen_failure {
+                images.tasks.sleep(FAILURE_KEPT).await;
+                forget();
+            }
         });
-        let outcome = inner.image_job(&key.0, pull(&inner, &key.0, reference, when, &progress)).await;
-        let forget = || lock(&inner.images.pulls).retain(|_, other| !other.same_channel(&flight));
-        let is_unheard_failure = outcome.is_err() && flight.is_closed();
-        if !is_unheard_failure {
-            forget();
-        }
-        flight.send_replace(Status::Ended(outcome.into()));
-        if is_unheard_failure {
-            inner.closing.run_until_cancelled(tokio::time::sleep(FAILURE_KEPT)).await;
-            forget();
-        }
-    });
-    Waiter { name, status }
-}
-
-async fn pull(
-    control: &Arc<Control>,
-    account: &AccountId,
-    reference: Reference,
-    when: When,
-    progress: &Progress,
-) -> Result<Named> {
-    // An earlier pull may have ended between the caller's look and its joining.
-    if let Some(named) = names::find(control, account, &reference).await?.filter(|_| when == When::Missing) {
-        return Ok(Named { image: control.fetch_image(&named.image.id).await?, ..named });
+        Waiter { name, status }
     }
-    let (judge, judged) = (control.clone(), account.clone());
-    let pull = Pull {
-        credentials: logins::find(control, account, reference.registry()).await?,
-        reference: reference.clone(),
-        owner: owner(account),
-        is_public: |address| classify(address) == AddressClass::Public,
-        ceiling: Arc::new(move |name, address, port| {
-            network::policy_for(&judge, Some(&judged)).permits(name, address, port)
-        }),
-    };
-    let image = control.node.images().pull(pull, progress).await?;
-    Ok(names::give(control, account, vec![(reference, image)], ImageSource::Pulled).await?.remove(0))
+
+    async fn pull(
+        self: &Arc<Self>,
+        account: &AccountId,
+        reference: Reference,
+        when: When,
+        progress: &Progress,
+    ) -> Result<NamedImage> {
+        // An earlier pull may have ended between the caller's look and its joining.
+        if let Some(named) = self.find_named(account, &reference).await?.filter(|_| when == When::Missing) {
+            return Ok(NamedImage { image: self.peers.copies().fetch_image(&named.image.id).await?, ..named });
+        }
+        let (policies, puller) = (self.policies.clone(), account.clone());
+        let pull = Pull {
+            credentials: self.find_login(account, reference.registry()).await?,
+            reference: reference.clone(),
+            scope: scope(account),
+            is_public: |address| classify(address) == AddressClass::Public,
+            ceiling: Arc::new(move |name, address, port| {
+                policies.for_account(Some(&puller)).permits(name, address, port)
+            }),
+        };
+        let image = self.node.images().pull(pull, progress).await?;
+        Ok(self.name_all(account, vec![(reference, image)], ImageSource::Pulled).await?.remove(0))
+    }
 }
 
 impl Waiter {
     /// After `patience`, says how far the pull has come and to ask again.
-    pub async fn wait(mut self, patience: Duration, progress: &Progress) -> Result<Named> {
+    pub async fn wait(mut self, patience: Duration, progress: &Progress) -> Result<NamedImage> {
         let mut latest = String::new();
         let follow = async {
             loop {

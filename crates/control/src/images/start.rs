@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use sandlot_accounts::Caller;
 use sandlot_api::AccountId;
 use sandlot_api::images::{Image, StartCommand};
+use sandlot_core::{Error, Result, input};
 use sandlot_image::{Config, ImageId};
 use sandlot_node::guest::{Actor, Command, ExecutionId, Guest, Program, Read, Until};
 use sandlot_node::{Origin, Resources, SnapshotId};
+use sandlot_sandboxes::SandboxImage;
+use sandlot_store::to_json;
 
-use super::names::{self, Named};
-use super::workshop::{failure, from_guest, kept_bytes, new_execution, run_to_end};
-use super::{DEFAULT, own_name};
-use crate::store::{self, to_json};
-use crate::templates::{self, Template};
-use crate::{Caller, Control, Error, Owner, Result, SandboxImage, input};
+use super::names::NamedImage;
+use super::{DEFAULT, Images, own_name, table};
+use crate::build_sandbox::{failure, from_guest, kept_bytes, new_execution, run_to_end};
+use crate::templates::Template;
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
 const MAX_TIMEOUT_SECONDS: u32 = 600;
@@ -23,26 +25,7 @@ const MAX_BYTES: usize = 64 << 10;
 const CHECK_EVERY_MS: u64 = 100;
 const OUTPUT_KEPT_FOR_ERRORS: usize = 1000;
 
-/// What a sandbox of this image and size starts from.
-pub(crate) async fn origin(
-    control: &Arc<Control>,
-    owner: &Owner,
-    image: &SandboxImage,
-    resources: Resources,
-) -> Result<Origin> {
-    if image.name != DEFAULT
-        && let Some(named) = names::find(control, &owner.account, &image.name).await?
-        && let Some(start) = named.start.clone()
-    {
-        // The name may have moved since the sandbox was planned.
-        let named = Named { image: control.node.images().get(&image.id)?, ..named };
-        let id = template(control, &owner.account, &named, start, resources).await?;
-        return Ok(Origin::Snapshot { id, processes: true });
-    }
-    Ok(Origin::Image { id: image.id.clone(), resources })
-}
-
-impl Control {
+impl Images {
     /// Sets or clears the start command. It is tried at the default size first, and kept only if it becomes ready.
     pub async fn set_start_command(
         self: &Arc<Self>,
@@ -50,48 +33,79 @@ impl Control {
         name: &str,
         start: Option<StartCommand>,
     ) -> Result<Image> {
-        let (control, account, name) = (self.clone(), caller.whole_account()?.clone(), own_name("name", name)?);
-        // The trial's guest outlasts a caller who hangs up, so its slots must too.
-        self.detach(async move {
-            let named = names::get(&control, &account, &name).await?;
-            let mut made = None;
-            if let Some(start) = start.clone() {
-                check(&start)?;
-                control.fetch_image(&named.image.id).await?;
-                let _slot = control.accounts.get(&account)?.take_slots(1)?;
-                let resources = control.settings.default_resources(control.host.cpus)?;
-                made = Some(control.image_job(&account, template(&control, &account, &named, start, resources)).await?);
-            }
-            store::query("UPDATE image_names SET start_command = $3 WHERE account_id = $1 AND name = $2")
-                .bind(account.as_str())
-                .bind(&named.name)
-                .bind(to_json(&start)?)
-                .execute(control.store.writer())
-                .await?;
-            control.store.flush().await?;
-            if to_json(&named.start)? != to_json(&start)? {
-                forget_superseded(&control, &named.image.id, made.as_ref()).await?;
-            }
-            names::get(&control, &account, &name).await.map(Named::view)
-        })
-        .await
+        let (images, account, name) = (self.clone(), caller.whole_account()?.clone(), own_name("name", name)?);
+        // The trial's guest outlasts a caller who hangs up, so its place must too.
+        self.tasks
+            .detach(async move {
+                let named = images.get_named(&account, &name).await?;
+                let mut made = None;
+                if let Some(start) = start.clone() {
+                    check(&start)?;
+                    images.peers.copies().fetch_image(&named.image.id).await?;
+                    let _place = images.sandboxes.hold_place(&account).await?;
+                    let resources = images.sandboxes.choose_size(&Default::default())?.resources;
+                    made = Some(images.run_job(&account, images.template(&account, &named, start, resources)).await?);
+                }
+                table::set_start_command(&images.store, &account, &named.name, start.as_ref()).await?;
+                if to_json(&named.start)? != to_json(&start)? {
+                    images.remove_superseded_templates(&named.image.id, made.as_ref()).await?;
+                }
+                images.get_named(&account, &name).await.map(NamedImage::view)
+            })
+            .await
     }
-}
 
-/// Removes the templates of a start command that has gone, or given way to the one of `successor`.
-///
-/// A template does not record its command, so all stay while another name of the image has one.
-pub(super) async fn forget_superseded(
-    control: &Control,
-    image: &ImageId,
-    successor: Option<&SnapshotId>,
-) -> Result<()> {
-    let query = store::query_scalar("SELECT COUNT(*) FROM image_names WHERE image_id = $1 AND start_command <> 'null'");
-    let commands: i64 = query.bind(image.as_str()).fetch_one(control.store.reader()).await?;
-    if commands == i64::from(successor.is_some()) {
-        templates::forget_image(control, image, successor).await?;
+    /// What a sandbox of this image and size starts from.
+    pub(crate) async fn origin(
+        self: Arc<Self>,
+        account: AccountId,
+        image: SandboxImage,
+        resources: Resources,
+    ) -> Result<Origin> {
+        if image.name != DEFAULT
+            && let Some(named) = self.find_named(&account, &image.name).await?
+            && let Some(start) = named.start.clone()
+        {
+            // The name may have moved since the sandbox was planned.
+            let named = NamedImage { image: self.node.images().get(&image.id)?, ..named };
+            let id = self.template(&account, &named, start, resources).await?;
+            return Ok(Origin::Snapshot { id, processes: true });
+        }
+        Ok(Origin::Image { id: image.id.clone(), resources })
     }
-    Ok(())
+
+    async fn template(
+        self: &Arc<Self>,
+        account: &AccountId,
+        named: &NamedImage,
+        start: StartCommand,
+        resources: Resources,
+    ) -> Result<SnapshotId> {
+        let owner = self.accounts.get(account)?;
+        let never_root = !owner.limits().allow_root;
+        // What was started while the account could use root is not reused once it cannot.
+        let key = if never_root { to_json(&(&start, "never root")) } else { to_json(&start) }?;
+        let template = Template { key, image: named.image.id.clone(), resources, account: Some(account.clone()) };
+        let starter = Starter { start, config: named.image.config.clone(), id: new_execution(), never_root };
+        owner.check_user(starter.user())?;
+        let made = self.templates.ensure(template, |guest| starter.start_in(guest)).await;
+        made.map_err(|error| error.context(format!("the start command of image {}", named.name)))
+    }
+
+    /// Removes the templates of a start command that has gone, or given way to the one of `successor`.
+    ///
+    /// A template does not record its command, so all stay while another name of the image has one.
+    pub(super) async fn remove_superseded_templates(
+        &self,
+        image: &ImageId,
+        successor: Option<&SnapshotId>,
+    ) -> Result<()> {
+        let commands = table::count_start_commands(&self.store, image).await?;
+        if commands == i64::from(successor.is_some()) {
+            self.templates.remove_of_image(image, successor).await?;
+        }
+        Ok(())
+    }
 }
 
 fn check(start: &StartCommand) -> Result<()> {
@@ -109,24 +123,6 @@ fn check(start: &StartCommand) -> Result<()> {
     input::within("timeout_seconds", start.timeout_seconds, 1..=MAX_TIMEOUT_SECONDS)?;
     input::optional_name("user", start.user.as_deref())?;
     input::env(&start.env)
-}
-
-async fn template(
-    control: &Arc<Control>,
-    account: &AccountId,
-    named: &Named,
-    start: StartCommand,
-    resources: Resources,
-) -> Result<SnapshotId> {
-    let holder = control.accounts.get(account)?;
-    let never_root = !holder.limits().allow_root;
-    // What was started while the account could use root is not reused once it cannot.
-    let key = if never_root { to_json(&(&start, "never root")) } else { to_json(&start) }?;
-    let template = Template { key, image: named.image.id.clone(), resources, account: Some(account.clone()) };
-    let starter = Starter { start, config: named.image.config.clone(), id: new_execution(), never_root };
-    holder.check_user(starter.user())?;
-    let made = templates::ensure(control, template, |guest| starter.bring_up(guest)).await;
-    made.map_err(|error| error.context(format!("the start command of image {}", named.name)))
 }
 
 struct Starter {
@@ -158,13 +154,13 @@ impl Starter {
         }
     }
 
-    async fn bring_up(self, guest: Guest) -> Result<()> {
+    async fn start_in(self, guest: Guest) -> Result<()> {
         guest
             .start(&self.id, self.command(self.program()?), Bytes::new(), Read::default())
             .await
             .map_err(from_guest)?;
         let seconds = self.start.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-        let fault = match tokio::time::timeout(Duration::from_secs(seconds.into()), self.wait(&guest)).await {
+        let problem = match tokio::time::timeout(Duration::from_secs(seconds.into()), self.wait(&guest)).await {
             Ok(Ok(None)) => return Ok(()),
             Ok(Ok(Some(how))) => format!("failed: {how}"),
             Ok(Err(error)) => return Err(from_guest(error)),
@@ -175,7 +171,7 @@ impl Starter {
             let bytes = kept_bytes(&excerpt);
             String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(OUTPUT_KEPT_FOR_ERRORS)..]).into_owned()
         });
-        Err(Error::invalid(format!("{fault}\n{}", tails.concat()).trim_end()))
+        Err(Error::invalid(format!("{problem}\n{}", tails.concat()).trim_end()))
     }
 
     /// Until it is ready, or else says how the command failed. One that exits with 0 may have left a daemon.

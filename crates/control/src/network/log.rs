@@ -5,17 +5,18 @@
 
 use std::collections::HashSet;
 
+use sandlot_accounts::{Access, Caller};
 use sandlot_api::network::{NetworkActivity, NetworkLogEntry, NetworkLogQuery, NetworkVerdict};
 use sandlot_api::{List, SandboxId, Timestamp};
+use sandlot_core::Result;
 use sandlot_node::network::{Activity, LogEntry, Verdict};
 
-use super::log_store;
-use crate::{Access, Caller, Control, Result};
+use super::{Network, log_store};
 
 /// How many refusals a failed command is told of.
 const MAX_NOTED: usize = 3;
 
-impl Control {
+impl Network {
     /// Oldest first. It neither wakes the sandbox nor needs it to be alive.
     pub async fn network_log(
         &self,
@@ -23,7 +24,7 @@ impl Control {
         id: &SandboxId,
         query: NetworkLogQuery,
     ) -> Result<List<NetworkLogEntry>> {
-        self.record(caller, id, Access::Manage).await?;
+        self.sandboxes.record(caller, id, Access::Manage).await?;
         // In this order: entries are stored before they leave the node.
         let current = self.current_log(id).await;
         let mut data = log_store::merged_with_stored(self.store.reader(), id, current).await?;

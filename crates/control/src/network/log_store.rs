@@ -6,24 +6,24 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use sandlot_api::network::{NetworkLogEntry, NetworkVerdict};
 use sandlot_api::{SandboxId, Timestamp};
+use sandlot_core::{Result, ids};
 use sandlot_node::network::{Standing, trim_log};
+use sandlot_store::{self as store, Executor};
 
-use super::State;
-use crate::hooks::Hooks;
-use crate::store::{self, Executor};
-use crate::{Control, Live, Result, ids};
+use super::Network;
 
 const SAVE_EVERY: Duration = Duration::from_secs(3);
 /// Past this many entries in a sandbox's batches, they are merged.
 const MAX_BATCHED_ENTRIES: usize = 1000;
-/// Other writers get their turn between two transactions.
+/// SQLite's other writers wait for each transaction, so it is kept short.
 const SANDBOXES_PER_TRANSACTION: usize = 16;
+
+/// Held to add a batch or to merge batches, so that a merge deletes only the batches that it has read.
+const LOCK: &str = "network log";
 
 /// What the database has of a running guest's log.
 #[derive(Default)]
@@ -32,105 +32,97 @@ struct Saved {
     batched_entries: usize,
 }
 
-#[async_trait]
-impl Hooks for State {
-    async fn opened(&self, control: &Arc<Control>) -> Result<()> {
-        let operations = &control.operations;
-        let control = control.clone();
-        // As an operation, which shutdown waits for. Sandboxes that it leaves running pass no other hook.
-        operations.spawn(async move {
-            control.closing.run_until_cancelled(save_regularly(&control)).await;
-            for live in control.sandboxes.all() {
-                save_whole(&control, &live.id).await;
-            }
-        });
-        Ok(())
-    }
-
-    async fn leaving(&self, control: &Arc<Control>, live: &Arc<Live>) {
-        save_whole(control, &live.id).await;
-    }
-}
-
-async fn save_regularly(control: &Control) {
-    let mut saved = HashMap::new();
-    loop {
-        tokio::time::sleep(SAVE_EVERY).await;
-        if let Err(error) = save_changes(control, &mut saved).await {
-            tracing::warn!(%error, "could not save network logs; will try again");
+impl Network {
+    pub(super) async fn save_logs_until_shutdown(&self) {
+        let _ = self.tasks.until_shutdown(self.save_regularly()).await;
+        // No event tells of the sandboxes that a shutdown leaves running.
+        for live in self.sandboxes.all() {
+            self.save_whole_log(&live.id).await;
         }
     }
-}
 
-async fn save_changes(control: &Control, saved: &mut HashMap<SandboxId, Saved>) -> Result<()> {
-    saved.retain(|id, _| control.find_live(id).is_some());
-    let mut has_written = false;
-    for sandboxes in control.sandboxes.all().chunks(SANDBOXES_PER_TRANSACTION) {
-        let mut batches = Vec::new();
-        for live in sandboxes {
-            let now = Timestamp::now();
-            let mut entries = control.current_log(&live.id).await;
-            let fingerprints: HashSet<_> = entries.iter().map(fingerprint).collect();
-            if let Some(known) = saved.get(&live.id) {
-                entries.retain(|entry| !known.fingerprints.contains(&fingerprint(entry)));
-            }
-            if !entries.is_empty() {
-                batches.push((&live.id, fingerprints, ended_by(now, entries)));
-            }
-        }
-        if batches.is_empty() {
-            tokio::task::yield_now().await;
-            continue;
-        }
-        let mut transaction = control.store.begin().await?;
-        for (id, _, entries) in &batches {
-            store::query("INSERT INTO network_log_batches (sandbox_id, id, entries) VALUES ($1, $2, $3)")
-                .bind(id.as_str())
-                .bind(ids::ordered::<String>(""))
-                .bind(store::to_json(entries)?)
-                .execute(&mut transaction)
-                .await?;
-        }
-        transaction.commit().await?;
-        has_written = true;
-        for (id, fingerprints, entries) in batches {
-            let known = saved.entry(id.clone()).or_default();
-            known.fingerprints = fingerprints;
-            known.batched_entries += entries.len();
-            if known.batched_entries > MAX_BATCHED_ENTRIES {
-                compact(control, id, Vec::new()).await?;
-                known.batched_entries = 0;
+    async fn save_regularly(&self) {
+        let mut saved = HashMap::new();
+        loop {
+            tokio::time::sleep(SAVE_EVERY).await;
+            if let Err(error) = self.save_changes(&mut saved).await {
+                tracing::warn!(%error, "could not save network logs; will try again");
             }
         }
     }
-    if has_written { control.store.flush().await } else { Ok(()) }
-}
 
-async fn save_whole(control: &Control, id: &SandboxId) {
-    let now = Timestamp::now();
-    let current = ended_by(now, control.current_log(id).await);
-    if !current.is_empty()
-        && let Err(error) = compact(control, id, current).await
-    {
-        tracing::warn!(sandbox = %id, %error, "could not save a network log");
+    async fn save_changes(&self, saved: &mut HashMap<SandboxId, Saved>) -> Result<()> {
+        saved.retain(|id, _| self.sandboxes.find_live(id).is_some());
+        let mut has_written = false;
+        for sandboxes in self.sandboxes.all().chunks(SANDBOXES_PER_TRANSACTION) {
+            let mut batches = Vec::new();
+            for live in sandboxes {
+                let now = Timestamp::now();
+                let mut entries = self.current_log(&live.id).await;
+                let fingerprints: HashSet<_> = entries.iter().map(fingerprint).collect();
+                if let Some(known) = saved.get(&live.id) {
+                    entries.retain(|entry| !known.fingerprints.contains(&fingerprint(entry)));
+                }
+                if !entries.is_empty() {
+                    batches.push((&live.id, fingerprints, ended_by(now, entries)));
+                }
+            }
+            if batches.is_empty() {
+                tokio::task::yield_now().await;
+                continue;
+            }
+            let mut transaction = self.store.begin().await?;
+            for (id, _, entries) in &batches {
+                transaction.lock(LOCK, id.as_str()).await?;
+                store::query("INSERT INTO network_log_batches (sandbox_id, id, entries) VALUES ($1, $2, $3)")
+                    .bind(id.as_str())
+                    .bind(ids::ordered::<String>(""))
+                    .bind(store::to_json(entries)?)
+                    .execute(&mut transaction)
+                    .await?;
+            }
+            transaction.commit().await?;
+            has_written = true;
+            for (id, fingerprints, entries) in batches {
+                let known = saved.entry(id.clone()).or_default();
+                known.fingerprints = fingerprints;
+                known.batched_entries += entries.len();
+                if known.batched_entries > MAX_BATCHED_ENTRIES {
+                    self.compact(id, Vec::new()).await?;
+                    known.batched_entries = 0;
+                }
+            }
+        }
+        if has_written { self.store.flush().await } else { Ok(()) }
     }
-}
 
-/// Merges the sandbox's batches and `current` into its list.
-async fn compact(control: &Control, id: &SandboxId, current: Vec<NetworkLogEntry>) -> Result<()> {
-    let mut transaction = control.store.begin().await?;
-    let entries = merged_with_stored(&mut transaction, id, current).await?;
-    store::query(
-        "INSERT INTO network_logs (sandbox_id, entries) VALUES ($1, $2)
+    pub(super) async fn save_whole_log(&self, id: &SandboxId) {
+        let now = Timestamp::now();
+        let current = ended_by(now, self.current_log(id).await);
+        if !current.is_empty()
+            && let Err(error) = self.compact(id, current).await
+        {
+            tracing::warn!(sandbox = %id, %error, "could not save a network log");
+        }
+    }
+
+    /// Merges the sandbox's batches and `current` into its list.
+    async fn compact(&self, id: &SandboxId, current: Vec<NetworkLogEntry>) -> Result<()> {
+        let mut transaction = self.store.begin().await?;
+        transaction.lock(LOCK, id.as_str()).await?;
+        let entries = merged_with_stored(&mut transaction, id, current).await?;
+        store::query(
+            "INSERT INTO network_logs (sandbox_id, entries) VALUES ($1, $2)
          ON CONFLICT (sandbox_id) DO UPDATE SET entries = excluded.entries",
-    )
-    .bind(id.as_str())
-    .bind(store::to_json(&entries)?)
-    .execute(&mut transaction)
-    .await?;
-    let clear = store::query("DELETE FROM network_log_batches WHERE sandbox_id = $1").bind(id.as_str());
-    clear.execute(&mut transaction).await?;
-    Ok(transaction.commit().await?)
+        )
+        .bind(id.as_str())
+        .bind(store::to_json(&entries)?)
+        .execute(&mut transaction)
+        .await?;
+        let clear = store::query("DELETE FROM network_log_batches WHERE sandbox_id = $1").bind(id.as_str());
+        clear.execute(&mut transaction).await?;
+        transaction.commit().await
+    }
 }
 
 /// The whole log, oldest first.

@@ -5,81 +5,56 @@
 
 mod log;
 mod log_store;
-mod stored;
-mod vault;
+mod policies;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures_util::future::join_all;
+use sandlot_accounts::{Access, Accounts, Caller};
 use sandlot_api::network::NetworkPolicy;
 use sandlot_api::{AccountId, SandboxId};
-use sandlot_node::network::{Policy, Rule, Rules};
+use sandlot_core::{Error, Result, Tasks};
+use sandlot_node::Node;
+use sandlot_peers::Peers;
+use sandlot_sandboxes::network::{PolicySource, read_rules, view_rules};
+use sandlot_sandboxes::{LiveSandbox, Observer, Sandboxes, Services};
+use sandlot_store::Store;
 
-pub use self::stored::Stored;
-pub(crate) use self::vault::Vault;
-use crate::store::{self, Row, Store};
-use crate::{Access, Caller, Control, Error, Live, Record, Result, Settings};
-
-pub(crate) struct State {
-    pub(crate) vault: Vault,
-    ceilings: Mutex<HashMap<AccountId, Rules>>,
-    /// The port of a cluster's link, on any address.
-    link: Option<Rule>,
-}
+pub(crate) use self::policies::Policies;
 
 /// How long a node's calls wait for another node's change of a ceiling to be enforced here.
 const ENFORCE_WAIT: Duration = Duration::from_secs(2);
 
-async fn stored_ceilings(store: &Store) -> Result<HashMap<AccountId, Rules>> {
-    let ceiling = |row: Row| Ok((store::id_column(&row, "account_id")?, store::json_column(&row, "rules")?));
-    Ok(HashMap::from_iter(
-        store::query("SELECT * FROM network_ceilings").try_map(ceiling).fetch_all(store.reader()).await?,
-    ))
+pub struct Network {
+    store: Store,
+    node: Arc<dyn Node>,
+    peers: Arc<dyn Peers>,
+    accounts: Arc<Accounts>,
+    tasks: Tasks,
+    sandboxes: Arc<Sandboxes>,
+    policies: Arc<Policies>,
 }
 
-impl State {
-    pub(crate) async fn open(settings: &Settings, store: &Store) -> Result<Self> {
-        let link = settings.cluster.as_ref().map(|node| format!("*:{}", node.link_port).parse()).transpose();
-        let link = link.map_err(|cause| Error::invalid(format!("--listen: {cause}")))?;
-        Ok(Self { vault: Vault::of(settings)?, ceilings: Mutex::new(stored_ceilings(store).await?), link })
+impl Network {
+    pub(crate) fn new(services: &Services, sandboxes: &Arc<Sandboxes>, policies: &Arc<Policies>) -> Arc<Self> {
+        let Services { store, node, peers, accounts, tasks } = services.clone();
+        let this = Arc::new(Self {
+            store,
+            node,
+            peers,
+            accounts,
+            tasks,
+            sandboxes: sandboxes.clone(),
+            policies: policies.clone(),
+        });
+        sandboxes.add_observer(&this);
+        this
     }
 
-    /// The ceiling as guests get it.
-    fn enforced(&self, account: Option<&AccountId>) -> Rules {
-        let mut rules = account.map(|account| self.ceiling(account)).unwrap_or_default();
-        rules.deny.extend(self.link.clone());
-        rules
-    }
-
-    fn ceilings(&self) -> MutexGuard<'_, HashMap<AccountId, Rules>> {
-        self.ceilings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn ceiling(&self, account: &AccountId) -> Rules {
-        self.ceilings().get(account).cloned().unwrap_or_default()
-    }
-}
-
-/// Checks the `network` of a create, and seals its secrets.
-pub(crate) fn admit(control: &Control, policy: NetworkPolicy) -> Result<Stored> {
-    Stored::default().changed(policy, &control.network.vault, "network.")
-}
-
-/// What the node is to enforce for the sandbox now.
-pub(crate) fn policy_of(control: &Control, record: &Record) -> Policy {
-    record.spec.network.unseal(&control.network.vault, control.network.enforced(Some(&record.owner.account)))
-}
-
-/// For a guest that is no sandbox, such as a template's: all that its account may reach, if it has one.
-pub(crate) fn policy_for(control: &Control, account: Option<&AccountId>) -> Policy {
-    Policy { ceiling: control.network.enforced(account), ..Policy::default() }
-}
-
-impl Control {
     pub async fn network_policy(&self, caller: &Caller, id: &SandboxId) -> Result<NetworkPolicy> {
-        Ok(self.live(caller, id, Access::Manage).await?.record().spec.network.view())
+        Ok(self.sandboxes.live(caller, id, Access::Manage).await?.record().spec.network.view())
     }
 
     /// Returns once the policy is in force.
@@ -89,19 +64,20 @@ impl Control {
         id: &SandboxId,
         policy: NetworkPolicy,
     ) -> Result<NetworkPolicy> {
-        let (control, live) = (self.clone(), self.live(caller, id, Access::Manage).await?);
-        self.detach(async move {
-            let changing = control.change(&live, |record| {
-                let changed = record.spec.network.changed(policy, &control.network.vault, "")?;
-                Arc::make_mut(&mut record.spec).network = changed;
-                Ok(record.spec.network.view())
-            });
-            let view = changing.await?;
-            control.enforce_network(&live).await?;
-            control.store.flush().await?;
-            Ok(view)
-        })
-        .await
+        let (network, live) = (self.clone(), self.sandboxes.live(caller, id, Access::Manage).await?);
+        self.tasks
+            .detach(async move {
+                let changing = network.sandboxes.change(&live, |record| {
+                    let changed = record.spec.network.changed(policy, network.peers.vault(), "")?;
+                    Arc::make_mut(&mut record.spec).network = changed;
+                    Ok(record.spec.network.view())
+                });
+                let view = changing.await?;
+                network.enforce_network(&live).await?;
+                network.store.flush().await?;
+                Ok(view)
+            })
+            .await
     }
 
     /// The caller's own ceiling or, for an admin, any account's.
@@ -110,7 +86,7 @@ impl Control {
             Some(account) => caller.require_admin().and_then(|()| self.accounts.get(account))?.id.clone(),
             None => caller.account()?.clone(),
         };
-        Ok(stored::view_rules(&self.network.ceiling(&account)))
+        Ok(view_rules(&self.policies.ceiling(&account)))
     }
 
     /// Returns once it is in force for all the account's sandboxes.
@@ -121,60 +97,59 @@ impl Control {
         policy: NetworkPolicy,
     ) -> Result<NetworkPolicy> {
         caller.require_admin()?;
-        let (control, account) = (self.clone(), self.accounts.get(account)?);
+        let (network, account) = (self.clone(), self.accounts.get(account)?);
         if policy.secrets.as_ref().is_some_and(|secrets| !secrets.is_empty()) {
             return Err(Error::invalid("secrets belong to a sandbox; an account's ceiling has only rules"));
         }
-        let rules = stored::read_rules(&policy, "")?;
-        self.detach(async move {
-            let writing = account.writing.lock().await;
-            store::query(
-                "INSERT INTO network_ceilings (account_id, rules) VALUES ($1, $2)
-                 ON CONFLICT (account_id) DO UPDATE SET rules = excluded.rules",
-            )
-            .bind(account.id.as_str())
-            .bind(store::to_json(&rules)?)
-            .execute(control.store.writer())
-            .await?;
-            control.network.ceilings().insert(account.id.clone(), rules.clone());
-            drop(writing);
-
-            let all = control.sandboxes.all();
-            let own = all.iter().filter(|live| live.owner.account == account.id);
-            let enforced = join_all(own.map(|live| control.enforce_network(live))).await;
-            control.store.flush().await?;
-            enforced.into_iter().collect::<Result<()>>()?;
-            control.spread_revision().await;
-            Ok(stored::view_rules(&rules))
-        })
-        .await
+        let rules = read_rules(&policy, "")?;
+        self.tasks
+            .detach(async move {
+                network.policies.set_ceiling(&account.id, rules.clone()).await?;
+                let enforced = network.enforce_ceiling(&account.id).await;
+                network.store.flush().await?;
+                enforced?;
+                network.peers.spread_changes().await;
+                Ok(view_rules(&rules))
+            })
+            .await
     }
 
-    /// Takes in the ceilings that other nodes have changed.
-    pub(crate) async fn reload_ceilings(self: &Arc<Self>) -> Result<()> {
-        let new = stored_ceilings(&self.store).await?;
-        let old = std::mem::replace(&mut *self.network.ceilings(), new.clone());
-        let changed = self
-            .sandboxes
-            .all()
-            .into_iter()
-            .filter(|live| old.get(&live.owner.account) != new.get(&live.owner.account));
-        let enforce = |live: Arc<Live>| {
-            let control = self.clone();
-            self.detach(async move { control.enforce_network(&live).await })
-        };
-        // One that is being paused or saved gets its policy when that is over.
-        let _ = tokio::time::timeout(ENFORCE_WAIT, join_all(changed.map(enforce).collect::<Vec<_>>())).await;
+    /// Takes in the account's ceiling, if another node has changed it.
+    pub(crate) async fn reload_ceiling(self: &Arc<Self>, account: &AccountId) -> Result<()> {
+        if self.policies.reload_ceiling(account).await? {
+            let (network, account) = (self.clone(), account.clone());
+            let enforced = self.tasks.detach(async move { network.enforce_ceiling(&account).await });
+            // A sandbox that is being paused or saved gets its policy when that is over.
+            let _ = tokio::time::timeout(ENFORCE_WAIT, enforced).await;
+        }
         Ok(())
     }
 
+    async fn enforce_ceiling(&self, account: &AccountId) -> Result<()> {
+        let all = self.sandboxes.all();
+        let own = all.iter().filter(|live| live.owner.account == *account);
+        join_all(own.map(|live| self.enforce_network(live))).await.into_iter().collect()
+    }
+
     /// Hands the stored policy to the sandbox's guest, if it has one.
-    async fn enforce_network(&self, live: &Live) -> Result<()> {
-        // Under the turn, so that neither a start nor another change can put an older policy over this one.
-        let Ok(_turn) = live.transition().await else { return Ok(()) };
-        match self.node.set_network(&live.node_id, policy_of(self, &live.record())).await {
+    async fn enforce_network(&self, live: &LiveSandbox) -> Result<()> {
+        // As a transition, so that neither a start nor another change can put an older policy over this one.
+        let Ok(_transition) = live.begin_transition().await else { return Ok(()) };
+        match self.node.set_network(&live.node_id, self.policies.for_sandbox(&live.record())).await {
             Ok(()) | Err(sandlot_node::Error::NotRunning | sandlot_node::Error::Ended(_)) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+#[async_trait]
+impl Observer for Network {
+    async fn started(self: Arc<Self>) -> Result<()> {
+        self.tasks.clone().spawn(async move { self.save_logs_until_shutdown().await });
+        Ok(())
+    }
+
+    async fn guest_stopping(&self, live: &Arc<LiveSandbox>) {
+        self.save_whole_log(&live.id).await;
     }
 }

@@ -4,25 +4,27 @@
 //! and a fork starts with none. Every open port is in memory, so finding one costs no query. An
 //! [`OpenPort`] never changes; making it private or public replaces it, which cuts its connections.
 
-mod permit;
+mod admission;
 mod port;
+pub(crate) mod table;
 mod visit;
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::RwLock;
+use sandlot_accounts::{Access, Accounts, Caller};
 use sandlot_api::SandboxId;
 use sandlot_api::previews::{CreateLink, ExposePort, PortClosed, Preview, PreviewLink};
-use tokio::sync::Mutex;
+use sandlot_core::clock::{self, Millis, SECOND};
+use sandlot_core::{Error, KeyedLock, Result, Tasks, input};
+use sandlot_sandboxes::{LiveSandbox, Observer, Sandboxes, Services};
+use sandlot_store::Store;
 
-pub use self::permit::Permit;
+pub use self::admission::{Admission, Credentials, Entry, Permit};
 pub use self::port::OpenPort;
 pub use self::visit::{Connected, Visit};
-use crate::clock::{self, Millis, SECOND};
-use crate::hooks::Hooks;
-use crate::store::{self, Store};
-use crate::{Access, Caller, Control, Error, Live, Result, Settings, input};
 
 /// The query parameter that carries a link's token.
 pub const LINK_PARAMETER: &str = "sandlot_token";
@@ -36,23 +38,31 @@ pub trait PreviewUrls: Send + Sync {
     fn origin(&self, name: &str) -> String;
 }
 
-type Ports = HashMap<Arc<str>, Arc<OpenPort>>;
-
-pub(crate) struct State {
-    by_name: RwLock<Ports>,
-    /// Held from looking at the ports to changing the table and the map.
-    changing: Mutex<()>,
+pub struct Previews {
+    store: Store,
+    accounts: Arc<Accounts>,
+    tasks: Tasks,
+    sandboxes: Arc<Sandboxes>,
+    by_name: RwLock<HashMap<Arc<str>, Arc<OpenPort>>>,
+    /// By sandbox, held from looking at its ports to changing the table and the map.
+    changing: KeyedLock,
 }
 
-impl State {
-    pub(crate) async fn open(_settings: &Settings, store: &Store) -> Result<Self> {
-        let stored: Vec<OpenPort> = store::query_as("SELECT * FROM previews").fetch_all(store.reader()).await?;
-        let by_name = stored.into_iter().map(|port| (port.name.clone(), Arc::new(port))).collect();
-        Ok(Self { by_name: RwLock::new(by_name), changing: Mutex::default() })
+impl Previews {
+    pub(crate) fn new(services: &Services, sandboxes: &Arc<Sandboxes>) -> Arc<Self> {
+        let Services { store, accounts, tasks, .. } = services.clone();
+        let (by_name, changing) = Default::default();
+        let this = Arc::new(Self { store, accounts, tasks, sandboxes: sandboxes.clone(), by_name, changing });
+        sandboxes.add_observer(&this);
+        this
+    }
+
+    fn add_all(&self, ports: impl IntoIterator<Item = OpenPort>) {
+        self.by_name.write().extend(ports.into_iter().map(|port| (port.name.clone(), Arc::new(port))));
     }
 
     fn ports_of(&self, sandbox: &SandboxId) -> Vec<Arc<OpenPort>> {
-        let all = self.by_name.read().unwrap_or_else(PoisonError::into_inner);
+        let all = self.by_name.read();
         let mut ports: Vec<_> = all.values().filter(|port| port.sandbox == *sandbox).cloned().collect();
         ports.sort_by_key(|port| port.number);
         ports
@@ -63,12 +73,8 @@ impl State {
         found.ok_or_else(|| Error::not_found(format!("port {number} is not exposed")))
     }
 
-    fn edit(&self) -> RwLockWriteGuard<'_, Ports> {
-        self.by_name.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    async fn expose(&self, store: &Store, live: &Live, request: ExposePort) -> Result<Arc<OpenPort>> {
-        let _changing = self.changing.lock().await;
+    async fn expose(&self, live: &LiveSandbox, request: ExposePort) -> Result<Arc<OpenPort>> {
+        let _changing = self.changing.lock(live.id.as_str()).await;
         live.check_alive()?;
         let open = self.ports_of(&live.id);
         let earlier = open.iter().find(|port| port.number == request.port);
@@ -82,33 +88,31 @@ impl State {
             }
             (None, private) => OpenPort::new(&live.id, request.port).with_privacy(private.unwrap_or(false)),
         };
-        port.save(store).await?;
+        table::save(&self.store, &port).await?;
         let port = Arc::new(port);
-        self.edit().insert(port.name.clone(), port.clone());
+        self.by_name.write().insert(port.name.clone(), port.clone());
         if let Some(replaced) = earlier {
             replaced.closed.cancel();
             // A power cut must not make it public again.
-            store.flush().await?;
+            self.store.flush().await?;
         }
         Ok(port)
     }
 
-    async fn close(&self, store: &Store, sandbox: &SandboxId, number: u16) -> Result<()> {
-        let changing = self.changing.lock().await;
+    async fn close(&self, sandbox: &SandboxId, number: u16) -> Result<()> {
+        let changing = self.changing.lock(sandbox.as_str()).await;
         let port = self.port(sandbox, number)?;
-        port.delete(store).await?;
+        table::delete(&self.store, &port).await?;
         self.forget(&port);
         drop(changing);
-        store.flush().await
+        self.store.flush().await
     }
 
     fn forget(&self, port: &OpenPort) {
-        self.edit().remove(&port.name);
+        self.by_name.write().remove(&port.name);
         port.closed.cancel();
     }
-}
 
-impl Control {
     /// The same port keeps the same URL until it is closed. Nothing need listen on it yet.
     pub async fn expose_port(
         self: &Arc<Self>,
@@ -117,21 +121,21 @@ impl Control {
         request: ExposePort,
         urls: &dyn PreviewUrls,
     ) -> Result<Preview> {
-        let (control, live) = (self.clone(), self.live(caller, id, Access::Work).await?);
+        let (previews, live) = (self.clone(), self.sandboxes.live(caller, id, Access::Work).await?);
         input::within("port", Some(request.port), 1..=u16::MAX)?;
         let _call = live.activity();
-        let port = self.detach(async move { control.previews.expose(&control.store, &live, request).await }).await?;
+        let port = self.tasks.detach(async move { previews.expose(&live, request).await }).await?;
         Ok(port.view(urls))
     }
 
     pub async fn list_ports(&self, caller: &Caller, id: &SandboxId, urls: &dyn PreviewUrls) -> Result<Vec<Preview>> {
-        self.live(caller, id, Access::Work).await?;
-        Ok(self.previews.ports_of(id).iter().map(|port| port.view(urls)).collect())
+        self.sandboxes.live(caller, id, Access::Work).await?;
+        Ok(self.ports_of(id).iter().map(|port| port.view(urls)).collect())
     }
 
     pub async fn close_port(self: &Arc<Self>, caller: &Caller, id: &SandboxId, port: u16) -> Result<PortClosed> {
-        let (control, live) = (self.clone(), self.live(caller, id, Access::Work).await?);
-        self.detach(async move { control.previews.close(&control.store, &live.id, port).await }).await?;
+        let (previews, live) = (self.clone(), self.sandboxes.live(caller, id, Access::Work).await?);
+        self.tasks.detach(async move { previews.close(&live.id, port).await }).await?;
         Ok(PortClosed { port, closed: true })
     }
 
@@ -143,11 +147,11 @@ impl Control {
         request: CreateLink,
         urls: &dyn PreviewUrls,
     ) -> Result<PreviewLink> {
-        self.live(caller, id, Access::Work).await?;
+        self.sandboxes.live(caller, id, Access::Work).await?;
         let seconds = input::within("ttl_seconds", request.ttl_seconds, 1..=MAX_LINK_SECONDS)?;
         let wanted = clock::now() + seconds.unwrap_or(DEFAULT_LINK_SECONDS) as Millis * SECOND;
         let expires_at = caller.expires_at().map_or(wanted, |key_end| key_end.min(wanted));
-        let port = self.previews.port(id, port)?;
+        let port = self.port(id, port)?;
         let token = port.sign_link(caller.identity().1, expires_at).ok_or_else(|| {
             Error::conflict("this preview is public, so its URL is all that is needed; expose it with private: true")
         })?;
@@ -157,35 +161,35 @@ impl Control {
 
     /// Checks nothing: the name is the credential of a public preview.
     pub fn find_preview(&self, name: &str) -> Option<Arc<OpenPort>> {
-        let port = self.previews.by_name.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()?;
-        self.find_live(&port.sandbox).map(|_| port)
+        let port = self.by_name.read().get(name).cloned()?;
+        self.sandboxes.find_live(&port.sandbox).map(|_| port)
     }
 }
 
 #[async_trait]
-impl Hooks for State {
-    async fn opened(&self, control: &Arc<Control>) -> Result<()> {
-        self.edit().retain(|_, port| control.find_live(&port.sandbox).is_some());
+impl Observer for Previews {
+    async fn started(self: Arc<Self>) -> Result<()> {
+        let stored = table::all(&self.store).await?;
+        self.add_all(stored.into_iter().filter(|port| self.sandboxes.find_live(&port.sandbox).is_some()));
         Ok(())
     }
 
-    async fn arrived(&self, control: &Arc<Control>, live: &Arc<Live>) -> Result<()> {
-        let stored = store::query_as("SELECT * FROM previews WHERE sandbox_id = $1").bind(live.id.as_str());
-        let stored: Vec<OpenPort> = stored.fetch_all(control.store.reader()).await?;
-        self.edit().extend(stored.into_iter().map(|port| (port.name.clone(), Arc::new(port))));
+    async fn arrived(self: Arc<Self>, live: &Arc<LiveSandbox>) -> Result<()> {
+        self.add_all(table::of_sandbox(&self.store, &live.id).await?);
         Ok(())
     }
 
-    async fn departed(&self, _control: &Arc<Control>, live: &Arc<Live>) {
+    async fn departed(&self, live: &Arc<LiveSandbox>) {
         self.ports_of(&live.id).iter().for_each(|port| self.forget(port));
     }
 
-    async fn ended(&self, control: &Arc<Control>, live: &Arc<Live>) {
-        let _changing = self.changing.lock().await;
-        for port in self.ports_of(&live.id) {
-            self.forget(&port);
+    async fn ended(&self, live: &Arc<LiveSandbox>) {
+        let _changing = self.changing.lock(live.id.as_str()).await;
+        let ports = self.ports_of(&live.id);
+        ports.iter().for_each(|port| self.forget(port));
+        if !ports.is_empty() {
             // A row that stays is dead, and goes with the sandbox's record.
-            let _ = port.delete(&control.store).await;
+            let _ = table::delete_of(self.store.writer(), &live.id).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One published port: its row, and the links that open it if it is private.
+//! One published port, and the links that open it if it is private.
 //!
 //! A link's token is its expiry, the id of the key that made it, and an HMAC of both under the port's
 //! own secret. So nothing is stored for it, it opens no other port, and it dies when the port closes or changes.
@@ -9,13 +9,11 @@ use std::time::Duration;
 use ring::hmac;
 use sandlot_api::previews::Preview;
 use sandlot_api::{KeyId, SandboxId};
+use sandlot_core::clock::{self, Millis};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::PreviewUrls;
-use crate::Result;
-use crate::clock::{self, Millis};
-use crate::store::{self, FromRow, Row, Store, id_column};
 
 /// Requests and WebSockets in progress on one preview.
 pub(super) const MAX_VISITS: usize = 1024;
@@ -24,8 +22,8 @@ pub struct OpenPort {
     pub(super) name: Arc<str>,
     pub(super) sandbox: SandboxId,
     pub(super) number: u16,
-    link_secret: Option<String>,
-    created_at: Millis,
+    pub(super) link_secret: Option<String>,
+    pub(super) created_at: Millis,
     pub(super) closed: CancellationToken,
     pub(super) visits: Arc<Semaphore>,
 }
@@ -40,7 +38,7 @@ impl OpenPort {
         Self::from_parts(self.name.clone(), self.sandbox.clone(), self.number, secret, self.created_at)
     }
 
-    fn from_parts(
+    pub(super) fn from_parts(
         name: Arc<str>,
         sandbox: SandboxId,
         number: u16,
@@ -89,34 +87,5 @@ impl OpenPort {
     pub(super) fn view(&self, urls: &dyn PreviewUrls) -> Preview {
         let created_at = clock::timestamp(self.created_at);
         Preview { port: self.number, url: urls.origin(&self.name), private: self.is_private(), created_at }
-    }
-
-    pub(super) async fn save(&self, store: &Store) -> Result<()> {
-        store::query(
-            "INSERT INTO previews (name, sandbox_id, port, link_secret, created_at) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (name) DO UPDATE SET link_secret = $4",
-        )
-        .bind(&*self.name)
-        .bind(self.sandbox.as_str())
-        .bind(i32::from(self.number))
-        .bind(&self.link_secret)
-        .bind(self.created_at)
-        .execute(store.writer())
-        .await?;
-        Ok(())
-    }
-
-    pub(super) async fn delete(&self, store: &Store) -> Result<()> {
-        store::query("DELETE FROM previews WHERE name = $1").bind(&*self.name).execute(store.writer()).await?;
-        Ok(())
-    }
-}
-
-impl FromRow for OpenPort {
-    fn from_row(row: &Row) -> sqlx::Result<Self> {
-        let number =
-            u16::try_from(row.try_get::<i32, _>("port")?).map_err(|cause| sqlx::Error::Decode(cause.into()))?;
-        let (name, sandbox) = (id_column(row, "name")?, id_column(row, "sandbox_id")?);
-        Ok(Self::from_parts(name, sandbox, number, row.try_get("link_secret")?, row.try_get("created_at")?))
     }
 }

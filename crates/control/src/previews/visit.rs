@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use sandlot_core::{Error, Result};
 use sandlot_node::guest::{self, FailureKind, Guest, Tunnel};
+use sandlot_sandboxes::{AwakeSandbox, Sandboxes};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::OpenPort;
 use super::port::MAX_VISITS;
-use crate::{Awake, Control, Error, Result};
+use super::{OpenPort, Previews};
 
 /// Keeps the sandbox from pausing for idleness.
 pub struct Visit {
-    control: Arc<Control>,
+    sandboxes: Arc<Sandboxes>,
     port: Arc<OpenPort>,
-    awake: Awake,
+    awake: AwakeSandbox,
     _place: OwnedSemaphorePermit,
 }
 
@@ -22,14 +23,19 @@ pub enum Connected {
     NotListening { listening: Vec<u16> },
 }
 
-impl Control {
-    /// Wakes the sandbox. The door has checked that the visitor may enter.
-    pub async fn visit(self: &Arc<Self>, port: Arc<OpenPort>) -> Result<Visit> {
+impl Previews {
+    /// Wakes the sandbox. Call [`Self::admit`] first.
+    pub async fn visit(&self, port: Arc<OpenPort>) -> Result<Visit> {
         let place = port.visits.clone().try_acquire_owned();
         let place =
             place.map_err(|_| Error::limit(format!("the preview is at its limit of {MAX_VISITS} open requests")))?;
-        let live = self.find_live(&port.sandbox).ok_or_else(|| Error::not_found("the sandbox has ended"))?;
-        Ok(Visit { control: self.clone(), port, awake: self.wake_for_visitor(&live).await?, _place: place })
+        let live = self.sandboxes.find_live(&port.sandbox).ok_or_else(|| Error::not_found("the sandbox has ended"))?;
+        Ok(Visit {
+            sandboxes: self.sandboxes.clone(),
+            port,
+            awake: self.sandboxes.wake_for_visitor(&live).await?,
+            _place: place,
+        })
     }
 }
 
@@ -51,6 +57,6 @@ impl Visit {
                 dialled => dialled.map(Box::new).map(Connected::Tunnel),
             }
         };
-        self.control.call_guest(&self.awake.sandbox, self.awake.guest.clone(), connect).await
+        self.sandboxes.call_guest(&self.awake.sandbox, self.awake.guest.clone(), connect).await
     }
 }

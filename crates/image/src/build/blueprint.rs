@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::copy::{Graft, find_owner};
+use super::copy::{FileCopy, find_owner};
 use super::lines::at_line;
 use crate::digest::Key;
-use crate::store::{image_id, remove_furnishings};
+use crate::store::{image_id, remove_guest_files};
 use crate::tree::{Attributes, Extent, Tree};
-use crate::{Config, Image, Owner, Result, Store, erofs, files};
+use crate::{Config, Image, Result, Scope, Store, erofs, files};
 
 pub(super) enum Change {
     Layer(Extent),
-    Folder { path: String, user: Option<String> },
-    Graft(Graft),
+    Directory { path: String, user: Option<String> },
+    FileCopy(FileCopy),
 }
 
 /// Cheap to make when every step is cached: no file system is read until it is written.
@@ -52,7 +52,7 @@ impl Blueprint {
     pub(super) fn fill(&self, tree: &mut Tree) -> Result<()> {
         if let Some(base) = &self.base {
             erofs::read(&base.root, tree)?;
-            remove_furnishings(tree);
+            remove_guest_files(tree);
         }
         self.changes.iter().try_for_each(|(line, change)| change.apply(tree).map_err(at_line(*line)))
     }
@@ -62,9 +62,9 @@ impl Change {
     fn apply(&self, tree: &mut Tree) -> Result<()> {
         match self {
             Self::Layer(data) => tree.apply_layer(data.clone()),
-            Self::Graft(graft) => graft.apply(tree),
-            Self::Folder { path, .. } if tree.is_directory(path.as_bytes()) => Ok(()),
-            Self::Folder { path, user } => {
+            Self::FileCopy(copy) => copy.apply(tree),
+            Self::Directory { path, .. } if tree.is_directory(path.as_bytes()) => Ok(()),
+            Self::Directory { path, user } => {
                 let (uid, gid) = user.as_deref().map_or(Ok((0, 0)), |user| find_owner(tree, user))?;
                 tree.make_directories(path.as_bytes(), Attributes { uid, gid, ..Attributes::of_root(0o755) }).map(drop)
             }
@@ -73,13 +73,13 @@ impl Change {
 }
 
 impl Store {
-    /// Writes the image, unless the owner has it already.
-    pub async fn realize(&self, blueprint: Blueprint, owner: &Owner) -> Result<Image> {
-        let id = image_id(owner, &blueprint.content, &blueprint.config);
+    /// Writes the image, unless the scope has it already.
+    pub async fn realize(&self, blueprint: Blueprint, scope: &Scope) -> Result<Image> {
+        let id = image_id(scope, &blueprint.content, &blueprint.config);
         if let Ok(image) = self.get(&id) {
             return Ok(image);
         }
-        let mut draft = self.draft(owner)?;
+        let mut draft = self.draft(scope)?;
         files::blocking(move || {
             blueprint.fill(&mut draft.tree)?;
             draft.publish(id, blueprint.config)

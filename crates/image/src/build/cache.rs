@@ -1,4 +1,4 @@
-//! The layers that `RUN` steps made, by owner.
+//! The layers that `RUN` steps made, by scope.
 //!
 //! An entry is named by a hash of the step and all before it. It holds the layer's tar archive and
 //! then its SHA-256 in hex, so that one rename publishes both.
@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 use crate::digest::{HEX_LENGTH, Key};
 use crate::error::Context;
 use crate::tree::Extent;
-use crate::{Error, Owner, Result, Store, files};
+use crate::{Error, Result, Scope, Store, files};
 
 pub(super) struct Layer {
     pub data: Extent,
@@ -24,35 +24,35 @@ pub(super) struct Layer {
 }
 
 impl Store {
-    pub(super) fn steps(&self, owner: &Owner) -> PathBuf {
-        self.folder(owner).join("steps").join(Key::default().with_json(owner).finish())
+    pub(super) fn steps(&self, scope: &Scope) -> PathBuf {
+        self.directory(scope).join("steps").join(Key::default().with_json(scope).finish())
     }
 
-    pub fn build_cache_bytes(&self, owner: &Owner) -> u64 {
-        let entries = fs::read_dir(self.steps(owner)).into_iter().flatten().flatten();
+    pub fn build_cache_bytes(&self, scope: &Scope) -> u64 {
+        let entries = fs::read_dir(self.steps(scope)).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum()
     }
 
     /// A build in progress is unaffected: it holds its layers open.
-    pub async fn clear_build_cache(&self, owner: &Owner) -> Result<()> {
-        files::discard(self.steps(owner), &self.folder(owner)).await
+    pub async fn clear_build_cache(&self, scope: &Scope) -> Result<()> {
+        files::discard(self.steps(scope), &self.directory(scope)).await
     }
 
     /// Saves the layer that `chunks` carry, if it and `spent` bytes stay within the limits.
     pub(super) async fn save_step<E: From<Error>>(
         &self,
-        owner: &Owner,
+        scope: &Scope,
         entry: &Path,
         mut chunks: impl Stream<Item = Result<Bytes, E>> + Unpin,
         mut spent: u64,
     ) -> Result<Layer, E> {
-        let scratch = files::scratch(self.folder(owner))?;
+        let scratch = files::scratch(self.directory(scope))?;
         let (partial, entry) = (scratch.path().join("layer"), entry.to_owned());
         let mut file = tokio::fs::File::create(&partial).await.context("saving a layer")?;
         let mut hasher = Sha256::new();
         while let Some(chunk) = chunks.next().await.transpose()? {
             spent += chunk.len() as u64;
-            self.limits(owner).check_bytes(spent).map_err(|error| error.about("the image"))?;
+            self.limits(scope).check_bytes(spent).map_err(|error| error.about("the image"))?;
             hasher.update(&chunk);
             file.write_all(&chunk).await.context("saving a layer")?;
         }

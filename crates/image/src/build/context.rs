@@ -11,7 +11,7 @@ use sandlot_build_context::ignore::{self, Ignore};
 
 use super::dockerfile;
 use crate::tree::{InodeId, ROOT, Tree, shown};
-use crate::{Error, Owner, Result, Store, files};
+use crate::{Error, Result, Scope, Store, files};
 
 /// The files that `COPY` can see, and the Dockerfile.
 pub struct Context {
@@ -31,9 +31,9 @@ impl Store {
         &self,
         reader: impl Read + Send + 'static,
         dockerfile: DockerfileSource,
-        owner: &Owner,
+        scope: &Scope,
     ) -> Result<Context> {
-        let mut tree = self.loose_tree(owner)?;
+        let mut tree = self.loose_tree(scope)?;
         let read = move || {
             tree.add_archive(reader)?;
             let dockerfile = match dockerfile {

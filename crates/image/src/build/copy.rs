@@ -1,4 +1,4 @@
-//! `COPY` and `ADD`: grafts from one tree onto another. No guest is involved.
+//! `COPY` and `ADD`: copies from one tree into another. No guest is involved.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -11,11 +11,11 @@ use sandlot_build_context::ignore::glob;
 use crate::digest::{Key, sha256};
 use crate::error::Context;
 use crate::tree::{Attributes, Content, Extent, Inode, InodeId, ROOT, Tree, Usage, clean, decompressed, shown, split};
-use crate::{Error, Owner, Result, Store};
+use crate::{Error, Result, Scope, Store};
 
 const MAX_ACCOUNT_FILE_BYTES: u64 = 4 << 20;
 const TAR_MAGIC_OFFSET: usize = 257;
-/// Each keeps a file open.
+/// The archives and here-documents of one build, each of which keeps a file open.
 const MAX_HELD: usize = 256;
 
 /// A build's unpacked archives and here-documents. All are held until it ends, so they share one image's limits.
@@ -37,20 +37,21 @@ pub(super) struct Request {
     pub unpacks: bool,
     /// Where unpacked archives and here-documents are kept meanwhile.
     pub store: Store,
-    pub owner: Owner,
+    pub scope: Scope,
 }
 
 #[derive(serde::Serialize)]
 pub(super) struct Placement {
-    /// Absolute.
+    /// An absolute path.
     pub destination: String,
-    /// It was written as a folder.
-    pub is_folder: bool,
+    /// It was written as a directory. The serialized name is part of stored cache keys and image ids.
+    #[serde(rename = "is_folder")]
+    pub is_directory: bool,
     pub chown: Option<String>,
     pub chmod: Option<u16>,
 }
 
-/// A file, or a folder whose contents are copied.
+/// A file, or a directory whose contents are copied.
 struct Item {
     tree: Arc<Tree>,
     name: Vec<u8>,
@@ -58,14 +59,14 @@ struct Item {
     keeps_owners: bool,
 }
 
-pub(super) struct Graft {
+pub(super) struct FileCopy {
     items: Vec<Item>,
     placement: Placement,
 }
 
 impl Request {
     /// Finds the sources, and hashes all that they would put in the image except times.
-    pub fn select(self, held: &mut Held) -> Result<(Graft, String)> {
+    pub fn select(self, held: &mut Held) -> Result<(FileCopy, String)> {
         let mut items = Vec::new();
         for path in &self.paths {
             let found = matches(&self.source, path)?;
@@ -90,7 +91,7 @@ impl Request {
         }
         let key = Key::default().with_json(&self.placement);
         let key = items.iter().try_fold(key, |key, item| item.hash(key, &item.name, item.inode))?;
-        Ok((Graft { items, placement: self.placement }, key.finish()))
+        Ok((FileCopy { items, placement: self.placement }, key.finish()))
     }
 
     fn new_tree(&self, held: &mut Held) -> Result<Tree> {
@@ -98,7 +99,7 @@ impl Request {
             return Err(Error::TooLarge(format!("more than the limit of {MAX_HELD} archives and here-documents")));
         }
         held.count += 1;
-        Ok(self.store.loose_tree(&self.owner)?.after(held.usage))
+        Ok(self.store.loose_tree(&self.scope)?.after(held.usage))
     }
 
     fn unpacked(&self, name: &[u8], archive: &Extent, held: &mut Held) -> Result<Item> {
@@ -156,28 +157,28 @@ impl Item {
     }
 }
 
-impl Graft {
+impl FileCopy {
     pub fn apply(&self, target: &mut Tree) -> Result<()> {
-        let Placement { destination, is_folder, chown, chmod } = &self.placement;
+        let Placement { destination, is_directory, chown, chmod } = &self.placement;
         let destination = destination.as_bytes();
         let owner = chown.as_deref().map(|chown| find_owner(target, chown)).transpose()?;
         let (uid, gid) = owner.unwrap_or_default();
-        let new_folder = Attributes { uid, gid, ..Attributes::of_root(0o755) };
+        let new_directory = Attributes { uid, gid, ..Attributes::of_root(0o755) };
         for item in &self.items {
             let owner = owner.or((!item.keeps_owners).then_some((0, 0)));
             let mut copier = Copier { source: &item.tree, target, owner, mode: *chmod, copies: HashMap::new() };
-            let into_folder = *is_folder || self.items.len() > 1 || copier.target.is_directory(destination);
+            let into_directory = *is_directory || self.items.len() > 1 || copier.target.is_directory(destination);
             if item.tree.inode(item.inode).is_directory() {
                 let is_new = copier.target.find(destination).is_none();
-                let directory = copier.target.make_directories(destination, new_folder)?;
+                let directory = copier.target.make_directories(destination, new_directory)?;
                 if is_new && item.inode != ROOT {
                     copier.target.set_attributes(directory, copier.attributes(item.inode));
                 }
                 copier.copy_contents(item.inode, destination)?;
             } else {
-                let (folder, name) =
-                    split(destination).filter(|_| !into_folder).unwrap_or((destination.to_vec(), &item.name));
-                let directory = copier.target.make_directories(&folder, new_folder)?;
+                let (parent, name) =
+                    split(destination).filter(|_| !into_directory).unwrap_or((destination.to_vec(), &item.name));
+                let directory = copier.target.make_directories(&parent, new_directory)?;
                 copier.copy_file(item.inode, directory, name)?;
             }
         }
@@ -201,7 +202,7 @@ impl Copier<'_> {
         Attributes { uid, gid, mode: self.mode.unwrap_or(original.mode), ..original }
     }
 
-    /// Goes by path, so that a folder merges through a link such as `/bin` instead of replacing it.
+    /// Goes by path, so that a directory merges through a link such as `/bin` instead of replacing it.
     fn copy_contents(&mut self, from: InodeId, path: &[u8]) -> Result<()> {
         let (source, attributes) = (self.source, self.attributes(from));
         let directory = self.target.make_directories(path, attributes)?;
@@ -230,8 +231,8 @@ pub(super) fn find_owner(tree: &Tree, owner: &str) -> Result<(u32, u32)> {
     let numbers = |file: &str, name: &str| {
         let bytes = tree.file(file.as_bytes()).map(|data| data.read_whole(MAX_ACCOUNT_FILE_BYTES)).transpose()?;
         let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
-        let record = text.lines().find(|line| line.split(':').next() == Some(name)).unwrap_or_default();
-        let mut fields = record.split(':').skip(2).map(|field| field.parse::<u32>().ok());
+        let entry = text.lines().find(|line| line.split(':').next() == Some(name)).unwrap_or_default();
+        let mut fields = entry.split(':').skip(2).map(|field| field.parse::<u32>().ok());
         match (name.parse().ok().or(fields.next().flatten()), fields.next().flatten()) {
             (Some(id), group) => Ok((id, group.unwrap_or(id))),
             (None, _) if name == "root" => Ok((0, 0)),

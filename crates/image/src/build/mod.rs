@@ -27,11 +27,11 @@ use serde::Serialize;
 pub use blueprint::Blueprint;
 pub use context::{Context, DockerfileSource};
 
-use crate::{Error, Image, Owner, Progress};
+use crate::{Error, Image, Progress, Scope};
 
 pub struct Build {
     pub context: Context,
-    pub owner: Owner,
+    pub scope: Scope,
     /// Values for `ARG`s.
     pub arguments: BTreeMap<String, String>,
     /// The stage to build; by default the last.
@@ -69,8 +69,8 @@ pub trait Host: Send + Sync {
 pub trait Sandbox: Send + Sync + Sized {
     type Error;
 
-    /// Makes a folder for `user` if it is missing.
-    async fn make_folder(&self, path: &str, user: Option<&str>) -> Result<(), Self::Error>;
+    /// Makes a directory for `user` if it is missing.
+    async fn make_directory(&self, path: &str, user: Option<&str>) -> Result<(), Self::Error>;
 
     /// Sends the command's output to `log`. The inner error says how the command failed.
     async fn run(&self, run: &Run, log: &Progress) -> Result<Result<(), String>, Self::Error>;

@@ -1,7 +1,9 @@
 //! `RUN`: from the cache, or in a sandbox.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::blueprint::Change;
 use super::cache::Layer;
@@ -9,7 +11,7 @@ use super::lines::at_line;
 use super::{Blueprint, Build, Host, Run, Sandbox};
 use crate::digest::Key;
 use crate::store::Temporary;
-use crate::{Error, Owner, Progress, Store, files};
+use crate::{Error, Progress, Scope, Store, files};
 
 const LINES_KEPT_FOR_ERRORS: usize = 10;
 
@@ -42,12 +44,12 @@ impl<'a, H: Host> Runner<'a, H> {
     }
 
     pub async fn run(&mut self, blueprint: &mut Blueprint, line: usize, run: &Run) -> Result<(), H::Error> {
-        let Build { owner, no_cache, progress, .. } = self.build;
-        let entry = self.store.steps(owner).join(Key::default().with(&blueprint.content).with_json(run).finish());
+        let Build { scope, no_cache, progress, .. } = self.build;
+        let entry = self.store.steps(scope).join(Key::default().with(&blueprint.content).with_json(run).finish());
         // Servers that share the cache run each built-in step once between them.
-        let _lock = match owner {
-            Owner::BuiltIn => Some(files::lock(entry.with_extension("lock")).await?),
-            Owner::Account(_) => None,
+        let _lock = match scope {
+            Scope::BuiltIn => Some(files::lock(entry.with_extension("lock")).await?),
+            Scope::Account(_) => None,
         };
         if let Some(layer) = Layer::open(&entry)?.filter(|_| !no_cache) {
             progress.say("(cached)");
@@ -58,11 +60,11 @@ impl<'a, H: Host> Runner<'a, H> {
         let (log, tail) = remembering(progress);
         if let Err(how) = current.sandbox.run(run, &log).await? {
             self.current = Some(current);
-            let tail: String = tail.lock().expect("never poisoned").iter().flat_map(|line| ["\n", line]).collect();
+            let tail: String = tail.lock().iter().flat_map(|line| ["\n", line]).collect();
             return Err(at_line(line)(Error::Invalid(format!("RUN failed: {how}{tail}"))).into());
         }
         let changes = current.sandbox.changes().await?;
-        let layer = self.store.save_step(owner, &entry, changes, self.saved_bytes).await?;
+        let layer = self.store.save_step(scope, &entry, changes, self.saved_bytes).await?;
         self.saved_bytes += layer.data.size;
         blueprint.push(line, Change::Layer(layer.data), &layer.hash);
         current.changes = blueprint.changes.len();
@@ -72,18 +74,19 @@ impl<'a, H: Host> Runner<'a, H> {
 
     async fn sandbox_holding(&mut self, blueprint: &Blueprint) -> Result<Current<H::Sandbox>, H::Error> {
         // A guest can catch up with a WORKDIR by itself, which saves writing an image for it.
-        let only_folders_after =
-            |held: usize| blueprint.changes[held..].iter().all(|(_, change)| matches!(**change, Change::Folder { .. }));
-        if self.current.as_ref().is_some_and(|current| !only_folders_after(current.changes)) {
+        let only_directories_after = |held: usize| {
+            blueprint.changes[held..].iter().all(|(_, change)| matches!(**change, Change::Directory { .. }))
+        };
+        if self.current.as_ref().is_some_and(|current| !only_directories_after(current.changes)) {
             self.end_sandbox().await;
         }
         let current = match (self.current.take(), &blueprint.base) {
             (Some(current), _) => current,
-            (None, Some(base)) if only_folders_after(0) => {
+            (None, Some(base)) if only_directories_after(0) => {
                 Current { sandbox: self.host.start(base).await?, changes: 0, _image: None }
             }
             (None, _) => {
-                let (mut draft, whole) = (self.store.temporary_draft(&self.build.owner)?, blueprint.clone());
+                let (mut draft, whole) = (self.store.temporary_draft(&self.build.scope)?, blueprint.clone());
                 let write = move || whole.fill(&mut draft.tree).and_then(|()| draft.publish_temporary(whole.config));
                 let image = files::blocking(write).await?;
                 let sandbox = self.host.start(&image.0).await?;
@@ -91,8 +94,8 @@ impl<'a, H: Host> Runner<'a, H> {
             }
         };
         for (_, change) in &blueprint.changes[current.changes..] {
-            if let Change::Folder { path, user } = &**change {
-                current.sandbox.make_folder(path, user.as_deref()).await?;
+            if let Change::Directory { path, user } = &**change {
+                current.sandbox.make_directory(path, user.as_deref()).await?;
             }
         }
         Ok(current)
@@ -105,7 +108,7 @@ fn remembering(progress: &Progress) -> (Progress, Arc<Mutex<VecDeque<String>>>) 
     let kept = Arc::clone(&tail);
     let log = Progress::new(move |line| {
         progress.say(line);
-        let mut kept = kept.lock().expect("never poisoned");
+        let mut kept = kept.lock();
         if kept.len() == LINES_KEPT_FOR_ERRORS {
             kept.pop_front();
         }

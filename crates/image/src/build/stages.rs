@@ -10,7 +10,7 @@ use super::copy::{Held, Placement, Request};
 use super::dockerfile::{Command, Copy, Dockerfile, Instruction, Step};
 use super::lines::at_line;
 use super::run::Runner;
-use super::words::Scope;
+use super::words::Expander;
 use super::{Blueprint, Build, Host, Run};
 use crate::digest::Key;
 use crate::oci::ARCHITECTURE;
@@ -57,8 +57,8 @@ impl Store {
         let mut globals = platform_arguments();
         for Step { line, instruction, .. } in &dockerfile.preamble {
             if let Instruction::Arg(declared) = instruction {
-                let scope = Scope { variables: globals.clone(), escape: dockerfile.escape };
-                declare(&mut globals, declared, &scope, build, &scope.variables).map_err(at_line(*line))?;
+                let expander = Expander { variables: globals.clone(), escape: dockerfile.escape };
+                declare(&mut globals, declared, &expander, build, &expander.variables).map_err(at_line(*line))?;
             }
         }
         let runner = Runner::new(self, build, host);
@@ -77,9 +77,9 @@ impl<H: Host> Builder<'_, H> {
                 return Ok(state.clone());
             }
             let stage = &self.dockerfile.stages[index];
-            let scope = Scope { variables: self.globals.clone(), escape: self.dockerfile.escape };
-            check_platform(stage.platform.as_deref(), &scope).map_err(at_line(stage.line))?;
-            let from = scope.word(&stage.from).map_err(at_line(stage.line))?;
+            let expander = Expander { variables: self.globals.clone(), escape: self.dockerfile.escape };
+            check_platform(stage.platform.as_deref(), &expander).map_err(at_line(stage.line))?;
+            let from = expander.word(&stage.from).map_err(at_line(stage.line))?;
             self.build.progress.say(format!("[line {}] {}", stage.line, stage.title));
             let mut state = State { has_own_cmd: false, ..self.origin(&from, index).await? };
             for step in &stage.steps {
@@ -105,42 +105,42 @@ impl<H: Host> Builder<'_, H> {
     async fn step(&mut self, state: &mut State, step: &Step, stage: usize) -> Result<(), H::Error> {
         let mut variables = state.arguments.clone();
         variables.extend(state.blueprint.config.env.clone());
-        let scope = Scope { variables, escape: self.dockerfile.escape };
+        let expander = Expander { variables, escape: self.dockerfile.escape };
         match &step.instruction {
             Instruction::Run(command) => {
-                let run = run_of(command, &state.blueprint.config, scope.variables);
+                let run = run_of(command, &state.blueprint.config, expander.variables);
                 self.runner.run(&mut state.blueprint, step.line, &run).await
             }
             Instruction::Copy(copy) => {
                 self.runner.end_sandbox().await;
                 let source = match &copy.from {
-                    Some(name) => self.source(&scope.word(name).map_err(at_line(step.line))?, stage).await?,
+                    Some(name) => self.source(&expander.word(name).map_err(at_line(step.line))?, stage).await?,
                     None => Arc::clone(&self.build.context.tree),
                 };
                 let request =
-                    self.request(copy, source, &scope, &state.blueprint.config).map_err(at_line(step.line))?;
+                    self.request(copy, source, &expander, &state.blueprint.config).map_err(at_line(step.line))?;
                 let mut held = self.held;
                 let select = move || request.select(&mut held).map(|selected| (selected, held));
-                let ((graft, hash), held) = files::blocking(select).await.map_err(at_line(step.line))?;
+                let ((copy, hash), held) = files::blocking(select).await.map_err(at_line(step.line))?;
                 self.held = held;
-                state.blueprint.push(step.line, Change::Graft(graft), &hash);
+                state.blueprint.push(step.line, Change::FileCopy(copy), &hash);
                 Ok(())
             }
-            _ => Ok(self.configure(state, step, &scope).map_err(at_line(step.line))?),
+            _ => Ok(self.configure(state, step, &expander).map_err(at_line(step.line))?),
         }
     }
 
-    fn configure(&self, state: &mut State, step: &Step, scope: &Scope) -> Result<()> {
+    fn configure(&self, state: &mut State, step: &Step, expander: &Expander) -> Result<()> {
         let config = &mut state.blueprint.config;
         match &step.instruction {
-            Instruction::Arg(declared) => declare(&mut state.arguments, declared, scope, self.build, &self.globals)?,
+            Instruction::Arg(declared) => declare(&mut state.arguments, declared, expander, self.build, &self.globals)?,
             Instruction::Env(pairs) => {
                 for (name, value) in pairs {
-                    config.env.insert(scope.word(name)?, scope.word(value)?);
+                    config.env.insert(expander.word(name)?, expander.word(value)?);
                     config.check()?;
                 }
             }
-            Instruction::User(user) => config.user = Some(scope.word(user)?).filter(|user| !user.is_empty()),
+            Instruction::User(user) => config.user = Some(expander.word(user)?).filter(|user| !user.is_empty()),
             Instruction::Shell(shell) => config.shell = shell.clone(),
             Instruction::Cmd(command) => (config.cmd, state.has_own_cmd) = (argv_of(command, config), true),
             Instruction::Entrypoint(command) => {
@@ -148,10 +148,11 @@ impl<H: Host> Builder<'_, H> {
                 config.cmd.retain(|_| state.has_own_cmd);
             }
             Instruction::Workdir(path) => {
-                config.workdir = config.absolute(&scope.word(path)?);
+                config.workdir = config.absolute(&expander.word(path)?);
                 let (path, user) = (config.workdir.clone(), config.user.clone());
+                // This label is part of stored cache keys and image ids, so it cannot change.
                 let hash = Key::default().with_json(&("folder", &path, &user)).finish();
-                state.blueprint.push(step.line, Change::Folder { path, user }, &hash);
+                state.blueprint.push(step.line, Change::Directory { path, user }, &hash);
             }
             Instruction::Run(_) | Instruction::Copy(_) | Instruction::Descriptive => {}
         }
@@ -169,39 +170,39 @@ impl<H: Host> Builder<'_, H> {
                 Error::TooLarge(format!("--from names more than the limit of {MAX_COPY_SOURCES} sources")).into()
             );
         }
-        let mut tree = self.store.loose_tree(&self.build.owner)?;
+        let mut tree = self.store.loose_tree(&self.build.scope)?;
         let tree = files::blocking(move || blueprint.fill(&mut tree).map(|()| Arc::new(tree))).await?;
         self.sources.insert(content, Arc::clone(&tree));
         Ok(tree)
     }
 
-    fn request(&self, copy: &Copy, source: Arc<Tree>, scope: &Scope, config: &Config) -> Result<Request> {
-        let expand = |text: &Option<String>| text.as_deref().map(|text| scope.word(text)).transpose();
+    fn request(&self, copy: &Copy, source: Arc<Tree>, expander: &Expander, config: &Config) -> Result<Request> {
+        let expand = |text: &Option<String>| text.as_deref().map(|text| expander.word(text)).transpose();
         let mode = |text: String| {
             let mode = u16::from_str_radix(&text, 8).ok().filter(|&mode| mode <= 0o7777);
             mode.ok_or_else(|| Error::Invalid(format!("--chmod takes an octal mode, not {text:?}")))
         };
-        let destination = scope.word(&copy.destination)?;
+        let destination = expander.word(&copy.destination)?;
         let placement = Placement {
-            is_folder: matches!(destination.rsplit('/').next(), Some("" | ".")),
+            is_directory: matches!(destination.rsplit('/').next(), Some("" | ".")),
             destination: config.absolute(&destination),
             chown: expand(&copy.chown)?,
             chmod: expand(&copy.chmod)?.map(mode).transpose()?,
         };
         let mut documents = Vec::new();
         for document in &copy.documents {
-            let text = if document.expands { scope.document(&document.body)? } else { document.body.clone() };
+            let text = if document.expands { expander.document(&document.body)? } else { document.body.clone() };
             documents.push((document.name.clone(), text));
         }
         Ok(Request {
             source,
             keeps_owners: copy.from.is_some(),
-            paths: copy.paths.iter().map(|path| scope.word(path)).collect::<Result<_>>()?,
+            paths: copy.paths.iter().map(|path| expander.word(path)).collect::<Result<_>>()?,
             documents,
             placement,
             unpacks: copy.unpacks,
             store: self.store.clone(),
-            owner: self.build.owner.clone(),
+            scope: self.build.scope.clone(),
         })
     }
 }
@@ -210,12 +211,12 @@ impl<H: Host> Builder<'_, H> {
 fn declare(
     arguments: &mut Variables,
     declared: &[(String, Option<String>)],
-    scope: &Scope,
+    expander: &Expander,
     build: &Build,
     globals: &Variables,
 ) -> Result<()> {
     for (name, default) in declared {
-        let default = default.as_deref().map(|default| scope.word(default)).transpose()?;
+        let default = default.as_deref().map(|default| expander.word(default)).transpose()?;
         let value = build.arguments.get(name).cloned().or(default).or_else(|| globals.get(name).cloned());
         arguments.extend(value.map(|value| (name.clone(), value)));
         if arguments.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_ARGUMENT_BYTES {
@@ -231,8 +232,8 @@ fn platform_arguments() -> Variables {
     sides.flat_map(|side| values.clone().map(|(name, value)| (format!("{side}{name}"), value))).collect()
 }
 
-fn check_platform(platform: Option<&str>, scope: &Scope) -> Result<()> {
-    match platform.map(|platform| scope.word(platform)).transpose()? {
+fn check_platform(platform: Option<&str>, expander: &Expander) -> Result<()> {
+    match platform.map(|platform| expander.word(platform)).transpose()? {
         Some(platform) if !platform.starts_with(&format!("linux/{ARCHITECTURE}")) => {
             Err(Error::Invalid(format!("wrong architecture: {platform:?}, and this is linux/{ARCHITECTURE}")))
         }

@@ -35,12 +35,12 @@ pub(super) fn split(text: &str, escape: char) -> Vec<String> {
     words
 }
 
-pub(super) struct Scope {
+pub(super) struct Expander {
     pub variables: BTreeMap<String, String>,
     pub escape: char,
 }
 
-impl Scope {
+impl Expander {
     /// Removes quotes and replaces variables.
     pub fn word(&self, text: &str) -> Result<String> {
         self.expand(&mut text.chars().peekable(), None, 0)
@@ -117,8 +117,8 @@ fn check_length(text: &str) -> Result<()> {
 mod tests {
     use super::*;
 
-    fn scope() -> Scope {
-        Scope { variables: [("A".into(), "a b".into()), ("EMPTY".into(), String::new())].into(), escape: '\\' }
+    fn expander() -> Expander {
+        Expander { variables: [("A".into(), "a b".into()), ("EMPTY".into(), String::new())].into(), escape: '\\' }
     }
 
     #[test]
@@ -130,10 +130,10 @@ mod tests {
             ("${EMPTY:-${A}}|${EMPTY-d}|${NONE-d}", "a b||d"),
             ("${A:+x}|${EMPTY:+x}|${EMPTY+x}", "x||x"),
         ] {
-            assert_eq!(scope().word(text).unwrap(), expanded, "{text}");
+            assert_eq!(expander().word(text).unwrap(), expanded, "{text}");
         }
         for text in ["'open", "${A", "${A#x}", "${NONE:?needed}", &"${A:-".repeat(1000)] {
-            assert!(scope().word(text).is_err(), "{text}");
+            assert!(expander().word(text).is_err(), "{text}");
         }
     }
 

@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use super::{SUITE, keyring, keys_folder, mmdebstrap, run};
+use super::{SUITE, keyring, keys_directory, mmdebstrap, run};
 use crate::config::DEFAULT_PATH;
 use crate::digest::sha256;
 use crate::error::Context;
 use crate::store::image_id;
-use crate::{Config, Image, Owner, Progress, Result, Store, files};
+use crate::{Config, Image, Progress, Result, Scope, Store, files};
 
 /// Names the cached bootstrap. Raise the revision when the packages, exclusions or script change.
 const BASE_LAYER: &str = "debian-13-r1";
@@ -71,8 +71,8 @@ impl Store {
         let config = default_config();
         let extras = files_layer().context("making the default image's files")?;
         let extras_digest = sha256(&extras[..]).context("making the default image's files")?;
-        let recipe = image_id(&Owner::BuiltIn, &format!("{BASE_LAYER} {extras_digest}"), &config);
-        let pointer = self.folder(&Owner::BuiltIn).join(format!("default-{recipe}"));
+        let recipe = image_id(&Scope::BuiltIn, &format!("{BASE_LAYER} {extras_digest}"), &config);
+        let pointer = self.directory(&Scope::BuiltIn).join(format!("default-{recipe}"));
         let built = || self.get(&fs::read_to_string(&pointer).ok()?.parse().ok()?).ok();
         if let Some(image) = built() {
             return Ok(image);
@@ -85,17 +85,17 @@ impl Store {
         }
         let layer = layers.join(format!("{BASE_LAYER}.tar"));
         if !layer.exists() {
-            bootstrap(&self.folder(&Owner::BuiltIn), &layer, &progress).await?;
+            bootstrap(&self.directory(&Scope::BuiltIn), &layer, &progress).await?;
         }
         progress.say("Writing the root file system");
-        let mut draft = self.draft(&Owner::BuiltIn)?;
+        let mut draft = self.draft(&Scope::BuiltIn)?;
         files::blocking(move || {
             let open = || File::open(&layer).context(format!("reading {}", layer.display()));
             // Two bootstraps differ, so the id comes from the bytes and not from the recipe.
             let content = sha256(open()?).context("reading the base layer")? + &extras_digest;
             draft.tree.apply_layer(open()?).map_err(|error| error.about(layer.display()))?;
             draft.tree.apply_layer(&extras[..])?;
-            let image = draft.publish(image_id(&Owner::BuiltIn, &content, &config), config)?;
+            let image = draft.publish(image_id(&Scope::BuiltIn, &content, &config), config)?;
             fs::write(&pointer, image.id.as_str()).context(format!("writing {}", pointer.display()))?;
             Ok(image)
         })
@@ -104,7 +104,7 @@ impl Store {
 }
 
 async fn bootstrap(work: &Path, layer: &Path, progress: &Progress) -> Result<()> {
-    let (scratch, keys) = (files::scratch(work)?, keys_folder()?);
+    let (scratch, keys) = (files::scratch(work)?, keys_directory()?);
     let partial = scratch.path().join("base.tar");
     let mut command = mmdebstrap(&keyring(keys.path(), progress).await?);
     command

@@ -136,8 +136,8 @@ fn pinned_files(package: &[u8], mut wanted: Vec<String>) -> Result<Vec<u8>> {
     }
 }
 
-/// The member of a `.deb` that holds its files. The format is `ar`: each member has a header of 60 bytes that starts with
-/// its name and gives its size in decimal, and is padded to an even length.
+/// The member of a `.deb` that holds its files. The format is `ar`: each member has a header of 60 bytes that starts
+/// with its name and gives its size in decimal, and is padded to an even length.
 fn data_member(package: &[u8]) -> Option<&[u8]> {
     let mut rest = package.strip_prefix(b"!<arch>\n")?;
     loop {
@@ -205,7 +205,7 @@ mod tests {
     async fn a_host_with_only_the_keys_of_debian_11_gets_a_package_of_debian_13() {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let quiet = Progress::silent();
-        let [host, scratch, into] = [(); 3].map(|()| super::super::keys_folder().unwrap());
+        let [host, scratch, into] = [(); 3].map(|()| super::super::keys_directory().unwrap());
         let old_keys = ["automatic", "security-automatic", "stable"]
             .map(|name| fs::read(format!("{HOST_KEYRINGS}/debian-archive-bullseye-{name}.gpg")).unwrap());
         let old = host.path().join(KEYRING);

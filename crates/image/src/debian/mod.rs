@@ -28,7 +28,7 @@ const LINES_KEPT_FOR_ERRORS: usize = 20;
 
 /// Unpacks the packages that an apt name or pattern matches, without their dependencies or scripts.
 pub async fn unpack_package(pattern: &str, into: &Path, progress: &Progress) -> Result<()> {
-    let keys = keys_folder()?;
+    let keys = keys_directory()?;
     download(&keyring(keys.path(), progress).await?, pattern, into, progress).await
 }
 
@@ -37,7 +37,8 @@ async fn download(keyring: &Path, pattern: &str, into: &Path, progress: &Progres
     const HOOK: &str = r#"--extract-hook=cd "$1/tmp" && APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get \
         -o APT::Sandbox::User=root download "$SANDLOT_PATTERN" >&2 &&
         for package in ./*.deb; do dpkg-deb --extract "$package" "$SANDLOT_INTO" || exit; done"#;
-    let into = fs::create_dir_all(into).and_then(|()| into.canonicalize()).context("making a folder for packages")?;
+    let into =
+        fs::create_dir_all(into).and_then(|()| into.canonicalize()).context("making a directory for packages")?;
     let mut command = mmdebstrap(keyring);
     command
         .args(["--variant=extract", "--include=debian-archive-keyring", HOOK, SUITE, "/dev/null"])
@@ -47,8 +48,11 @@ async fn download(keyring: &Path, pattern: &str, into: &Path, progress: &Progres
 }
 
 /// Open to all, because apt checks signatures as an unprivileged user.
-fn keys_folder() -> Result<TempDir> {
-    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().context("making a folder for keys")
+fn keys_directory() -> Result<TempDir> {
+    tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o755))
+        .tempdir()
+        .context("making a directory for keys")
 }
 
 fn mmdebstrap(keyring: &Path) -> Command {
@@ -66,7 +70,7 @@ fn mmdebstrap(keyring: &Path) -> Command {
     command
 }
 
-/// Asks the child to stop when dropped. Killed outright, `mmdebstrap` would leave its folder behind.
+/// Asks the child to stop when dropped. Killed outright, `mmdebstrap` would leave its directory behind.
 struct Running(Child);
 
 impl Drop for Running {

@@ -46,8 +46,8 @@ pub(super) fn decode(data: &[u8]) -> impl Iterator<Item = Entry<'_>> {
         (0..count).map(move |index| {
             let end = if index + 1 < count { name_offset(index + 1) } else { block.len() };
             let name = block[name_offset(index)..end].split(|&byte| byte == 0).next().unwrap_or_default();
-            let record = &block[index * ENTRY_BYTES..];
-            Entry { name, number: u64::from_le_bytes(field(record, 0)), kind: record[10] }
+            let raw = &block[index * ENTRY_BYTES..];
+            Entry { name, number: u64::from_le_bytes(field(raw, 0)), kind: raw[10] }
         })
     })
 }

@@ -16,7 +16,7 @@ const MAGIC: u32 = 0xe0f5_e1e2;
 const SUPERBLOCK_OFFSET: u64 = 1024;
 const SUPERBLOCK_BYTES: usize = 128;
 /// An inode's number is its offset in the inode area, in these units.
-const SLOT_BYTES: u64 = 32;
+const INODE_UNIT_BYTES: u64 = 32;
 const INODE_BYTES: usize = 64;
 /// Not 0, which `readdir` takes for a deleted entry.
 const ROOT_NUMBER: u64 = 2;
@@ -53,6 +53,6 @@ mod inode {
     pub const LINKS: usize = 44;
 }
 
-fn field<const N: usize>(record: &[u8], offset: usize) -> [u8; N] {
-    record[offset..offset + N].try_into().expect("the slice has that length")
+fn field<const N: usize>(raw: &[u8], offset: usize) -> [u8; N] {
+    raw[offset..offset + N].try_into().expect("the slice has that length")
 }

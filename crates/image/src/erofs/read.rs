@@ -54,22 +54,22 @@ struct Stored {
 
 impl Stored {
     fn read(file: &Arc<File>, area: u64, number: u64) -> Result<Self> {
-        let (mut record, position) = ([0; INODE_BYTES], area + number * SLOT_BYTES);
-        file.read_exact_at(&mut record, position).context("reading an image")?;
-        let word = |offset| u32::from_le_bytes(field(&record, offset));
-        let mode = u16::from_le_bytes(field(&record, inode::MODE));
+        let (mut raw, position) = ([0; INODE_BYTES], area + number * INODE_UNIT_BYTES);
+        file.read_exact_at(&mut raw, position).context("reading an image")?;
+        let word = |offset| u32::from_le_bytes(field(&raw, offset));
+        let mode = u16::from_le_bytes(field(&raw, inode::MODE));
         let attributes = Attributes {
             mode: mode & 0o7777,
             uid: word(inode::UID),
             gid: word(inode::GID),
-            seconds: u64::from_le_bytes(field(&record, inode::SECONDS)),
+            seconds: u64::from_le_bytes(field(&raw, inode::SECONDS)),
             nanoseconds: word(inode::NANOSECONDS),
         };
-        let offset = match u16::from_le_bytes(field(&record, inode::FORMAT)) {
+        let offset = match u16::from_le_bytes(field(&raw, inode::FORMAT)) {
             FORMAT_INLINE => position + INODE_BYTES as u64,
             _ => u64::from(word(inode::BLOCK_OR_DEVICE)) * BLOCK,
         };
-        let data = Extent { file: Arc::clone(file), offset, size: u64::from_le_bytes(field(&record, inode::SIZE)) };
+        let data = Extent { file: Arc::clone(file), offset, size: u64::from_le_bytes(field(&raw, inode::SIZE)) };
         let content = match mode & !0o7777 {
             DIRECTORY => Inode::directory(attributes).content,
             FILE => Content::File(data.clone()),

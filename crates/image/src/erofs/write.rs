@@ -60,14 +60,14 @@ impl Writer {
 
     /// Returns the size of the inode area. No inode straddles two blocks.
     fn number_inodes(&mut self) -> u64 {
-        let mut offset = ROOT_NUMBER * SLOT_BYTES;
+        let mut offset = ROOT_NUMBER * INODE_UNIT_BYTES;
         for &(id, _) in &self.order {
             let length = (INODE_BYTES + inline_data(&self.inodes[id.index()]).len()) as u64;
             if offset % BLOCK + length > BLOCK {
                 offset = offset.next_multiple_of(BLOCK);
             }
-            self.placements[id.index()].number = offset / SLOT_BYTES;
-            offset += length.next_multiple_of(SLOT_BYTES);
+            self.placements[id.index()].number = offset / INODE_UNIT_BYTES;
+            offset += length.next_multiple_of(INODE_UNIT_BYTES);
         }
         offset
     }
@@ -118,7 +118,7 @@ impl Writer {
         let (mut block, mut block_offset) = (vec![0; BLOCK as usize], 0);
         for (serial, &(id, _)) in self.order.iter().enumerate() {
             let placement = self.placements[id.index()];
-            let offset = placement.number * SLOT_BYTES;
+            let offset = placement.number * INODE_UNIT_BYTES;
             if offset >= block_offset + BLOCK {
                 area.file.write_all_at(&block, area.offset + block_offset).context("writing an image")?;
                 block.fill(0);
@@ -139,7 +139,7 @@ impl Writer {
     }
 }
 
-fn encode(slot: &mut [u8], source: &Inode, placement: Placement, serial: u32) {
+fn encode(buffer: &mut [u8], source: &Inode, placement: Placement, serial: u32) {
     let (attributes, inline) = (source.attributes, inline_data(source));
     let (format, block_or_device) = match source.content {
         Content::Special { device, .. } => (FORMAT_PLAIN, device),
@@ -147,21 +147,21 @@ fn encode(slot: &mut [u8], source: &Inode, placement: Placement, serial: u32) {
         _ => (FORMAT_INLINE, 0),
     };
     let mode = if kind(source) == SYMLINK { 0o777 } else { attributes.mode };
-    put(slot, inode::FORMAT, &format.to_le_bytes());
-    put(slot, inode::MODE, &(kind(source) | mode).to_le_bytes());
-    put(slot, inode::SIZE, &placement.size.to_le_bytes());
-    put(slot, inode::BLOCK_OR_DEVICE, &block_or_device.to_le_bytes());
-    put(slot, inode::SERIAL, &serial.to_le_bytes());
-    put(slot, inode::UID, &attributes.uid.to_le_bytes());
-    put(slot, inode::GID, &attributes.gid.to_le_bytes());
-    put(slot, inode::SECONDS, &attributes.seconds.to_le_bytes());
-    put(slot, inode::NANOSECONDS, &attributes.nanoseconds.to_le_bytes());
-    put(slot, inode::LINKS, &placement.links.to_le_bytes());
-    put(slot, INODE_BYTES, inline);
+    put(buffer, inode::FORMAT, &format.to_le_bytes());
+    put(buffer, inode::MODE, &(kind(source) | mode).to_le_bytes());
+    put(buffer, inode::SIZE, &placement.size.to_le_bytes());
+    put(buffer, inode::BLOCK_OR_DEVICE, &block_or_device.to_le_bytes());
+    put(buffer, inode::SERIAL, &serial.to_le_bytes());
+    put(buffer, inode::UID, &attributes.uid.to_le_bytes());
+    put(buffer, inode::GID, &attributes.gid.to_le_bytes());
+    put(buffer, inode::SECONDS, &attributes.seconds.to_le_bytes());
+    put(buffer, inode::NANOSECONDS, &attributes.nanoseconds.to_le_bytes());
+    put(buffer, inode::LINKS, &placement.links.to_le_bytes());
+    put(buffer, INODE_BYTES, inline);
 }
 
-fn put(record: &mut [u8], offset: usize, bytes: &[u8]) {
-    record[offset..offset + bytes.len()].copy_from_slice(bytes);
+fn put(raw: &mut [u8], offset: usize, bytes: &[u8]) {
+    raw[offset..offset + bytes.len()].copy_from_slice(bytes);
 }
 
 fn block_at(offset: u64) -> Result<u32> {

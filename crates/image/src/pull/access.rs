@@ -164,8 +164,8 @@ fn admit(registries: &Registries, is_public: fn(IpAddr) -> bool, url: &Url) -> R
     }
 }
 
-fn unlisted(host: &str, fault: &str) -> Error {
-    Error::Denied(format!("{host} {fault}; the operator can permit it with --allow-registry"))
+fn unlisted(host: &str, reason: &str) -> Error {
+    Error::Denied(format!("{host} {reason}; the operator can permit it with --allow-registry"))
 }
 
 fn above_ceiling(host: &str, port: u16, reason: &str) -> Error {

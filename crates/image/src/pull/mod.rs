@@ -26,7 +26,7 @@ use self::registry::{MAX_ATTEMPTS, Repository, transport};
 use crate::error::Context;
 use crate::oci::{self, Configuration, Descriptor, MAX_INDEX_DEPTH, Manifest};
 use crate::store::Draft;
-use crate::{Error, Image, Owner, Progress, Reference, Result, Store, files};
+use crate::{Error, Image, Progress, Reference, Result, Scope, Store, files};
 
 const PARALLEL_DOWNLOADS: usize = 3;
 const WRITE_BUFFER_BYTES: usize = 1 << 20;
@@ -41,21 +41,21 @@ pub struct Credentials {
 pub struct Pull {
     pub reference: Reference,
     pub credentials: Option<Credentials>,
-    pub owner: Owner,
+    pub scope: Scope,
     /// Whether a sandbox could reach an address.
     pub is_public: fn(IpAddr) -> bool,
     pub ceiling: Ceiling,
 }
 
 impl Store {
-    /// Asks the registry every time, and downloads only if the owner lacks what it names.
+    /// Asks the registry every time, and downloads only if the scope lacks what it names.
     pub async fn pull(&self, pull: Pull, progress: &Progress) -> Result<Image> {
         let subject = format!("image {}", pull.reference);
         self.fetch(pull, progress).await.map_err(|error| error.about(subject))
     }
 
     async fn fetch(&self, pull: Pull, progress: &Progress) -> Result<Image> {
-        let Pull { reference, credentials, owner, is_public, ceiling } = pull;
+        let Pull { reference, credentials, scope, is_public, ceiling } = pull;
         let registries = self.rules.registries.clone();
         let endpoint = registries.endpoint(reference.registry(), credentials.is_some())?;
         progress.say(format!("Pulling {reference}"));
@@ -71,31 +71,31 @@ impl Store {
         let (config, layers) = manifest(&repository, &reference).await?.into_parts()?;
         let config = verified(&repository, "blobs", &config.digest).await?;
         let config = oci::parse::<Configuration>("configuration", &config)?.into_config()?;
-        let id = oci::id_of(&owner, layers.iter().map(|layer| &layer.digest), &config);
+        let id = oci::id_of(&scope, layers.iter().map(|layer| &layer.digest), &config);
         if let Ok(image) = self.get(&id) {
             return Ok(image);
         }
-        self.limits(&owner).check_bytes(layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size)))?;
-        let draft = self.apply_layers(&repository, &layers, &owner).await?;
+        self.limits(&scope).check_bytes(layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size)))?;
+        let draft = self.apply_layers(&repository, &layers, &scope).await?;
         files::blocking(move || draft.publish(id, config)).await
     }
 
-    async fn apply_layers(&self, repository: &Arc<Repository>, layers: &[Descriptor], owner: &Owner) -> Result<Draft> {
-        let (slots, received) = (Arc::new(Semaphore::new(PARALLEL_DOWNLOADS)), Arc::new(AtomicU64::new(0)));
+    async fn apply_layers(&self, repository: &Arc<Repository>, layers: &[Descriptor], scope: &Scope) -> Result<Draft> {
+        let (permits, received) = (Arc::new(Semaphore::new(PARALLEL_DOWNLOADS)), Arc::new(AtomicU64::new(0)));
         let mut downloads = Vec::new();
         for layer in layers {
-            let (repository, layer, slots, received) =
-                (Arc::clone(repository), layer.clone(), Arc::clone(&slots), Arc::clone(&received));
-            let folder = self.folder(owner);
+            let (repository, layer, permits, received) =
+                (Arc::clone(repository), layer.clone(), Arc::clone(&permits), Arc::clone(&received));
+            let directory = self.directory(scope);
             downloads.push(AbortOnDropHandle::new(tokio::spawn(async move {
-                let _slot = slots.acquire().await;
-                download(&repository, &layer, files::nameless(&folder)?, &received).await
+                let _permit = permits.acquire().await;
+                download(&repository, &layer, files::nameless(&directory)?, &received).await
             })));
         }
         let total = layers.iter().map(|layer| layer.size).sum();
         let _reporter = AbortOnDropHandle::new(tokio::spawn(report(repository.progress.clone(), received, total)));
 
-        let mut draft = self.draft(owner)?;
+        let mut draft = self.draft(scope)?;
         for (index, download) in downloads.into_iter().enumerate() {
             let subject = format!("layer {} of {}", index + 1, layers.len());
             let file = download.await.context("downloading")?.map_err(|error| error.about(&subject))?;

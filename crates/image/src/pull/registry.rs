@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 use std::error::Error as _;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, LOCATION, RANGE, RETRY_AFTER, WWW_AUTHENTICATE};
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
@@ -58,7 +58,7 @@ impl Repository {
         if offset > 0 {
             headers.insert(RANGE, header(format!("bytes={offset}-"))?);
         }
-        let known = self.authorization.lock().expect("never poisoned").clone();
+        let known = self.authorization.lock().clone();
         let mut response = self.persist(&url, &headers, known.as_ref()).await?;
         let mut has_token = false;
         // At the first request, and again when a token has expired. Only the registry itself may ask.
@@ -66,7 +66,7 @@ impl Repository {
             let authorization = self.answer(response.headers()).await?;
             has_token = authorization.as_bytes().starts_with(b"Bearer ");
             response = self.persist(&url, &headers, Some(&authorization)).await?;
-            *self.authorization.lock().expect("never poisoned") = Some(authorization);
+            *self.authorization.lock() = Some(authorization);
         }
         match response.status() {
             StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(response),

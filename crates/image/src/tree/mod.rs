@@ -27,7 +27,7 @@ const MAX_TEXT_BYTES: usize = 64 << 20;
 /// The most that the layers of one image may hold, all together.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Unpacked.
+    /// The size of all files once they are unpacked.
     pub bytes: u64,
     pub files: usize,
 }
@@ -223,7 +223,7 @@ impl Tree {
                     pending.extend(components(target).rev());
                 }
                 _ if walked.len() == MAX_DEPTH => {
-                    return Err(Error::TooLarge(format!("deeper than the limit of {MAX_DEPTH} folders")));
+                    return Err(Error::TooLarge(format!("deeper than the limit of {MAX_DEPTH} directories")));
                 }
                 _ => walked.push((name, found)),
             }
@@ -237,7 +237,7 @@ impl Tree {
         for name in self.resolve(path)? {
             directory = match self.child(directory, &name) {
                 Some(found) if self.inode(found).is_directory() => self.touch(directory, &name, found),
-                Some(_) => return Err(Error::Invalid(format!("{} is not a folder", shown(&name)))),
+                Some(_) => return Err(Error::Invalid(format!("{} is not a directory", shown(&name)))),
                 None => self.add(directory, &name, Inode::directory(attributes))?,
             };
         }
@@ -336,7 +336,7 @@ pub(crate) fn clean(path: &[u8]) -> Vec<&[u8]> {
     names
 }
 
-/// The folder and last name of a cleaned `path`; `None` for the root.
+/// The directory and last name of a cleaned `path`; `None` for the root.
 pub(crate) fn split(path: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     let mut names = clean(path);
     let name = names.pop()?;

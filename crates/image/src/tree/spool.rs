@@ -84,7 +84,7 @@ impl Spool {
             let wanted = (end - to) as usize;
             match rustix::fs::copy_file_range(&extent.file, Some(&mut from), &self.file, Some(&mut to), wanted) {
                 Ok(1..) => {}
-                // Across file systems, for one.
+                // The kernel cannot always copy, for example across file systems.
                 _ => return self.append(extent.clone(), extent.size).map(|copy| copy.offset),
             }
         }

@@ -74,11 +74,11 @@ fn every_way_out_of_the_root_leads_back_into_it() {
 #[test]
 fn malformed_layers_are_refused_with_their_fault() {
     let whole = layer(&["a"]);
-    for (bytes, fault) in [
+    for (bytes, reason) in [
         (layer(&["loop -> loop", "loop/a"]), "too many levels"),
         (layer(&["a => missing"]), "hard link"),
         (layer(&["d/", "a => d"]), "hard link"),
-        (layer(&["a", "a/b"]), "not a folder"),
+        (layer(&["a", "a/b"]), "not a directory"),
         (layer(&["a/".repeat(300)]), "deeper than"),
         (layer(&["a".repeat(256)]), "longer than 255"),
         (layer(&["a".repeat(2 << 20)]), "header is larger"),
@@ -86,7 +86,7 @@ fn malformed_layers_are_refused_with_their_fault() {
         (b"PK\x03\x04 a zip file".to_vec(), "not a tar archive"),
     ] {
         let error = empty().apply_layer(&bytes[..]).unwrap_err().to_string();
-        assert!(error.contains(fault), "{error}");
+        assert!(error.contains(reason), "{error}");
     }
     empty().apply_layer(&whole[..3 * 512 + 1]).expect("only the padding is missing");
 }

@@ -101,20 +101,20 @@ impl Tree {
         if kind.is_pax_global_extensions() {
             return self.count(0);
         }
-        let Some((folder, name)) = split(path) else {
+        let Some((parent, name)) = split(path) else {
             if kind.is_dir() {
                 self.set_attributes(ROOT, attributes(entry)?);
             }
             return self.count(0);
         };
         if whiteouts && let Some(hidden) = name.strip_prefix(WHITEOUT) {
-            if let Some(directory) = self.find(&folder) {
+            if let Some(directory) = self.find(&parent) {
                 self.white_out(directory, (name != OPAQUE).then_some(hidden));
             }
             return self.count(0);
         }
         let attributes = attributes(entry)?;
-        let directory = self.make_directories(&folder, Attributes::of_root(0o755))?;
+        let directory = self.make_directories(&parent, Attributes::of_root(0o755))?;
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
         let content = match kind {
             EntryType::Link => return self.link(directory, name, self.link_target(&target)?),
@@ -135,7 +135,7 @@ impl Tree {
 
     fn link_target(&self, target: &[u8]) -> Result<InodeId> {
         split(target)
-            .and_then(|(folder, name)| self.child(self.find(&folder)?, name))
+            .and_then(|(parent, name)| self.child(self.find(&parent)?, name))
             .filter(|&found| !self.inode(found).is_directory())
             .ok_or_else(|| Error::Invalid(format!("a hard link to {}, which is not a file", shown(target))))
     }

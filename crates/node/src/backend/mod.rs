@@ -1,12 +1,13 @@
 //! The runtimes that give a sandbox its kernel.
 //!
 //! A backend only boots, saves and restores. Killing and finding are the same for all
-//! of them, through the slot's cgroup, and a slot's folder is simply removed: so a backend leaves
-//! no mount in the host's namespace and nothing outside that folder.
+//! of them, through the slot's cgroup, and a slot's directory is simply removed: so a backend leaves
+//! no mount in the host's namespace and nothing outside that directory.
 
 pub mod choose;
 pub mod doctor;
 mod firecracker;
+mod guest_traits;
 mod gvisor;
 mod qemu;
 pub mod releases;
@@ -17,8 +18,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::guest_traits::{Freezer, GuestTraits};
 use crate::host::{Limits, Process};
-use crate::network::Wire;
 use crate::slot::Slot;
 use crate::{Resources, Result};
 
@@ -32,16 +33,21 @@ pub trait Backend: Send + Sync + 'static {
     /// Starts the agent on an EROFS root and an empty write layer. The node waits for it to answer.
     async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process>;
 
-    /// Saves the guest into an empty folder and leaves it running, also after a failure.
-    /// The folder gets hard links to all else that a restore needs: root, kernel, runtime.
+    /// Saves the guest into an empty directory and leaves it running, also after a failure.
+    /// The directory gets hard links to all else that a restore needs: root, kernel, runtime.
     async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()>;
 
-    /// The snapshot's folder may be deleted as soon as this returns.
+    /// The snapshot's directory may be deleted as soon as this returns.
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored>;
 
     /// Lets a guest run on that its runtime has stopped: for a snapshot that an earlier daemon did not
     /// finish, or at a write that met a full disk. A running guest is no error.
     async fn resume(&self, slot: &Slot, process: &Process) -> Result<()>;
+}
+
+/// The traits of the guests of a backend, by the name that claims and snapshots store. It need not be this node's.
+pub fn guest_traits(backend: &str) -> &'static GuestTraits {
+    if backend == gvisor::NAME { &gvisor::GUEST } else { &vm::GUEST }
 }
 
 pub struct Restored {
@@ -54,9 +60,7 @@ pub struct Traits {
     pub name: &'static str,
     /// Runtime version and whatever else a template depends on.
     pub fingerprint: String,
-    pub wire: Wire,
-    /// A real Linux kernel runs the guest and ends its own out-of-memory processes.
-    pub is_vm: bool,
+    pub guest: &'static GuestTraits,
     /// The longest that a boot may take on a busy host.
     pub boot_deadline: Duration,
 }

@@ -1,17 +1,14 @@
 //! How much of the data disk one running guest's files take.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::Level;
+use crate::backend::GuestTraits;
 
-/// A legacy gVisor keeps its layer in a file without a name, on a loop device that this file is behind.
-const LOOP_FILE: &str = "disk.img";
-/// The layer's file in a slot: a VM's, a current gVisor's, and a legacy one's.
-const FILES: [&str; 3] = ["disk", "write-layer", LOOP_FILE];
 /// How much a guest may write once the room is short, which is enough to run commands and clean up.
 const ALLOWANCE_BYTES: u64 = 8 << 20;
 const UNSET: u64 = u64::MAX;
@@ -19,7 +16,8 @@ const UNSET: u64 = u64::MAX;
 pub struct WriteLayer {
     file: Option<PathBuf>,
     runtime_pid: u32,
-    /// The file on the loop device, by the runtime's descriptor of it.
+    traits: &'static GuestTraits,
+    /// The file that the guest's writes reach before they reach `file`, if the backend has one.
     cached_file: OnceLock<Option<PathBuf>>,
     /// Its size when the room ran short.
     bytes_when_short: AtomicU64,
@@ -28,9 +26,10 @@ pub struct WriteLayer {
 }
 
 impl WriteLayer {
-    pub fn of(slot_dir: &Path, runtime_pid: u32) -> Self {
+    pub fn of(slot_dir: &Path, runtime_pid: u32, traits: &'static GuestTraits) -> Self {
         Self {
-            file: FILES.into_iter().map(|name| slot_dir.join(name)).find(|path| path.is_file()),
+            traits,
+            file: traits.write_layer_files.iter().map(|name| slot_dir.join(name)).find(|path| path.is_file()),
             runtime_pid,
             cached_file: OnceLock::new(),
             bytes_when_short: AtomicU64::new(UNSET),
@@ -85,12 +84,7 @@ impl WriteLayer {
     }
 
     fn cached_file(&self) -> Option<&Path> {
-        let find = || {
-            self.file.as_ref().filter(|file| file.ends_with(LOOP_FILE))?;
-            let descriptors = fs::read_dir(format!("/proc/{}/fd", self.runtime_pid)).ok()?.flatten();
-            let is_layer = |target: PathBuf| target.to_string_lossy().contains("/runsc-filestore-");
-            descriptors.map(|entry| entry.path()).find(|path| fs::read_link(path).is_ok_and(is_layer))
-        };
+        let find = || (self.traits.find_write_cache)(self.file.as_deref()?, self.runtime_pid);
         self.cached_file.get_or_init(find).as_deref()
     }
 }

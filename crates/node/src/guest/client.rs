@@ -1,7 +1,6 @@
 //! One request to the agent, sent as often as it takes.
 
 use std::io;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::buf::Chain;
@@ -11,6 +10,7 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use sandlot_protocol::{Call, Failure, Ticket, frame};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -18,7 +18,7 @@ use super::{Error, Guest, Result};
 use crate::link::Lease;
 
 /// How long a busy guest may take to answer, beyond any wait that the request asks for.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
 /// A SYN sent before the guest's network is up is lost, and TCP would wait a second to repeat it.
 const FIRST_DIAL_DEADLINE: Duration = Duration::from_millis(200);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -34,13 +34,13 @@ pub(super) struct Idle(Mutex<Vec<(u64, Connection)>>);
 
 impl Idle {
     fn take(&self, epoch: u64) -> Option<Connection> {
-        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = self.0.lock();
         idle.retain(|(made_in, connection)| *made_in == epoch && !connection.is_closed());
         idle.pop().map(|(_, connection)| connection)
     }
 
     fn put(&self, epoch: u64, connection: Connection) {
-        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = self.0.lock();
         if idle.len() < MAX_IDLE_CONNECTIONS {
             idle.push((epoch, connection));
         }
@@ -48,25 +48,25 @@ impl Idle {
 }
 
 /// Why one attempt failed.
-pub(super) enum Setback {
+pub(super) enum AttemptError {
     /// The connection failed; another may work.
     Connection,
     Final(Error),
 }
 
-impl From<hyper::Error> for Setback {
+impl From<hyper::Error> for AttemptError {
     fn from(error: hyper::Error) -> Self {
         if error.is_parse() { Self::Final(Error::Garbled("something that is not HTTP")) } else { Self::Connection }
     }
 }
 
-impl From<io::Error> for Setback {
+impl From<io::Error> for AttemptError {
     fn from(_: io::Error) -> Self {
         Self::Connection
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for AttemptError {
     fn from(error: Error) -> Self {
         Self::Final(error)
     }
@@ -101,8 +101,8 @@ impl Guest {
     ) -> Result<(C::Reply, Bytes)> {
         let (message, payload) = (&message, &payload);
         let reply = self
-            .persist(wait, |lease, mut connection| async move {
-                let head = frame::head(message().borrow()).map_err(|cause| host_fault("encoding a call", cause))?;
+            .with_retries(wait, |lease, mut connection| async move {
+                let head = frame::head(message().borrow()).map_err(|cause| host_error("encoding a call", cause))?;
                 let request = request(Method::POST, C::ROUTE, &lease, head.into(), payload.clone())?;
                 let response = connection.send_request(request).await?;
                 self.finish(response, &lease, connection).await
@@ -113,30 +113,31 @@ impl Guest {
     }
 
     /// Runs `attempt` until one gets an answer. Time spent in a snapshot does not count against the guest.
-    pub(super) async fn persist<T, F>(&self, wait: Duration, attempt: impl Fn(Lease, Connection) -> F) -> Result<T>
+    pub(super) async fn with_retries<T, F>(&self, wait: Duration, attempt: impl Fn(Lease, Connection) -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, Setback>>,
+        F: Future<Output = Result<T, AttemptError>>,
     {
         loop {
             let lease = self.link.open().await?;
-            let deadline = Instant::now() + wait + PATIENCE;
+            let deadline = Instant::now() + wait + ANSWER_DEADLINE;
             let attempts = async {
                 let mut pause = Duration::from_millis(1);
                 loop {
                     let outcome = match self.connection(&lease).await {
                         Ok(connection) => attempt(lease.clone(), connection).await,
-                        Err(setback) => Err(setback),
+                        Err(error) => Err(error),
                     };
                     match outcome {
                         Ok(value) => return Ok(value),
-                        Err(Setback::Final(error)) => return Err(error),
-                        Err(Setback::Connection) => sleep(pause).await,
+                        Err(AttemptError::Final(error)) => return Err(error),
+                        Err(AttemptError::Connection) => sleep(pause).await,
                     }
                     pause = LONGEST_RETRY_PAUSE.min(pause + pause / 4 + Duration::from_millis(1));
                 }
             };
             tokio::select! {
-                // Severance first: an answer given after a pause's snapshot would tell of work that is lost.
+                // A severed link is checked first: an answer given after a pause's snapshot would tell of work that is
+                // lost.
                 biased;
                 () = lease.severed.cancelled() => tokio::task::yield_now().await,
                 outcome = timeout_at(deadline, attempts) => return outcome.unwrap_or(Err(Error::Unresponsive)),
@@ -150,12 +151,12 @@ impl Guest {
         response: Response<Incoming>,
         lease: &Lease,
         connection: Connection,
-    ) -> Result<Bytes, Setback> {
+    ) -> Result<Bytes, AttemptError> {
         let status = response.status();
         let body = match Limited::new(response.into_body(), frame::MAX_REPLY_BYTES).collect().await {
             Ok(body) => body.to_bytes(),
             Err(error) if error.is::<LengthLimitError>() => return Err(Error::Garbled("an oversized reply").into()),
-            Err(_) => return Err(Setback::Connection),
+            Err(_) => return Err(AttemptError::Connection),
         };
         self.idle.put(lease.epoch, connection);
         if status == StatusCode::OK {
@@ -166,7 +167,7 @@ impl Guest {
         Err(Error::Refused(failure).into())
     }
 
-    async fn connection(&self, lease: &Lease) -> Result<Connection, Setback> {
+    async fn connection(&self, lease: &Lease) -> Result<Connection, AttemptError> {
         while let Some(mut connection) = self.idle.take(lease.epoch) {
             if connection.ready().await.is_ok() {
                 return Ok(connection);
@@ -205,9 +206,9 @@ pub(super) fn request(
         .header(header::HOST, "agent")
         .header(header::AUTHORIZATION, format!("Bearer {}", lease.token))
         .body(Full::new(head.chain(payload)))
-        .map_err(|cause| host_fault("building a call", cause))
+        .map_err(|cause| host_error("building a call", cause))
 }
 
-fn host_fault(doing: &str, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+fn host_error(doing: &str, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     crate::Error::host(doing, cause).into()
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use sandlot_protocol::Failure;
+use sandlot_protocol::{Failure, FailureKind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -30,6 +30,32 @@ impl From<Error> for crate::Error {
             Error::Node(error) => error,
             Error::Unresponsive => Self::TimedOut("the sandbox's agent"),
             other => Self::host("calling the sandbox's agent", other),
+        }
+    }
+}
+
+/// What the caller of the API is told.
+impl From<Error> for sandlot_core::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(Failure { kind, message }) => match kind {
+                FailureKind::Invalid => Self::invalid(message),
+                FailureKind::NotFound => Self::not_found(message),
+                FailureKind::Forbidden => Self::forbidden(message),
+                FailureKind::TooLarge => Self::too_large(message),
+                FailureKind::Busy => Self::limit(message),
+                FailureKind::Conflict
+                | FailureKind::DiskFull
+                | FailureKind::NotListening
+                | FailureKind::Unsupported => Self::conflict(message),
+                FailureKind::Unauthorized | FailureKind::Internal => Self::unavailable(message),
+            },
+            Error::Upload(_) => Self::invalid(error.to_string()),
+            Error::Node(crate::Error::NotRunning) => {
+                Self::conflict("the sandbox was paused or restored during the call")
+            }
+            Error::Node(error) => error.into(),
+            Error::Unresponsive | Error::Garbled(_) => Self::unavailable(error.to_string()),
         }
     }
 }

@@ -49,12 +49,12 @@ impl Guest {
         self.upload(WriteFile { actor: actor.clone(), path: path.into(), mode }, body).await
     }
 
-    /// A tar of a folder, rooted at `.`.
+    /// A tar of a directory, rooted at `.`.
     pub async fn download_archive(&self, actor: &Actor, path: &str, gzip: bool) -> Result<Download> {
         self.download(Pack { actor: actor.clone(), path: path.into(), gzip }).await
     }
 
-    /// Unpacks a tar or tar.gz over a folder, which is made if it is missing. Returns the archive's size.
+    /// Unpacks a tar or tar.gz over a directory, which is made if it is missing. Returns the archive's size.
     pub async fn upload_archive(
         &self,
         actor: &Actor,
@@ -74,7 +74,7 @@ impl Guest {
         Ok(listing)
     }
 
-    /// A symlink is removed, never followed. A folder must be empty unless `recursive`.
+    /// A symlink is removed, never followed. A directory must be empty unless `recursive`.
     pub async fn remove_file(&self, actor: &Actor, path: &str, recursive: bool) -> Result<()> {
         let remove = Remove { ticket: new_ticket(), actor: actor.clone(), path: path.into(), recursive };
         self.exchange(&remove, Bytes::new(), TREE_WAIT).await.map(drop)

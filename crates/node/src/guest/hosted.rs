@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sandlot_protocol::hosted::{
-    Answer, Batch, Cancel, Greet, Json, Launch, Listen, Poll, ReadLog, ReadRecord, RecordPage, Request, START_SECONDS,
-    WAIT_SECONDS,
+    Answer, Batch, Cancel, Greet, Json, Launch, Listen, Poll, ReadLog, ReadToolCalls, Request, START_SECONDS,
+    ToolCallPage, WAIT_SECONDS,
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -57,8 +57,8 @@ impl Guest {
         self.call(&ReadLog { name: name.into() }).await
     }
 
-    pub async fn tool_calls(&self, from: u64) -> Result<RecordPage> {
-        self.call(&ReadRecord { from }).await
+    pub async fn tool_calls(&self, from: u64) -> Result<ToolCallPage> {
+        self.call(&ReadToolCalls { from }).await
     }
 
     async fn wait_for_events(&self, call: &impl sandlot_protocol::Call<Reply = Batch>) -> Result<Batch> {

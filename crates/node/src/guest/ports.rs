@@ -40,7 +40,7 @@ impl Guest {
     /// own address, whichever accepts. Refused with `NotListening` if none does.
     pub async fn connect(&self, port: u16) -> Result<Tunnel> {
         let route = &format!("{TUNNEL_ROUTE}/{port}");
-        self.persist(Duration::ZERO, |lease, mut connection| async move {
+        self.with_retries(Duration::ZERO, |lease, mut connection| async move {
             let mut request = request(Method::GET, route, &lease, Bytes::new(), Bytes::new())?;
             request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
             request.headers_mut().insert(header::UPGRADE, HeaderValue::from_static(TUNNEL_PROTOCOL));

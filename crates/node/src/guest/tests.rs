@@ -2,11 +2,12 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream;
+use parking_lot::Mutex;
 use sandlot_protocol::frame;
 use sandlot_protocol::transfers::CHUNK_BYTES;
 use serde_json::{Value, json};
@@ -34,7 +35,7 @@ struct Script {
 #[async_trait]
 impl Link for Script {
     async fn open(&self) -> crate::Result<Lease> {
-        Ok(self.lease.lock().unwrap().clone())
+        Ok(self.lease.lock().clone())
     }
 }
 
@@ -52,7 +53,7 @@ impl Script {
     }
 
     fn sever(&self) {
-        let mut lease = self.lease.lock().unwrap();
+        let mut lease = self.lease.lock();
         lease.epoch += 1;
         std::mem::take(&mut lease.severed).cancel();
     }

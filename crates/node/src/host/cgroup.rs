@@ -30,17 +30,17 @@ pub struct Limits {
     pub tasks: u32,
 }
 
-/// In a Kubernetes pod, the entrances to the top of each v1 hierarchy that we do not use. A pod's end
+/// In a Kubernetes pod, the files that join the top of each v1 hierarchy that we do not use. A pod's end
 /// kills whatever is in its group of any hierarchy, and guests are to outlive it.
-fn pod_exits() -> Vec<PathBuf> {
+fn unused_hierarchy_join_files() -> Vec<PathBuf> {
     if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
         return Vec::new();
     }
     let used: Vec<_> = V1_CONTROLLERS.iter().flat_map(|name| Path::new(MOUNT).join(name).canonicalize()).collect();
     let tops = fs::read_dir(MOUNT).into_iter().flatten().flatten().flat_map(|entry| entry.path().canonicalize());
-    let entrance =
+    let join_file =
         |top: PathBuf| ["tasks", "cgroup.procs"].map(|name| top.join(name)).into_iter().find(|file| file.exists());
-    tops.filter(|top| !used.contains(top)).filter_map(entrance).collect()
+    tops.filter(|top| !used.contains(top)).filter_map(join_file).collect()
 }
 
 /// The groups of one server.
@@ -85,6 +85,16 @@ impl Cgroups {
         names
     }
 
+    /// The memory controller's directories of this server's group and of those above it, whose limits bind its guests.
+    /// In a container, the topmost is the container's own group.
+    pub fn memory_dirs(&self) -> Vec<PathBuf> {
+        self.0
+            .name
+            .ancestors()
+            .map(|name| Cgroup { unified: self.0.unified, name: name.to_owned() }.dir("memory"))
+            .collect()
+    }
+
     /// The kernel refuses while a sandbox's group is inside, which is what we want.
     pub fn remove_if_empty(&self) {
         for dir in self.0.dirs() {
@@ -108,7 +118,7 @@ impl Cgroup {
         Path::new(MOUNT).join(if self.unified { "" } else { controller }).join(&self.name)
     }
 
-    /// Controllers that share a v1 hierarchy give the same folder twice, which is harmless.
+    /// Controllers that share a v1 hierarchy give the same directory twice, which is harmless.
     fn dirs(&self) -> Vec<PathBuf> {
         if self.unified { vec![self.dir("")] } else { V1_CONTROLLERS.iter().map(|name| self.dir(name)).collect() }
     }
@@ -176,12 +186,12 @@ impl Cgroup {
 
     /// Files that move a single-threaded process in when it writes `0` to each. On v1 these are the
     /// per-thread files, which spare it a wait on a lock that every fork on the host takes.
-    pub fn entrances(&self) -> Result<Vec<File>> {
+    pub fn join_files(&self) -> Result<Vec<File>> {
         let name = if self.unified { "cgroup.procs" } else { "tasks" };
         let files = self.dirs().into_iter().map(|dir| dir.join(name)).chain(if self.unified {
             Vec::new()
         } else {
-            pod_exits()
+            unused_hierarchy_join_files()
         });
         files
             .map(|file| OpenOptions::new().write(true).open(file))
@@ -233,7 +243,7 @@ impl Cgroup {
         self.counter("memory", if self.unified { "memory.events" } else { "memory.oom_control" }, "oom_kill") > 0
     }
 
-    /// Kills every process inside and removes the group. Blocks; an absent group is no error.
+    /// Kills every process inside and removes the group. It blocks until they are gone. An absent group is no error.
     pub fn remove(&self) -> Result<()> {
         let deadline = Instant::now() + REMOVE_DEADLINE;
         let mut pause = Duration::from_millis(1);

@@ -1,5 +1,5 @@
 //! Copies that cost what a file holds, not its size, and writes that survive a power cut.
-//! All of these block.
+//! These functions block, so call them off the async threads.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -52,8 +52,8 @@ pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     fs::rename(draft, path)
 }
 
-/// Flushes a folder and the files in it.
-pub fn sync_folder(dir: &Path) -> io::Result<()> {
+/// Flushes a directory and the files in it.
+pub fn sync_directory(dir: &Path) -> io::Result<()> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         if entry.file_type()?.is_file() {
@@ -63,7 +63,7 @@ pub fn sync_folder(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }
 
-/// Disk space of the files in a folder that no other folder links to.
+/// Disk space of the files in a directory that no other directory links to.
 pub fn own_bytes(dir: &Path) -> io::Result<u64> {
     let mut bytes = 0;
     for entry in fs::read_dir(dir)? {
@@ -75,8 +75,8 @@ pub fn own_bytes(dir: &Path) -> io::Result<u64> {
     Ok(bytes)
 }
 
-/// Follows no link. An absent folder is no error.
-pub fn remove_folder(dir: &Path) -> io::Result<()> {
+/// Follows no link. An absent directory is no error.
+pub fn remove_directory(dir: &Path) -> io::Result<()> {
     match fs::remove_dir_all(dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result,

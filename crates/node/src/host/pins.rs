@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::files;
@@ -22,11 +22,11 @@ pub struct Pins {
 
 impl Pins {
     pub fn open(dir: PathBuf) -> Result<Self> {
-        fs::create_dir_all(&dir).context("making the folder of pinned files")?;
+        fs::create_dir_all(&dir).context("making the directory of pinned files")?;
         Ok(Self { dir, held: Mutex::default() })
     }
 
-    /// The source may be replaced or removed later, but never changed in place. Blocks.
+    /// The source may be replaced or removed later, but never changed in place. It blocks on file I/O.
     pub fn pin(&self, source: &Path) -> Result<PathBuf> {
         let doing = || format!("pinning {}", source.display());
         let source = source.canonicalize().context(doing())?;
@@ -35,14 +35,14 @@ impl Pins {
         self.publish(identity.as_bytes(), |draft| files::link_or_copy(&source, draft)).context(doing())
     }
 
-    /// The same for contents that come from memory. Blocks.
+    /// The same for contents that come from memory. It blocks on file I/O.
     pub fn pin_bytes(&self, contents: &[u8]) -> Result<PathBuf> {
         self.publish(contents, |draft| fs::write(draft, contents)).context("pinning a file")
     }
 
     fn publish(&self, identity: &[u8], write: impl FnOnce(&Path) -> std::io::Result<()>) -> std::io::Result<PathBuf> {
         let pin = self.dir.join(hex::encode(&Sha256::digest(identity)[..16]));
-        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.held.lock();
         if !pin.exists() {
             let draft = pin.with_extension("draft");
             let _ = fs::remove_file(&draft);
@@ -55,12 +55,12 @@ impl Pins {
 
     /// Says that this process is done with a pin; its links keep the contents alive.
     pub fn release(&self, pin: &Path) {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner).remove(pin);
+        self.held.lock().remove(pin);
     }
 
-    /// Removes the pins that nothing links to any more. Blocks.
+    /// Removes the pins that nothing links to any more. It blocks on file I/O.
     pub fn sweep(&self) {
-        let held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let held = self.held.lock();
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             if entry.metadata().is_ok_and(|found| found.nlink() == 1) && !held.contains(&entry.path()) {
                 let _ = fs::remove_file(entry.path());

@@ -18,7 +18,7 @@ use crate::{Context, Error, Result};
 /// A command that starts in a session of its own, in the slot's control group and network
 /// namespace, with no environment and its output on the slot's console. It outlives the daemon.
 pub fn confined(program: &Path, slot: &Slot) -> Result<Command> {
-    let entrances = slot.cgroup.entrances()?;
+    let join_files = slot.cgroup.join_files()?;
     let namespace = File::open(slot.network.runtime_namespace()).context("opening the network namespace")?;
     let console = OpenOptions::new().create(true).append(true).open(slot.console()).context("opening the console")?;
     let mut command = Command::new(program);
@@ -29,8 +29,8 @@ pub fn confined(program: &Path, slot: &Slot) -> Result<Command> {
         reset_oom_score();
         // A login or sudo puts root in group 0, which gVisor's kernel would keep after it changes user.
         rustix::thread::set_thread_groups(&[])?;
-        for entrance in &entrances {
-            rustix::io::write(entrance, b"0")?;
+        for join_file in &join_files {
+            rustix::io::write(join_file, b"0")?;
         }
         Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?)
     };

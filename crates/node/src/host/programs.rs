@@ -9,15 +9,15 @@ use tokio::process::Command;
 use crate::{Context, Error, Result};
 
 /// Searched after `PATH`, which under `sudo` or a service manager often lacks them.
-const SYSTEM_FOLDERS: [&str; 4] = ["/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin"];
+const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin"];
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// The error names the command that installs the Debian or Ubuntu `package`.
 pub fn find(name: &str, package: &str) -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path)
-        .chain(SYSTEM_FOLDERS.map(PathBuf::from))
-        .map(|folder| folder.join(name))
+        .chain(SYSTEM_DIRECTORIES.map(PathBuf::from))
+        .map(|directory| directory.join(name))
         .find(|program| program.is_absolute() && program.is_file())
         .ok_or_else(|| Error::Unavailable(format!("{name} is not installed; run: sudo apt-get install {package}")))
 }

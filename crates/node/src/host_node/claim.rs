@@ -6,11 +6,12 @@
 use std::path::Path;
 use std::time::SystemTime;
 
+use sandlot_core::failpoints;
 use serde::{Deserialize, Serialize};
 
 use crate::host::files;
 use crate::machine::Machine;
-use crate::{Context, Resources, Result, SandboxId, steps};
+use crate::{Context, Resources, Result, SandboxId};
 
 const FILE: &str = "claim.json";
 
@@ -24,6 +25,7 @@ pub struct Claim {
     pub pid: u32,
     pub uid: u32,
     pub backend: String,
+    /// Follows from `backend`. It is written because the first release cannot read a claim without it.
     pub is_vm: bool,
     pub resources: Resources,
     pub token: String,
@@ -31,7 +33,7 @@ pub struct Claim {
 
 impl Claim {
     pub fn write(machine: &Machine, sandbox: &SandboxId, boot_id: &str) -> Result<()> {
-        steps::reach("claim guest")?;
+        failpoints::reach("claim guest")?;
         let claim = Self {
             sandbox: sandbox.clone(),
             claimed_at: SystemTime::now(),
@@ -39,7 +41,7 @@ impl Claim {
             pid: machine.process.id(),
             uid: machine.slot.uid,
             backend: machine.backend.clone(),
-            is_vm: machine.is_vm,
+            is_vm: machine.traits.runs_linux,
             resources: machine.slot.resources,
             token: machine.gate.token().to_string(),
         };

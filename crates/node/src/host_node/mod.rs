@@ -21,14 +21,14 @@ use self::table::{Job, Running, Table};
 use crate::backend::Backend;
 use crate::disk::DataDisk;
 use crate::guest::Guest;
-use crate::host::{self, Cgroups, Pins, memory};
+use crate::host::{self, Cgroups, Pins};
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::network::{Gateway, LogEntry, Policy};
-use crate::owner::{MAILBOX, Owner, Save};
+use crate::provisioner::Provisioner;
 use crate::slot::Slots;
 use crate::snapshots::Snapshots;
-use crate::supply::Supply;
+use crate::supervisor::{MAILBOX, Save, Supervisor};
 use crate::templates::Templates;
 use crate::{
     Context, Ending, Error, Inventory, Metrics, Node, NodeInfo, Purpose, Resources, Result, SandboxId, Settings,
@@ -55,7 +55,7 @@ type Death = (SandboxId, Ending);
 
 struct Inner {
     launcher: Arc<Launcher>,
-    supply: Arc<Supply>,
+    provisioner: Arc<Provisioner>,
     snapshots: Arc<Snapshots>,
     images: Arc<sandlot_image::Store>,
     table: Table,
@@ -81,11 +81,11 @@ impl HostNode {
         let launcher = Arc::new(Launcher { backend, slots, gateway, settings, disk: disk.clone() });
         let templates = Templates::new(templates, launcher.clone(), images.clone(), pins, agent);
         let cpus = rustix::thread::sched_getaffinity(None).context("counting the host's CPUs")?.count();
-        let supply = Arc::new(Supply::new(launcher.clone(), templates, snapshots.clone(), cpus));
+        let provisioner = Arc::new(Provisioner::new(launcher.clone(), templates, snapshots.clone(), cpus));
         let (sender, receiver) = mpsc::unbounded_channel();
         let node = Self(Arc::new(Inner {
             launcher,
-            supply,
+            provisioner,
             snapshots,
             images,
             table: Table::default(),
@@ -98,11 +98,11 @@ impl HostNode {
         }));
         for (id, found) in recovery::recover(&node.0.launcher, &node.0.boot_id).await? {
             match found {
-                Ok(machine) => drop(node.own(id, machine)),
+                Ok(machine) => drop(node.supervise(id, machine)),
                 Err(ending) => drop(node.0.deaths.0.send((id, ending))),
             }
         }
-        node.0.calls.spawn(node.0.supply.clone().refill(node.0.background.clone()));
+        node.0.calls.spawn(node.0.provisioner.clone().refill(node.0.background.clone()));
         let inner = node.0.clone();
         let guard = disk.guard(move || inner.table.machines());
         node.0.calls.spawn(node.0.background.clone().run_until_cancelled_owned(guard));
@@ -112,18 +112,19 @@ impl HostNode {
     /// Makes the template of the default image and size, and keeps the pool filled with it.
     pub async fn keep_ready(&self, image: &ImageId, resources: Resources) -> Result<()> {
         self.prepare(image, resources).await?;
-        self.0.supply.keep_ready(image.clone(), resources);
+        self.0.provisioner.keep_ready(image.clone(), resources);
         Ok(())
     }
 
-    /// Gives the guest its owner task. Returns the guest that it replaces.
-    fn own(&self, id: SandboxId, machine: Machine) -> Option<Running> {
+    /// Gives the guest its supervisor. Returns the guest that it replaces.
+    fn supervise(&self, id: SandboxId, machine: Machine) -> Option<Running> {
         let (machine, job, (mailbox, requests)) = (Arc::new(machine), Job::default(), mpsc::channel(MAILBOX));
-        let owner = Owner::new(machine.clone(), self.0.launcher.clone(), self.0.snapshots.clone(), job.stop.clone());
+        let supervisor =
+            Supervisor::new(machine.clone(), self.0.launcher.clone(), self.0.snapshots.clone(), job.stop.clone());
         let replaced =
-            self.0.table.insert(id.clone(), Running { machine: machine.clone(), mailbox, owner: job.clone() });
+            self.0.table.insert(id.clone(), Running { machine: machine.clone(), mailbox, supervisor: job.clone() });
         let (node, done) = (self.0.clone(), job.done.drop_guard());
-        tokio::spawn(owner.run(requests, move |ending| {
+        tokio::spawn(supervisor.run(requests, move |ending| {
             if node.table.remove(&id, &machine)
                 && let Some(ending) = ending
             {
@@ -135,13 +136,13 @@ impl HostNode {
     }
 
     async fn start_guest(&self, Start { id, origin, network }: Start, job: &Job) -> Result<Started> {
-        let (machine, memory_lost) = self.0.supply.obtain(origin, &hostname(&id), &job.stop).await?;
+        let (machine, memory_lost) = self.0.provisioner.obtain(origin, &hostname(&id), &job.stop).await?;
         let claimed =
             if job.stop.is_cancelled() { Err(Error::NotRunning) } else { Claim::write(&machine, &id, &self.0.boot_id) };
         let machine = self.0.launcher.unless_failed(machine, claimed).await?;
         machine.slot.network.set_policy(network);
-        if let Some(replaced) = self.own(id, machine) {
-            replaced.owner.finish().await;
+        if let Some(replaced) = self.supervise(id, machine) {
+            replaced.supervisor.finish().await;
         }
         Ok(Started { memory_lost })
     }
@@ -159,18 +160,18 @@ fn hostname(id: &SandboxId) -> String {
 #[async_trait]
 impl Node for HostNode {
     fn info(&self) -> NodeInfo {
-        let (node, memory) = (&self.0, memory::read());
+        let (node, memory) = (&self.0, self.0.launcher.slots.memory());
         NodeInfo {
             backend: node.launcher.backend.traits().name,
             backend_reason: node.backend_reason.clone(),
-            fingerprint: node.supply.templates.fingerprint().to_owned(),
+            fingerprint: node.provisioner.templates.fingerprint().to_owned(),
             cpus: node.cpus,
             memory_mib: memory.total_mib,
             memory_available_mib: memory.available_mib,
             disk_available_bytes: node.launcher.disk.available_bytes(),
             sandboxes: node.table.len(),
             max_sandboxes: node.launcher.settings.max_sandboxes,
-            pooled: node.supply.pooled(),
+            pooled: node.provisioner.pooled(),
         }
     }
 
@@ -188,8 +189,8 @@ impl Node for HostNode {
     }
 
     async fn prepare(&self, image: &ImageId, resources: Resources) -> Result<()> {
-        let (supply, image) = (self.0.supply.clone(), image.clone());
-        self.detached(async move { supply.templates.get(&image, resources).await.map(drop) }).await
+        let (provisioner, image) = (self.0.provisioner.clone(), image.clone());
+        self.detached(async move { provisioner.templates.get(&image, resources).await.map(drop) }).await
     }
 
     async fn start(&self, request: Start) -> Result<Started> {
@@ -215,18 +216,18 @@ impl Node for HostNode {
         answer.await.map_err(|_| Error::NotRunning)?
     }
 
-    fn snapshot_folder(&self, snapshot: &SnapshotId) -> Option<PathBuf> {
+    fn snapshot_directory(&self, snapshot: &SnapshotId) -> Option<PathBuf> {
         self.0.snapshots.contains(snapshot.as_str()).then(|| self.0.snapshots.path(snapshot.as_str()))
     }
 
-    async fn import_snapshot(&self, snapshot: &SnapshotId, folder: &Path) -> Result<()> {
-        self.0.snapshots.import(snapshot.as_str(), folder)
+    async fn import_snapshot(&self, snapshot: &SnapshotId, directory: &Path) -> Result<()> {
+        self.0.snapshots.import(snapshot.as_str(), directory)
     }
 
     async fn delete_snapshot(&self, snapshot: &SnapshotId) -> Result<()> {
         let (node, snapshot) = (self.0.clone(), snapshot.clone());
         self.detached(async move {
-            node.supply.forget(snapshot.clone()).await;
+            node.provisioner.forget(snapshot.clone()).await;
             node.snapshots.delete(snapshot.as_str()).await
         })
         .await
@@ -239,7 +240,7 @@ impl Node for HostNode {
                 start.finish().await;
             }
             if let Ok(running) = node.table.running(&sandbox) {
-                running.owner.finish().await;
+                running.supervisor.finish().await;
             }
             Ok(())
         })
@@ -247,7 +248,7 @@ impl Node for HostNode {
     }
 
     fn guest(&self, sandbox: &SandboxId) -> Result<Guest> {
-        // In case the disk has filled since the guard last looked.
+        // Frees the ballast now, in case the disk has filled since its guard last looked.
         self.0.launcher.disk.level();
         Ok(self.0.table.running(sandbox)?.machine.guest.clone())
     }
@@ -284,9 +285,9 @@ impl Node for HostNode {
         }
     }
 
-    async fn tidy(&self) {
-        let supply = self.0.supply.clone();
-        let _ = self.0.calls.spawn(async move { supply.tidy().await }).await;
+    async fn clean_up(&self) {
+        let provisioner = self.0.provisioner.clone();
+        let _ = self.0.calls.spawn(async move { provisioner.clean_up().await }).await;
     }
 
     async fn shut_down(&self) {

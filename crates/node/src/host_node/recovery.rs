@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::claim::Claim;
+use crate::backend::guest_traits;
 use crate::host::Process;
 use crate::launcher::Launcher;
 use crate::machine::Machine;
-use crate::network::Wire;
 use crate::{EndReason, Ending, Error, Result, SandboxId};
 
 /// For a call to an adopted guest. The server's start waits for it, so it is short.
@@ -60,18 +60,16 @@ async fn adopt(launcher: &Launcher, name: &str, claim: Claim, boot_id: &str) -> 
         tracing::error!(%error, sandbox = %claim.sandbox, "a running guest could not be adopted");
         ending(EndReason::Crashed, "the restarted server could not take its guest over")
     };
-    let wire = if claim.is_vm { Wire::Tap } else { Wire::Veth };
+    let wire = guest_traits(&claim.backend).wire;
     let slot = launcher.slots.adopt(name, claim.resources, wire, claim.uid).await.map_err(lost)?;
     // Whichever way the last daemon froze it, this and the next step thaw it.
     cgroup.set_frozen(false).map_err(lost)?;
-    let machine = Machine::new(slot, process, &claim.token, claim.backend.clone(), claim.is_vm);
+    let machine = Machine::new(slot, process, &claim.token, claim.backend.clone());
     machine.set_frozen(false);
-    // A guest that this leaves stuck does not answer its owner, which then ends it with that reason.
+    // A guest that this leaves stuck does not answer its supervisor, which then ends it with that reason.
     if let Err(error) = launcher.resume(&machine).await {
         tracing::warn!(%error, sandbox = %claim.sandbox, "an adopted guest's runtime did not answer");
     }
-    if machine.is_vm {
-        machine.set_clock(ADOPT_DEADLINE).await;
-    }
+    machine.set_clock(ADOPT_DEADLINE).await;
     Ok(machine)
 }

@@ -1,13 +1,14 @@
-//! Which sandboxes start or run on this node, and the handles to their owner tasks.
+//! Which sandboxes start or run on this node, and the handles to their supervisors.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::machine::Machine;
-use crate::owner::Save;
+use crate::supervisor::Save;
 use crate::{Error, Result, SandboxId};
 
 /// Work that can be told to stop, and waited for.
@@ -28,7 +29,7 @@ impl Job {
 pub struct Running {
     pub machine: Arc<Machine>,
     pub mailbox: mpsc::Sender<Save>,
-    pub owner: Job,
+    pub supervisor: Job,
 }
 
 #[derive(Default)]
@@ -42,7 +43,7 @@ pub struct Table(Mutex<Entries>);
 
 impl Table {
     pub fn begin_start(&self, id: &SandboxId, limit: usize) -> Result<Job> {
-        let mut entries = self.entries();
+        let mut entries = self.0.lock();
         if entries.starting.contains_key(id) {
             return Err(Error::host("starting a sandbox", "it is already starting"));
         }
@@ -54,44 +55,40 @@ impl Table {
     }
 
     pub fn end_start(&self, id: &SandboxId) {
-        if let Some(start) = self.entries().starting.remove(id) {
+        if let Some(start) = self.0.lock().starting.remove(id) {
             start.done.cancel();
         }
     }
 
     pub fn starting(&self, id: &SandboxId) -> Option<Job> {
-        self.entries().starting.get(id).cloned()
+        self.0.lock().starting.get(id).cloned()
     }
 
     /// Returns the guest that this one replaces.
     pub fn insert(&self, id: SandboxId, running: Running) -> Option<Running> {
-        self.entries().running.insert(id, running)
+        self.0.lock().running.insert(id, running)
     }
 
     /// False if another guest has taken the sandbox over.
     pub fn remove(&self, id: &SandboxId, machine: &Arc<Machine>) -> bool {
-        let mut entries = self.entries();
+        let mut entries = self.0.lock();
         entries.running.get(id).is_some_and(|running| Arc::ptr_eq(&running.machine, machine))
             && entries.running.remove(id).is_some()
     }
 
     pub fn running(&self, id: &SandboxId) -> Result<Running> {
-        self.entries().running.get(id).cloned().ok_or(Error::NotRunning)
+        self.0.lock().running.get(id).cloned().ok_or(Error::NotRunning)
     }
 
     pub fn ids(&self) -> Vec<SandboxId> {
-        self.entries().running.keys().cloned().collect()
+        self.0.lock().running.keys().cloned().collect()
     }
 
     pub fn machines(&self) -> Vec<Arc<Machine>> {
-        self.entries().running.values().map(|running| running.machine.clone()).collect()
+        self.0.lock().running.values().map(|running| running.machine.clone()).collect()
     }
 
     pub fn len(&self) -> usize {
-        self.entries().running.len()
-    }
-
-    fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().running.len()
     }
 }

@@ -1,13 +1,13 @@
 //! Which addresses are the public internet, and what the operator may open of the rest.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
 use super::kernel;
 use super::policy::Refusal;
-use super::rule::{Rule, Target};
+use super::rule::{Rule, Target, innermost};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressClass {
@@ -91,18 +91,6 @@ fn class_by_range(address: IpAddr) -> AddressClass {
     } else {
         AddressClass::Public
     }
-}
-
-/// The IPv4 address that a mapped, NAT64 or 6to4 address leads to; any other address as it is.
-pub(super) fn innermost(address: IpAddr) -> IpAddr {
-    let IpAddr::V6(outer) = address else { return address };
-    let inner = match Ipv6Addr::segments(&outer) {
-        [0, 0, 0, 0, 0, 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
-            u32::from(high) << 16 | u32::from(low)
-        }
-        _ => return address,
-    };
-    Ipv4Addr::from_bits(inner).into()
 }
 
 /// On what terms an address may be dialled.

@@ -7,11 +7,12 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -22,7 +23,6 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use super::rule::Name;
-use super::{Gateway, lock};
 use crate::{Context, Result};
 
 /// The key, then the certificate.
@@ -41,25 +41,22 @@ pub struct Authority {
     pub client: Arc<ClientConfig>,
 }
 
-impl Gateway {
-    /// A key and its certificate, as PEM.
-    pub fn new_authority() -> Result<String> {
-        generate().context("making the gateway's certificate authority")
-    }
+/// A new authority's key and certificate, as PEM.
+pub fn create() -> Result<String> {
+    generate().context("making the gateway's certificate authority")
+}
 
-    /// Makes it the authority of the gateway that next opens this folder.
-    pub fn install_authority(data_dir: &Path, pem: &str) -> Result<()> {
-        let path = data_dir.join(FILE_NAME);
-        publish(data_dir, &path, pem).context(format!("writing {}", path.display()))
-    }
+pub fn install(data_dir: &Path, pem: &str) -> Result<()> {
+    let path = data_dir.join(FILE_NAME);
+    publish(data_dir, &path, pem).context(format!("writing {}", path.display()))
 }
 
 impl Authority {
-    /// Blocks.
+    /// Reads the authority in `data_dir`, after making one if there is none. It blocks on file I/O.
     pub fn open(data_dir: &Path) -> Result<Self> {
         let path = data_dir.join(FILE_NAME);
         if !path.exists() {
-            Gateway::install_authority(data_dir, &Gateway::new_authority()?)?;
+            install(data_dir, &create()?)?;
         }
         let reading = || format!("reading {}", path.display());
         let pem = fs::read(&path).context(reading())?;
@@ -71,7 +68,7 @@ impl Authority {
         if trusted.is_empty() {
             tracing::warn!("this host trusts no certificate authority, so nor do its guests: install ca-certificates");
         }
-        // Templates are keyed by the bundle, so its order must not depend on a folder's.
+        // Templates are keyed by the bundle, so its order must not depend on a directory's.
         trusted.sort_unstable_by(|left, right| left[..].cmp(&right[..]));
         let bundle = trusted.iter().chain([&own]).map(to_pem).collect();
         let mut roots = RootCertStore::empty();
@@ -88,7 +85,7 @@ impl Authority {
 
     /// What the gateway answers a guest with, in the place of `name`.
     pub fn server_for(&self, name: &Name) -> io::Result<Arc<ServerConfig>> {
-        if let Some((_, config)) = lock(&self.leaves).get(name).filter(|(made, _)| made.elapsed() < DAY) {
+        if let Some((_, config)) = self.leaves.lock().get(name).filter(|(made, _)| made.elapsed() < DAY) {
             return Ok(config.clone());
         }
         let (certificate, key) = self.sign(name).map_err(io::Error::other)?;
@@ -100,7 +97,7 @@ impl Authority {
             .map_err(io::Error::other)?;
         config.alpn_protocols = vec![HTTP1.to_vec()];
         let config = Arc::new(config);
-        let mut leaves = lock(&self.leaves);
+        let mut leaves = self.leaves.lock();
         if leaves.len() >= MAX_CACHED_LEAVES {
             leaves.clear();
         }
@@ -137,7 +134,7 @@ fn generate() -> Result<String, rcgen::Error> {
     Ok(key.serialize_pem() + &params.self_signed(&key)?.pem())
 }
 
-/// Whole or not at all, and for the owner's eyes only.
+/// Writes the file whole or not at all, readable only by this user.
 fn publish(dir: &Path, path: &Path, pem: &str) -> io::Result<()> {
     fs::create_dir_all(dir)?;
     let mut file = tempfile::NamedTempFile::new_in(dir)?;

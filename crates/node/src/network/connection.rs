@@ -18,50 +18,26 @@ use tokio_rustls::TlsAcceptor;
 
 use super::address::Access;
 use super::dns;
+use super::egress::Egress;
 use super::kernel::DNS_PORT;
-use super::log::{Activity, Record, Verdict};
+use super::log::{Activity, LiveEntry, Verdict};
 use super::meter::Metered;
 use super::names::is_stand_in;
 use super::opening::Opening;
-use super::outlet::Outlet;
 use super::policy::{Policy, Refusal};
-use super::requests::{Relay, copy};
-use super::resolver::Unresolved;
+use super::requests::Relay;
 use super::rule::{Name, Target};
-use super::upstream::{Destination, Stream, in_time, tuned};
+use super::stop::Stop;
+use super::upstream::{Destination, Stream, copy, in_time, tuned};
 
 /// The wait when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Why a connection or a look-up did not go through.
-#[derive(Debug, thiserror::Error)]
-pub enum Stop {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error(transparent)]
-    Cut(Refusal),
-    #[error(transparent)]
-    Unresolved(#[from] Unresolved),
-    #[error(transparent)]
-    Failed(#[from] io::Error),
-}
-
-impl Stop {
-    pub fn record(&self, record: &Record) {
-        let verdict = match self {
-            Self::Refused(_) => Verdict::Refused,
-            Self::Cut(_) => Verdict::Cut,
-            Self::Unresolved(_) | Self::Failed(_) => Verdict::Failed,
-        };
-        record.end_as(verdict, self);
-    }
-}
-
-pub async fn accept(outlet: Arc<Outlet>, listener: TcpListener) {
+pub async fn accept(egress: Arc<Egress>, listener: TcpListener) {
     loop {
         match listener.accept().await {
             Ok((guest, _)) => {
-                if let Err(error) = start(&outlet, guest) {
+                if let Err(error) = start(&egress, guest) {
                     tracing::debug!(%error, "a guest's connection ended before it was served");
                 }
             }
@@ -73,51 +49,51 @@ pub async fn accept(outlet: Arc<Outlet>, listener: TcpListener) {
     }
 }
 
-fn start(outlet: &Arc<Outlet>, guest: TcpStream) -> io::Result<()> {
+fn start(egress: &Arc<Egress>, guest: TcpStream) -> io::Result<()> {
     let dialled = SockRef::from(&guest).original_dst_v4()?.as_socket_ipv4().ok_or(io::ErrorKind::InvalidData)?;
     let guest = tuned(guest)?;
-    let (outlet, generation) = (outlet.clone(), outlet.generation());
-    let place = outlet.connections.clone().try_acquire_owned();
-    if dialled.port() == DNS_PORT && place.is_ok() {
+    let (egress, generation) = (egress.clone(), egress.generation());
+    let permit = egress.connections.clone().try_acquire_owned();
+    if dialled.port() == DNS_PORT && permit.is_ok() {
         tokio::spawn(async move {
-            generation.run_until_cancelled(dns::serve_tcp(&outlet, guest)).await;
-            drop(place);
+            generation.run_until_cancelled(dns::serve_tcp(&egress, guest)).await;
+            drop(permit);
         });
         return Ok(());
     }
 
-    let name = outlet.names().get(*dialled.ip());
+    let name = egress.names().get(*dialled.ip());
     let address = Some(IpAddr::V4(*dialled.ip())).filter(|_| !is_stand_in(*dialled.ip()) || name.is_none());
-    let record = outlet.log.begin(Activity::Connection, name.as_ref(), address, Some(dialled.port()));
-    let guest = Metered::new(guest, record.clone(), outlet.sending.clone(), outlet.receiving.clone());
-    if place.is_err() {
-        Stop::from(Refusal::TooManyConnections(outlet.gateway.settings.max_connections)).record(&record);
+    let log_entry = egress.log.begin(Activity::Connection, name.as_ref(), address, Some(dialled.port()));
+    let guest = Metered::new(guest, log_entry.clone(), egress.sending.clone(), egress.receiving.clone());
+    if permit.is_err() {
+        Stop::from(Refusal::TooManyConnections(egress.gateway.settings.max_connections)).log_to(&log_entry);
         return Ok(());
     }
     tokio::spawn(async move {
-        let connection = Connection { outlet: &outlet, record: &record };
+        let connection = Connection { egress: &egress, log_entry: &log_entry };
         generation.run_until_cancelled(connection.serve(guest, dialled, name)).await;
-        record.end();
-        drop(place);
+        log_entry.end();
+        drop(permit);
     });
     Ok(())
 }
 
 struct Connection<'a> {
-    outlet: &'a Outlet,
-    record: &'a Record,
+    egress: &'a Egress,
+    log_entry: &'a LiveEntry,
 }
 
 /// A connection that has been allowed and dialled.
-struct Passage {
+struct Established {
     destination: Destination,
     /// The name in the guest's first bytes.
     claimed: Option<Name>,
     server: Stream,
-    carriage: Carriage,
+    forwarding: Forwarding,
 }
 
-enum Carriage {
+enum Forwarding {
     Bytes,
     Requests(Relay),
     /// The gateway ends the guest's TLS; its own to the server is verified already.
@@ -127,19 +103,20 @@ enum Carriage {
 impl Connection<'_> {
     async fn serve(&self, mut guest: Metered, dialled: SocketAddrV4, name: Option<Name>) {
         // Taken before any judgement, so that no change in between is missed.
-        let policy = self.outlet.watch_policy();
-        let passage = match self.open(&mut guest, dialled, name, policy.clone()).await {
-            Ok(passage) => passage,
-            Err(stop) => return stop.record(self.record),
+        let policy = self.egress.watch_policy();
+        let established = match self.open(&mut guest, dialled, name, policy.clone()).await {
+            Ok(established) => established,
+            Err(stop) => return stop.log_to(self.log_entry),
         };
         let revoked = async {
-            Stop::Cut(revocation(policy, &passage.destination, passage.claimed.as_ref()).await).record(self.record);
+            let refusal = revocation(policy, &established.destination, established.claimed.as_ref()).await;
+            Stop::Cut(refusal).log_to(self.log_entry);
         };
         tokio::select! {
             biased;
             () = revoked => {}
             // Either side may hang up in any way; the connection was still allowed.
-            _ = self.carry(guest, passage.server, passage.carriage) => {}
+            _ = self.forward(guest, established.server, established.forwarding) => {}
         }
     }
 
@@ -149,8 +126,8 @@ impl Connection<'_> {
         dialled: SocketAddrV4,
         name: Option<Name>,
         policy: watch::Receiver<Arc<Policy>>,
-    ) -> Result<Passage, Stop> {
-        let upstream = &self.outlet.gateway.upstream;
+    ) -> Result<Established, Stop> {
+        let upstream = &self.egress.gateway.upstream;
         let (mut destination, access) = self.destination(dialled, name).await?;
 
         // Only clients that speak first can go these two ways, so nothing is dialled until they have.
@@ -180,35 +157,35 @@ impl Connection<'_> {
             },
         };
 
-        let policy = self.outlet.policy();
+        let policy = self.egress.policy();
         let claimed = opening.name().cloned();
         judge(&policy, &destination, claimed.as_ref())?;
         // Behind a private name, only the `Host` inside the TLS tells which site a request is for.
         let must_decrypt = |name: &&Name| {
             pinned.is_some() || policy.secrets.iter().any(|secret| secret.is_for(name, destination.port))
         };
-        let carriage = match (opening, destination.name.as_ref().filter(must_decrypt)) {
+        let forwarding = match (opening, destination.name.as_ref().filter(must_decrypt)) {
             (Opening::Tls { name: Some(asked), may_be_http1: true }, Some(name)) if asked == *name => {
                 server = upstream.secure(name.as_str(), server).await.map_err(untrusted)?;
-                self.record.update(|entry| entry.intercepted = true);
+                self.log_entry.update(|entry| entry.intercepted = true);
                 let relay = Relay { host: Some(asked), secrets_port: Some(destination.port), via_proxy };
-                Carriage::Intercepted(relay, self.outlet.gateway.authority.server_for(name)?.into())
+                Forwarding::Intercepted(relay, self.egress.gateway.authority.server_for(name)?.into())
             }
             (Opening::Http { .. }, _) if pinned.is_some() || via_proxy.is_some() => {
-                Carriage::Requests(Relay { host: pinned, secrets_port: None, via_proxy })
+                Forwarding::Requests(Relay { host: pinned, secrets_port: None, via_proxy })
             }
-            _ => Carriage::Bytes,
+            _ => Forwarding::Bytes,
         };
-        Ok(Passage { destination, claimed, server, carriage })
+        Ok(Established { destination, claimed, server, forwarding })
     }
 
     /// The addresses that may be dialled for what the guest dialled, and on what terms.
     async fn destination(&self, dialled: SocketAddrV4, name: Option<Name>) -> Result<(Destination, Access), Stop> {
         let (given, port) = (IpAddr::V4(*dialled.ip()), dialled.port());
-        let policy = self.outlet.policy();
+        let policy = self.egress.policy();
         let is_real = !is_stand_in(*dialled.ip());
         let mut addresses = match name.as_ref().map(|name| policy.judge_look_up(name).map(|()| name)) {
-            Some(Ok(name)) => self.outlet.resolve(name).await?,
+            Some(Ok(name)) => self.egress.resolve(name).await?,
             _ if is_real => vec![given],
             Some(Err(refusal)) => return Err(refusal.into()),
             None => return Err(Refusal::UnknownStandIn.into()),
@@ -218,7 +195,7 @@ impl Connection<'_> {
         let (mut access, mut first_refusal) = (Access::Open, None);
         addresses.retain(|address| {
             let target = Target { name: name.as_ref(), address: Some(*address), port };
-            match self.outlet.gateway.admit(target).and_then(|access| policy.judge(target).map(|()| access)) {
+            match self.egress.gateway.admit(target).and_then(|access| policy.judge(target).map(|()| access)) {
                 Ok(Access::Open) => {}
                 Ok(Access::ForItsName) => access = Access::ForItsName,
                 Err(refusal) => {
@@ -237,23 +214,23 @@ impl Connection<'_> {
     }
 
     async fn dial(&self, destination: &mut Destination) -> io::Result<Stream> {
-        let dialled = self.outlet.gateway.upstream.dial(destination).await?;
+        let dialled = self.egress.gateway.upstream.dial(destination).await?;
         if let Some(address) = dialled.address {
             destination.addresses = vec![address];
-            self.record.update(|entry| entry.address = Some(address));
+            self.log_entry.update(|entry| entry.address = Some(address));
         }
         Ok(dialled.stream)
     }
 
-    async fn carry(&self, guest: Metered, server: Stream, carriage: Carriage) -> io::Result<()> {
-        match carriage {
-            Carriage::Bytes => copy(guest, server).await,
-            Carriage::Requests(relay) => relay.run(self.outlet, self.record, guest, server).await,
-            Carriage::Intercepted(relay, acceptor) => match in_time(acceptor.accept(guest)).await {
-                Ok(guest) => relay.run(self.outlet, self.record, guest, server).await,
+    async fn forward(&self, guest: Metered, server: Stream, forwarding: Forwarding) -> io::Result<()> {
+        match forwarding {
+            Forwarding::Bytes => copy(guest, server).await,
+            Forwarding::Requests(relay) => relay.run(self.egress, self.log_entry, guest, server).await,
+            Forwarding::Intercepted(relay, acceptor) => match in_time(acceptor.accept(guest)).await {
+                Ok(guest) => relay.run(self.egress, self.log_entry, guest, server).await,
                 Err(error) => {
                     let reason = format!("the client did not accept the gateway's certificate: {error}");
-                    self.record.end_as(Verdict::Failed, reason);
+                    self.log_entry.end_as(Verdict::Failed, reason);
                     Err(error)
                 }
             },

@@ -12,11 +12,11 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::address::AddressClass;
-use super::connection::Stop;
+use super::egress::{ANSWER_LIFETIME, Egress};
 use super::log::Activity;
-use super::outlet::{ANSWER_LIFETIME, Outlet};
 use super::resolver::{MAX_DATAGRAM_BYTES, Unresolved, read_framed, write_framed};
 use super::rule::Name;
+use super::stop::Stop;
 
 /// Beyond this many, questions wait in the socket's buffer.
 const MAX_OPEN_QUESTIONS: usize = 64;
@@ -27,7 +27,7 @@ const PASSED_ON: [RecordType; 7] = {
     [CAA, CNAME, MX, NS, SOA, SRV, TXT]
 };
 
-pub async fn serve_udp(outlet: Arc<Outlet>, socket: UdpSocket) {
+pub async fn serve_udp(egress: Arc<Egress>, socket: UdpSocket) {
     let socket = Arc::new(socket);
     let mut open = JoinSet::new();
     let mut datagram = vec![0; MAX_DATAGRAM_BYTES];
@@ -38,9 +38,9 @@ pub async fn serve_udp(outlet: Arc<Outlet>, socket: UdpSocket) {
         }
         let Ok((length, guest)) = socket.recv_from(&mut datagram).await else { continue };
         let Some(request) = parse(&datagram[..length]) else { continue };
-        let (outlet, socket) = (outlet.clone(), socket.clone());
+        let (egress, socket) = (egress.clone(), socket.clone());
         open.spawn(async move {
-            let reply = reply_to(&outlet, &request).await;
+            let reply = reply_to(&egress, &request).await;
             let fitting = reply.to_vec().ok().filter(|bytes| bytes.len() <= request.max_payload().into());
             let bytes = fitting.or_else(|| reply.truncate().to_vec().ok())?;
             socket.send_to(&bytes, guest).await.ok()
@@ -48,9 +48,9 @@ pub async fn serve_udp(outlet: Arc<Outlet>, socket: UdpSocket) {
     }
 }
 
-pub async fn serve_tcp(outlet: &Outlet, mut guest: TcpStream) -> io::Result<()> {
+pub async fn serve_tcp(egress: &Egress, mut guest: TcpStream) -> io::Result<()> {
     while let Some(request) = parse(&timeout(TCP_IDLE_DEADLINE, read_framed(&mut guest)).await??) {
-        let reply = reply_to(outlet, &request).await.to_vec().map_err(io::Error::other)?;
+        let reply = reply_to(egress, &request).await.to_vec().map_err(io::Error::other)?;
         write_framed(&mut guest, &reply).await?;
     }
     Ok(())
@@ -60,14 +60,14 @@ fn parse(bytes: &[u8]) -> Option<Message> {
     Message::from_vec(bytes).ok().filter(|message| message.metadata.message_type == MessageType::Query)
 }
 
-async fn reply_to(outlet: &Outlet, request: &Message) -> Message {
+async fn reply_to(egress: &Egress, request: &Message) -> Message {
     let mut reply = Message::response(request.metadata.id, request.metadata.op_code);
     reply.metadata = Metadata::response_from_request(&request.metadata);
     reply.metadata.recursion_available = true;
     let answers = match (request.metadata.op_code, &request.queries[..]) {
         (OpCode::Query, [query]) => {
             reply.add_query(query.clone());
-            answer(outlet, query.clone()).await
+            answer(egress, query.clone()).await
         }
         _ => Err(ResponseCode::NotImp),
     };
@@ -78,7 +78,7 @@ async fn reply_to(outlet: &Outlet, request: &Message) -> Message {
     reply
 }
 
-async fn answer(outlet: &Outlet, query: Query) -> Result<Vec<Record>, ResponseCode> {
+async fn answer(egress: &Egress, query: Query) -> Result<Vec<Record>, ResponseCode> {
     let name: Name = query.name.to_ascii().parse().map_err(|_| ResponseCode::NXDomain)?;
     let kind = query.query_type;
     // Guests have no IPv6, and no use for hints of other ways to connect.
@@ -86,16 +86,16 @@ async fn answer(outlet: &Outlet, query: Query) -> Result<Vec<Record>, ResponseCo
         return Ok(Vec::new());
     }
     let answers = async {
-        outlet.policy().judge_look_up(&name)?;
+        egress.policy().judge_look_up(&name)?;
         if kind == RecordType::A {
-            let address = RData::A(address_for(outlet, &name).await?.into());
+            let address = RData::A(address_for(egress, &name).await?.into());
             return Ok(vec![Record::from_rdata(query.name, ANSWER_LIFETIME.as_secs() as u32, address)]);
         }
-        let records = outlet.gateway.resolver.records(&name, kind).await?;
+        let records = egress.gateway.resolver.records(&name, kind).await?;
         Ok(records.into_iter().filter(|record| PASSED_ON.contains(&record.record_type())).collect())
     };
     answers.await.map_err(|stop: Stop| {
-        stop.record(&outlet.log.begin(Activity::Lookup, Some(&name), None, None));
+        stop.log_to(&egress.log.begin(Activity::Lookup, Some(&name), None, None));
         // Clients try again after any other code, so a refusal would not be immediate.
         if matches!(stop, Stop::Unresolved(Unresolved::NoAnswer)) {
             ResponseCode::ServFail
@@ -105,9 +105,9 @@ async fn answer(outlet: &Outlet, query: Query) -> Result<Vec<Record>, ResponseCo
     })
 }
 
-async fn address_for(outlet: &Outlet, name: &Name) -> Result<Ipv4Addr, Stop> {
-    let addresses = outlet.resolve(name).await?;
-    let classes: Vec<_> = addresses.iter().map(|address| outlet.gateway.admit_look_up(name, *address)).collect();
+async fn address_for(egress: &Egress, name: &Name) -> Result<Ipv4Addr, Stop> {
+    let addresses = egress.resolve(name).await?;
+    let classes: Vec<_> = addresses.iter().map(|address| egress.gateway.admit_look_up(name, *address)).collect();
     if let Some(Err(refusal)) = classes.first().filter(|_| classes.iter().all(Result::is_err)) {
         return Err(refusal.clone().into());
     }
@@ -115,5 +115,5 @@ async fn address_for(outlet: &Outlet, name: &Name) -> Result<Ipv4Addr, Stop> {
         (IpAddr::V4(address), Ok(AddressClass::Public)) => Some(address),
         _ => None,
     });
-    Ok(outlet.names().assign(name, &public.collect::<Vec<_>>()))
+    Ok(egress.names().assign(name, &public.collect::<Vec<_>>()))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::address::{self, Access, AddressClass, classify};
-use super::authority::Authority;
+use super::authority::{self, Authority};
 use super::mirrors;
 use super::policy::Refusal;
 use super::resolver::Resolver;
@@ -53,6 +53,16 @@ impl Gateway {
         let mirrors = if settings.mirrors { mirrors::find(cache_dir, &resolver, &upstream).await? } else { Vec::new() };
         let opened = [&mirrors[..], &settings.allow_private].concat();
         Ok(Arc::new(Self { settings, authority, resolver, upstream, mirrors, opened }))
+    }
+
+    /// A new certificate authority's key and certificate, as PEM.
+    pub fn new_authority() -> Result<String> {
+        authority::create()
+    }
+
+    /// Makes `pem` the authority of the gateway that next opens this directory.
+    pub fn install_authority(data_dir: &Path, pem: &str) -> Result<()> {
+        authority::install(data_dir, pem)
     }
 
     /// The host's certificate authorities and the gateway's own, as PEM.

@@ -1,15 +1,15 @@
 //! The latest connections and unanswered look-ups of one sandbox.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::lock;
 use super::rule::Name;
 
-/// Of each `Standing` but `Open`, which the limit on connections bounds.
+/// The entries that are kept of each [`Standing`]. Open ones are all kept, since the limit on connections bounds them.
 const MAX_LOG_ENTRIES: usize = 1000;
 /// A trim visits every entry, so it is done only once in this many new ones.
 const TRIM_EVERY: usize = 100;
@@ -51,7 +51,7 @@ pub enum Verdict {
     Failed,
 }
 
-/// Which limit an entry counts against. Refusals cost a guest nothing, so they push out only their like.
+/// Which limit an entry counts against. Refusals cost a guest nothing, so they push out only other refusals.
 pub enum Standing {
     Open,
     Passed,
@@ -79,20 +79,26 @@ pub(super) struct Log(Mutex<Kept>);
 
 #[derive(Default)]
 struct Kept {
-    records: Vec<Record>,
+    entries: Vec<LiveEntry>,
     since_trim: usize,
 }
 
 impl Kept {
     fn trim(&mut self) {
-        trim_log(&mut self.records, Record::standing);
+        trim_log(&mut self.entries, LiveEntry::standing);
         self.since_trim = 0;
     }
 }
 
 impl Log {
-    pub fn begin(&self, activity: Activity, name: Option<&Name>, address: Option<IpAddr>, port: Option<u16>) -> Record {
-        let record = Record(Arc::new(Mutex::new(LogEntry {
+    pub fn begin(
+        &self,
+        activity: Activity,
+        name: Option<&Name>,
+        address: Option<IpAddr>,
+        port: Option<u16>,
+    ) -> LiveEntry {
+        let log_entry = LiveEntry(Arc::new(Mutex::new(LogEntry {
             started_at: Timestamp::now(),
             ended_at: None,
             activity,
@@ -105,29 +111,29 @@ impl Log {
             bytes_sent: 0,
             bytes_received: 0,
         })));
-        let mut kept = lock(&self.0);
+        let mut kept = self.0.lock();
         if kept.since_trim == TRIM_EVERY {
             kept.trim();
         }
         kept.since_trim += 1;
-        kept.records.push(record.clone());
-        record
+        kept.entries.push(log_entry.clone());
+        log_entry
     }
 
     pub fn entries(&self) -> Vec<LogEntry> {
-        let mut kept = lock(&self.0);
+        let mut kept = self.0.lock();
         kept.trim();
-        kept.records.iter().map(|record| lock(&record.0).clone()).collect()
+        kept.entries.iter().map(|log_entry| log_entry.0.lock().clone()).collect()
     }
 }
 
 /// An entry that its connection is still writing.
 #[derive(Clone)]
-pub(super) struct Record(Arc<Mutex<LogEntry>>);
+pub(super) struct LiveEntry(Arc<Mutex<LogEntry>>);
 
-impl Record {
+impl LiveEntry {
     fn standing(&self) -> Standing {
-        let entry = lock(&self.0);
+        let entry = self.0.lock();
         match entry.verdict {
             _ if entry.ended_at.is_none() => Standing::Open,
             Verdict::Allowed | Verdict::Cut => Standing::Passed,
@@ -136,7 +142,7 @@ impl Record {
     }
 
     pub fn update(&self, change: impl FnOnce(&mut LogEntry)) {
-        change(&mut lock(&self.0));
+        change(&mut self.0.lock());
     }
 
     pub fn end(&self) {
@@ -163,7 +169,7 @@ mod tests {
         for _ in 0..2 * MAX_LOG_ENTRIES {
             log.begin(Activity::Lookup, None, None, None).end_as(Verdict::Refused, "denied");
         }
-        assert!(lock(&log.0).records.len() <= 2 + MAX_LOG_ENTRIES + TRIM_EVERY);
+        assert!(log.0.lock().entries.len() <= 2 + MAX_LOG_ENTRIES + TRIM_EVERY);
         assert_eq!(ports().len(), 2 + MAX_LOG_ENTRIES);
         assert_eq!(ports()[..3], [Some(1), Some(2), None]);
 

@@ -2,17 +2,17 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
-use super::lock;
-use super::log::Record;
+use super::log::LiveEntry;
 
 /// How far ahead of its rate a sandbox may run.
 const BURST: Duration = Duration::from_millis(100);
@@ -32,13 +32,13 @@ impl Bandwidth {
 
     fn charge(&self, bytes: usize) {
         if let Some(nanoseconds) = (bytes as u64 * 8000).checked_div(self.mbit_per_second.into()) {
-            let mut paid_until = lock(&self.paid_until);
+            let mut paid_until = self.paid_until.lock();
             *paid_until = Instant::now().max(*paid_until) + Duration::from_nanos(nanoseconds);
         }
     }
 
     fn debt(&self) -> Duration {
-        lock(&self.paid_until).duration_since(Instant::now() + BURST)
+        self.paid_until.lock().duration_since(Instant::now() + BURST)
     }
 }
 
@@ -71,16 +71,16 @@ pub struct Metered {
     stream: TcpStream,
     /// Already counted, and to be read again.
     unread: Bytes,
-    record: Record,
+    log_entry: LiveEntry,
     sending: Pace,
     receiving: Pace,
     is_shut_down: bool,
 }
 
 impl Metered {
-    pub fn new(stream: TcpStream, record: Record, sending: Arc<Bandwidth>, receiving: Arc<Bandwidth>) -> Self {
+    pub fn new(stream: TcpStream, log_entry: LiveEntry, sending: Arc<Bandwidth>, receiving: Arc<Bandwidth>) -> Self {
         let [sending, receiving] = [sending, receiving].map(|bandwidth| Pace { bandwidth, wait: None });
-        Self { stream, unread: Bytes::new(), record, sending, receiving, is_shut_down: false }
+        Self { stream, unread: Bytes::new(), log_entry, sending, receiving, is_shut_down: false }
     }
 
     /// Waits until the guest has sent something or hung up.
@@ -110,7 +110,7 @@ impl AsyncRead for Metered {
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         let length = buffer.filled().len() - before;
         self.sending.spend(length);
-        self.record.update(|entry| entry.bytes_sent += length as u64);
+        self.log_entry.update(|entry| entry.bytes_sent += length as u64);
         Poll::Ready(Ok(()))
     }
 }
@@ -120,7 +120,7 @@ impl AsyncWrite for Metered {
         ready!(self.receiving.poll_turn(context));
         let length = ready!(Pin::new(&mut self.stream).poll_write(context, bytes))?;
         self.receiving.spend(length);
-        self.record.update(|entry| entry.bytes_received += length as u64);
+        self.log_entry.update(|entry| entry.bytes_received += length as u64);
         Poll::Ready(Ok(length))
     }
 

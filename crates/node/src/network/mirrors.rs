@@ -9,7 +9,6 @@ use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::Engine;
@@ -18,6 +17,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -25,11 +25,9 @@ use tokio::process::Command;
 use url::Url;
 
 use super::address::{AddressClass, classify};
-use super::lock;
-use super::requests::copy;
 use super::resolver::Resolver;
 use super::rule::{Name, Rule};
-use super::upstream::{Destination, Upstream, read_head};
+use super::upstream::{Destination, Upstream, copy, read_head};
 use crate::{Context, Result};
 
 const FILE_NAME: &str = "mirrors.v1.json";
@@ -109,7 +107,7 @@ impl Probe<'_> {
             tracing::warn!(client, %error, "a package client could not show its mirror; --allow-private names one");
             failed_at = Some(Timestamp::now());
         }
-        let mirrors = lock(&self.seen).iter().filter_map(|mirror| mirror.parse().ok()).collect();
+        let mirrors = self.seen.lock().iter().filter_map(|mirror| mirror.parse().ok()).collect();
         Ok(Findings { clients: clients.clone(), failed_at, mirrors })
     }
 
@@ -182,7 +180,7 @@ impl Probe<'_> {
         if name.is_some()
             && addresses.iter().any(|address| matches!(classify(*address), AddressClass::Private | AddressClass::Host))
         {
-            lock(&self.seen).insert(format!("{host}:{port}"));
+            self.seen.lock().insert(format!("{host}:{port}"));
         }
         Some(Destination { name, addresses, port })
     }

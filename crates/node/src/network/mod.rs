@@ -4,7 +4,7 @@
 //! redirected to sockets that this process holds there; the gateway judges each connection and
 //! dials out from the host's side itself.
 //!
-//! The namespaces are mounted in the slot's folder, so they outlive this process, while the
+//! The namespaces are mounted in the slot's directory, so they outlive this process, while the
 //! sockets do not: with no daemon, every connection is refused. A [`Network`] reaches nothing
 //! until it is given a [`Policy`].
 
@@ -12,6 +12,7 @@ mod address;
 mod authority;
 mod connection;
 mod dns;
+mod egress;
 mod gateway;
 mod kernel;
 mod log;
@@ -19,7 +20,6 @@ mod meter;
 mod mirrors;
 mod names;
 mod opening;
-mod outlet;
 mod policy;
 mod redact;
 mod requests;
@@ -27,6 +27,7 @@ mod resolver;
 mod rule;
 mod secret;
 mod shortcuts;
+mod stop;
 mod upstream;
 
 use std::io;
@@ -42,11 +43,11 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio_util::sync::CancellationToken;
 
 pub use self::address::{AddressClass, classify};
+use self::egress::Egress;
 pub use self::gateway::{Gateway, Settings};
 use self::kernel::Namespace;
-pub use self::kernel::TAP_NAME;
+pub use self::kernel::{TAP_NAME, Wire};
 pub use self::log::{Activity, LogEntry, Standing, Verdict, trim_log};
-use self::outlet::Outlet;
 pub use self::policy::{Policy, Rules};
 pub use self::rule::{Rule, RuleError};
 pub use self::secret::Secret;
@@ -58,23 +59,14 @@ use crate::{Context, Result};
 const DIAL_DEADLINE: Duration = Duration::from_secs(10);
 /// A guest that is still starting drops packets, and the kernel would wait a second to try again.
 const DIAL_ATTEMPTS_AT_MS: [u64; 6] = [0, 25, 75, 175, 375, 700];
-/// Past this the agent dials, and says what is wrong.
+/// If a direct connection takes longer, the agent dials instead, since it can say what is wrong.
 const SHORTCUT_DEADLINE: Duration = Duration::from_millis(200);
-
-/// How a runtime attaches to its network.
-#[derive(Clone, Copy, Debug)]
-pub enum Wire {
-    /// A tap device in the gateway's namespace, which a VMM opens.
-    Tap,
-    /// `eth0` in a namespace of its own, which gVisor takes over.
-    Veth,
-}
 
 /// One sandbox's network. Dropping it closes its sockets and leaves its namespaces.
 pub struct Network {
     namespace: Namespace,
     runtime_namespace: PathBuf,
-    outlet: Arc<Outlet>,
+    egress: Arc<Egress>,
     /// `None` for a VM: there the hop is cheap, and only the agent can close what a restored copy inherits.
     shortcuts: Option<Shortcuts>,
     closed: CancellationToken,
@@ -96,20 +88,20 @@ impl Network {
             let (tcp, udp) = namespace.within(kernel::listen).context("listening in a network namespace")?;
             let tcp = TcpListener::from_std(tcp).context("watching the gateway's listener")?;
             let udp = UdpSocket::from_std(udp).context("watching the gateway's DNS socket")?;
-            let outlet = Arc::new(Outlet::new(gateway, &dir));
-            outlet.names().load(&dir).context("reading a sandbox's names")?;
+            let egress = Arc::new(Egress::new(gateway, &dir));
+            egress.names().load(&dir).context("reading a sandbox's names")?;
 
             let closed = CancellationToken::new();
-            tokio::spawn(closed.clone().run_until_cancelled_owned(connection::accept(outlet.clone(), tcp)));
-            tokio::spawn(closed.clone().run_until_cancelled_owned(dns::serve_udp(outlet.clone(), udp)));
+            tokio::spawn(closed.clone().run_until_cancelled_owned(connection::accept(egress.clone(), tcp)));
+            tokio::spawn(closed.clone().run_until_cancelled_owned(dns::serve_udp(egress.clone(), udp)));
             let runtime_namespace = kernel::runtime_namespace(&dir, wire);
             let shortcuts = matches!(wire, Wire::Veth).then(Shortcuts::default);
-            Ok(Arc::new(Self { namespace, runtime_namespace, outlet, shortcuts, closed }))
+            Ok(Arc::new(Self { namespace, runtime_namespace, egress, shortcuts, closed }))
         })
         .await
     }
 
-    /// Unmounts the namespaces in `dir`, if there are any. Blocks.
+    /// Unmounts the namespaces in `dir`, if there are any. It blocks on file I/O.
     pub fn remove(dir: &Path) -> Result<()> {
         kernel::remove(dir).context("removing a network namespace")
     }
@@ -121,38 +113,38 @@ impl Network {
 
     /// Takes effect at once, and cuts the connections that it does not allow.
     pub fn set_policy(&self, policy: Policy) {
-        self.outlet.set_policy(policy);
+        self.egress.set_policy(policy);
     }
 
-    /// For the length of a snapshot, which no shortcut may be open in.
+    /// Resets and refuses direct connections to the guest, none of which may be open during a snapshot.
     pub fn set_shortcuts_barred(&self, barred: bool) {
         self.shortcuts.iter().for_each(|shortcuts| shortcuts.set_barred(barred));
     }
 
     /// Ends every outbound connection, as the guest's side of them has died in a snapshot.
     pub fn cut_connections(&self) {
-        self.outlet.cut_connections();
+        self.egress.cut_connections();
     }
 
     /// Puts beside a snapshot what the DNS answers in its memory stand for.
     pub fn save(&self, snapshot: &Path) -> Result<()> {
-        self.outlet.names().write(snapshot).context("saving a sandbox's names")
+        self.egress.names().write(snapshot).context("saving a sandbox's names")
     }
 
     /// Takes over what [`Self::save`] left, if anything.
     pub fn restore(&self, snapshot: &Path) -> Result<()> {
-        self.outlet.names().load(snapshot).context("restoring a sandbox's names")
+        self.egress.names().load(snapshot).context("restoring a sandbox's names")
     }
 
     /// The latest connections and unanswered look-ups, oldest first.
     pub fn log(&self) -> Vec<LogEntry> {
-        self.outlet.log.entries()
+        self.egress.log.entries()
     }
 
     /// Ends all outbound traffic for good.
     pub fn close(&self) {
         self.closed.cancel();
-        self.outlet.close();
+        self.egress.close();
     }
 
     async fn dial_after(&self, port: u16, delay: Duration) -> io::Result<io::Result<TcpStream>> {
@@ -186,9 +178,4 @@ impl Dial for Network {
         let dialled = tokio::time::timeout(SHORTCUT_DEADLINE, self.dial_after(port, Duration::ZERO)).await;
         shortcuts.add(dialled.ok()?.ok()?.ok()?)
     }
-}
-
-/// The locks here guard plain collections, which a panic elsewhere leaves usable.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -55,7 +55,7 @@ impl Names {
             .find(|address| self.by_address.get(address).is_none_or(|holder| holder == name))
             .expect("there are more stand-ins than names");
         if self.insert(address, name.clone())
-            && let Err(error) = self.record(address)
+            && let Err(error) = self.append_to_file(address)
         {
             tracing::warn!(%error, "a sandbox's DNS answer will not survive a restart");
         }
@@ -97,7 +97,7 @@ impl Names {
         is_new
     }
 
-    fn record(&mut self, address: Ipv4Addr) -> io::Result<()> {
+    fn append_to_file(&mut self, address: Ipv4Addr) -> io::Result<()> {
         if self.oldest_first.len() <= MAX_NAMES {
             let mut file = File::options().create(true).append(true).open(self.dir.join(FILE_NAME))?;
             return file.write_all(self.line(address).as_bytes());

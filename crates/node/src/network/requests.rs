@@ -7,7 +7,6 @@
 
 use std::io;
 use std::pin::pin;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::header::{CONNECTION, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION, UPGRADE};
@@ -16,18 +15,17 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{client, server, upgrade};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 
-use super::connection::Stop;
-use super::lock;
-use super::log::{Record, Verdict};
+use super::egress::Egress;
+use super::log::{LiveEntry, Verdict};
 use super::opening::name_in_host;
-use super::outlet::Outlet;
 use super::policy::Refusal;
 use super::redact::{self, Body, Exchange};
 use super::rule::Name;
-use super::upstream::{Duplex, Stream, ViaProxy};
+use super::stop::Stop;
+use super::upstream::{Duplex, Stream, ViaProxy, copy};
 
-const COPY_BUFFER_BYTES: usize = 32 * 1024;
 /// Also the most that a request's or a response's head may take.
 const HTTP_BUFFER_BYTES: usize = 128 * 1024;
 
@@ -42,8 +40,8 @@ pub struct Relay {
 impl Relay {
     pub async fn run(
         &self,
-        outlet: &Outlet,
-        record: &Record,
+        egress: &Egress,
+        log_entry: &LiveEntry,
         guest: impl Duplex + 'static,
         server: Stream,
     ) -> io::Result<()> {
@@ -59,7 +57,7 @@ impl Relay {
 
         let pass_on = async |mut request: Request<Incoming>| {
             self.prepare(&mut request)?;
-            let exchange = self.fill_in_secrets(outlet, &mut request)?;
+            let exchange = self.fill_in_secrets(egress, &mut request)?;
             is_upgrading.store(request.headers().contains_key(UPGRADE), Ordering::Relaxed);
             let guest_side = upgrade::on(&mut request);
             let mut sender = sender.lock().await;
@@ -67,7 +65,7 @@ impl Relay {
             let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 let redactor = exchange.as_ref().map(|exchange| exchange.redactor.clone());
-                *lock(&upgrades) = Some((guest_side, upgrade::on(&mut response), redactor));
+                *upgrades.lock() = Some((guest_side, upgrade::on(&mut response), redactor));
             }
             Ok::<_, Stop>(match exchange {
                 Some(exchange) => exchange.redact(response).await?,
@@ -77,7 +75,7 @@ impl Relay {
         let pass_on = &pass_on;
         let service = service_fn(|request| async move {
             io::Result::Ok(pass_on(request).await.unwrap_or_else(|stop| {
-                stop.record(record);
+                stop.log_to(log_entry);
                 explanation(&stop)
             }))
         });
@@ -99,10 +97,11 @@ impl Relay {
             }
         };
         if outcome.as_ref().is_err_and(hyper::Error::is_parse) {
-            record.end_as(Verdict::Failed, "the gateway must read this host's requests, and one was not valid HTTP/1");
+            log_entry
+                .end_as(Verdict::Failed, "the gateway must read this host's requests, and one was not valid HTTP/1");
         }
         outcome.map_err(io::Error::other)?;
-        let Some((guest, server, redactor)) = lock(&upgrades).take() else { return Ok(()) };
+        let Some((guest, server, redactor)) = upgrades.lock().take() else { return Ok(()) };
         let (guest, server) = tokio::try_join!(guest, server).map_err(io::Error::other)?;
         match redactor {
             Some(redactor) => redact::websocket(TokioIo::new(guest), TokioIo::new(server), redactor).await,
@@ -111,9 +110,9 @@ impl Relay {
     }
 
     /// `None` if the host has no secrets.
-    fn fill_in_secrets<B>(&self, outlet: &Outlet, request: &mut Request<B>) -> io::Result<Option<Exchange>> {
+    fn fill_in_secrets<B>(&self, egress: &Egress, request: &mut Request<B>) -> io::Result<Option<Exchange>> {
         let Some((host, port)) = self.host.as_ref().zip(self.secrets_port) else { return Ok(None) };
-        let policy = outlet.policy();
+        let policy = egress.policy();
         let secrets: Vec<_> = policy.secrets.iter().filter(|secret| secret.is_for(host, port)).collect();
         (!secrets.is_empty()).then(|| Exchange::begin(request, &secrets)).transpose()
     }
@@ -158,10 +157,4 @@ fn explanation(stop: &Stop) -> Response<Body> {
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response
-}
-
-/// Copies both ways until both have ended, passing on a half-close.
-pub async fn copy(mut guest: impl Duplex, mut server: impl Duplex) -> io::Result<()> {
-    tokio::io::copy_bidirectional_with_sizes(&mut guest, &mut server, COPY_BUFFER_BYTES, COPY_BUFFER_BYTES).await?;
-    Ok(())
 }

@@ -1,14 +1,12 @@
 //! Host names, and the rules that match connections: `HOST` or `HOST:PORTS`.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-
-use super::address::innermost;
 
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
@@ -158,6 +156,18 @@ impl FromStr for Rule {
         };
         Ok(Self { hosts: parse_hosts(hosts)?, ports: ports.map(parse_ports).transpose()?.unwrap_or_default() })
     }
+}
+
+/// The IPv4 address that a mapped, NAT64 or 6to4 address leads to; any other address as it is.
+pub(super) fn innermost(address: IpAddr) -> IpAddr {
+    let IpAddr::V6(outer) = address else { return address };
+    let inner = match Ipv6Addr::segments(&outer) {
+        [0, 0, 0, 0, 0, 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+            u32::from(high) << 16 | u32::from(low)
+        }
+        _ => return address,
+    };
+    Ipv4Addr::from_bits(inner).into()
 }
 
 fn parse_hosts(text: &str) -> Result<Hosts, RuleError> {

@@ -3,11 +3,11 @@
 //! On gVisor the hop through the agent costs more than the server's own work.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
-use super::lock;
 use crate::link::Shortcut;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ struct State {
 
 impl Shortcuts {
     pub fn add(&self, stream: TcpStream) -> Option<Shortcut> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         if state.barred {
             reset(&stream);
             return None;
@@ -34,7 +34,7 @@ impl Shortcuts {
 
     /// Barring resets the open ones before it returns, whatever their users are doing.
     pub fn set_barred(&self, barred: bool) {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.barred = barred;
         if barred {
             state.open.drain(..).filter_map(|handle| handle.upgrade()).for_each(reset);

@@ -22,6 +22,7 @@ const DEADLINE: Duration = Duration::from_secs(15);
 const HEAD_START: Duration = Duration::from_millis(250);
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const MAX_HEAD_BYTES: u64 = 16 * 1024;
+const COPY_BUFFER_BYTES: usize = 32 * 1024;
 const HTTP_PORT: u16 = 80;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -185,4 +186,10 @@ fn buffered(stream: impl Duplex + 'static) -> Stream {
 pub async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", DEADLINE.as_secs()));
     tokio::time::timeout(DEADLINE, work).await.map_err(late)?
+}
+
+/// Copies both ways until both have ended, passing on a half-close.
+pub async fn copy(mut guest: impl Duplex, mut server: impl Duplex) -> io::Result<()> {
+    tokio::io::copy_bidirectional_with_sizes(&mut guest, &mut server, COPY_BUFFER_BYTES, COPY_BUFFER_BYTES).await?;
+    Ok(())
 }

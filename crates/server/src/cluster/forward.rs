@@ -1,7 +1,7 @@
 //! One request through a replica: carrying it to its node, and the reply back.
 //!
 //! A request is sent again only if it is certain that no node acted on it, or if doing so twice is
-//! harmless. A body too long to keep is sent once, after a knock has found the node that will take it.
+//! harmless. A body too long to keep is sent once, after a probe has found the node that will take it.
 
 use std::error::Error as _;
 use std::net::SocketAddr;
@@ -28,7 +28,7 @@ use super::routing::{Attempts, Route, unavailable};
 use super::target::Target;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{MAX_JSON_BYTES, key_of};
-use crate::{Urls, request_id};
+use crate::{Routing, Urls, request_id};
 
 /// How long a call waits for a node that is restarting, a sandbox that is moving, or the database.
 const HOLD: Duration = Duration::from_secs(30);
@@ -66,18 +66,19 @@ impl Replica {
             return Err(ApiError::new(ErrorKind::MethodNotAllowed, "this server is no proxy"));
         }
         let preview = Target::of_preview(&head, urls);
-        let mut payload = match head.uri.path() {
+        let (routing, id) = self.routes.find(&head);
+        let mut payload = match routing {
             _ if preview.is_some() => Payload::if_short(body, KEPT_BYTES).await?,
-            "/healthz" if [Method::GET, Method::HEAD].contains(&head.method) => {
+            _ if head.uri.path() == "/healthz" && [Method::GET, Method::HEAD].contains(&head.method) => {
                 let health = axum::Json(json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") }));
-                return self.fault().map_or(Ok(health.into_response()), |fault| Err(unavailable(fault)));
+                return self.problem().map_or(Ok(health.into_response()), |problem| Err(unavailable(problem)));
             }
-            "/v1/mcp" => self.read_message(&head, body).await?,
-            "/v1/sandboxes" | "/local-sandbox" => Payload::up_to(body, KEPT_BYTES).await?,
+            Routing::ToolCall => self.read_message(&head, body).await?,
+            Routing::Create => Payload::up_to(body, KEPT_BYTES).await?,
             _ => Payload::if_short(body, KEPT_BYTES).await?,
         };
         let is_repeatable = [Method::GET, Method::HEAD].contains(&head.method) && preview.is_none();
-        let target = preview.unwrap_or_else(|| Target::of(&head, payload.bytes()));
+        let target = preview.unwrap_or_else(|| Target::of(routing, id, &head, payload.bytes()));
         let visitor = head.extensions.remove::<OnUpgrade>().filter(|_| head.headers.contains_key(header::UPGRADE));
         strip_hop_headers(&mut head.headers, visitor.is_some());
 
@@ -103,7 +104,7 @@ impl Replica {
 
     async fn read_message(&self, head: &Parts, body: Body) -> ApiResult<Payload> {
         match (Payload::up_to(body, KEYLESS_MCP_BYTES).await?, key_of(&head.headers)) {
-            (Payload::Stream(Some(body)), Some(key)) => match self.directory.knows_key(key).await? {
+            (Payload::Stream(Some(body)), Some(key)) => match self.locator.knows_key(key).await? {
                 true => Payload::up_to(body, MAX_JSON_BYTES).await,
                 false => Ok(Payload::Stream(Some(body))),
             },
@@ -112,9 +113,9 @@ impl Replica {
     }
 
     /// Has a node take over a sandbox that has none. A failure is made up for in the next round.
-    pub(super) async fn knock(&self, target: &Target) {
+    pub(super) async fn probe(&self, target: &Target) {
         if let Ok(Some(mut route)) = self.route(target, &Attempts::default()).await {
-            route.errand.has_choice = true;
+            route.call.has_choice = true;
             self.is_welcome(&route).await;
         }
     }
@@ -126,7 +127,7 @@ impl Replica {
 
     async fn send(&self, route: &Route, head: &Parts, peer: Option<SocketAddr>, body: Body) -> Sent {
         let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        let envelope = HeaderValue::try_from(json!(Envelope { errand: route.errand.clone(), peer }).to_string());
+        let envelope = HeaderValue::try_from(json!(Envelope { call: route.call.clone(), peer }).to_string());
         let (Ok(uri), Ok(envelope)) = (format!("https://{}{path}", route.address).parse(), envelope) else {
             return Sent::Broken;
         };

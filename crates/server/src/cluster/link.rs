@@ -18,7 +18,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::version::TLS13;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use sandlot_control::cluster::{ClusterKey, Errand};
+use sandlot_control::cluster::{ClusterKey, RoutedCall};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
 
@@ -42,8 +42,9 @@ pub(super) type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpC
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Envelope {
-    pub errand: Errand,
-    /// The client's address. Without one it is only a knock: the node does all that comes before a call.
+    #[serde(rename = "errand")]
+    pub call: RoutedCall,
+    /// The client's address. Without one it is only a probe: the node does all that comes before a call.
     pub peer: Option<SocketAddr>,
 }
 

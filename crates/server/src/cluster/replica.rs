@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use sandlot_api::accounts::NodeStatus;
-use sandlot_control::cluster::{ClusterKey, Directory, Subject};
+use sandlot_control::cluster::{ClusterKey, Locator, Subject};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::discovery::{Discovery, Found};
 use super::link;
 use super::placement::Fleet;
-use super::target::Target;
+use super::target::{RouteTable, Target};
 use crate::StartError;
 
 const SURVEY_EVERY: Duration = Duration::from_millis(500);
@@ -24,12 +24,13 @@ const SURVEY_DEADLINE: Duration = Duration::from_secs(3);
 const DISCOVER_EVERY: Duration = Duration::from_secs(1);
 /// A replica that has not heard from Kubernetes for this long leaves cordons to the others.
 const STALE_AFTER: Duration = Duration::from_secs(5);
-/// For one round of any other chore.
-const CHORE_DEADLINE: Duration = Duration::from_secs(120);
-const CONCURRENT_KNOCKS: usize = 8;
+/// For one round of any other background step.
+const ROUND_DEADLINE: Duration = Duration::from_secs(120);
+const CONCURRENT_PROBES: usize = 8;
 
 pub struct Replica {
-    pub(super) directory: Directory,
+    pub(super) locator: Locator,
+    pub(super) routes: RouteTable,
     pub(super) client: link::Client,
     pub(super) fleet: watch::Sender<Arc<Fleet>>,
     discovery: Discovery,
@@ -40,12 +41,13 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub async fn start(directory: Directory, discovery: Discovery, key: &ClusterKey) -> Result<Arc<Self>, StartError> {
+    pub async fn start(locator: Locator, discovery: Discovery, key: &ClusterKey) -> Result<Arc<Self>, StartError> {
         let found = discovery.look().await;
         let found =
             found.map_err(|cause| StartError::setting("--node-service", format!("asking Kubernetes: {cause:?}")))?;
         let replica = Arc::new(Self {
-            directory,
+            locator,
+            routes: RouteTable::new(),
             client: link::client(key)?,
             fleet: watch::Sender::default(),
             discovery,
@@ -62,12 +64,12 @@ impl Replica {
                 .map(|found| drop(replica.found.send_replace((Arc::new(found), Instant::now()))))
         });
         replica.repeat("act on the nodes' states", SURVEY_EVERY, Self::judge);
-        replica.repeat("find nodes for sandboxes", SURVEY_EVERY, Self::house_strays);
+        replica.repeat("find nodes for sandboxes", SURVEY_EVERY, Self::assign_unassigned);
         Ok(replica)
     }
 
     /// Why calls cannot be served, if they cannot. A node that is only restarting counts, since calls wait for it.
-    pub(super) fn fault(&self) -> Option<&'static str> {
+    pub(super) fn problem(&self) -> Option<&'static str> {
         if !self.has_database.load(Ordering::Relaxed) {
             return Some("the server's database is not available; its log has the cause");
         }
@@ -75,8 +77,8 @@ impl Replica {
         is_gone.then_some("the cluster has no node")
     }
 
-    /// Logs only when the chore begins to fail.
-    fn repeat<E: Display + Send, F>(self: &Arc<Self>, name: &'static str, pause: Duration, chore: fn(Arc<Self>) -> F)
+    /// Logs only when the step begins to fail.
+    fn repeat<E: Display + Send, F>(self: &Arc<Self>, name: &'static str, pause: Duration, step: fn(Arc<Self>) -> F)
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
@@ -85,7 +87,7 @@ impl Replica {
             let mut was_failing = false;
             loop {
                 sleep(pause).await;
-                let error = match timeout(CHORE_DEADLINE, chore(replica.clone())).await {
+                let error = match timeout(ROUND_DEADLINE, step(replica.clone())).await {
                     Ok(outcome) => outcome.err().map(|error| error.to_string()),
                     Err(late) => Some(late.to_string()),
                 };
@@ -98,7 +100,7 @@ impl Replica {
 
     async fn survey(self: Arc<Self>) -> sandlot_control::Result<()> {
         let silent = |_| Err(sandlot_control::Error::unavailable("the database is silent"));
-        let nodes = timeout(SURVEY_DEADLINE, self.directory.survey()).await.unwrap_or_else(silent);
+        let nodes = timeout(SURVEY_DEADLINE, self.locator.survey()).await.unwrap_or_else(silent);
         self.has_database.store(nodes.is_ok(), Ordering::Relaxed);
         let fleet = Fleet::new(nodes?, &self.found.borrow().0.addresses);
         self.fleet.send_replace(Arc::new(fleet));
@@ -113,21 +115,21 @@ impl Replica {
         let (fleet, (found, found_at)) = (self.fleet.borrow().clone(), self.found.borrow().clone());
         for node in fleet.nodes() {
             if node.record.status() == NodeStatus::Lost {
-                self.directory.give_up(node.name()).await?;
+                self.locator.give_up(node.name()).await?;
             }
             let is_cordoned = found.cordoned.contains(node.name());
             if is_cordoned != node.record.is_cordoned && found_at.elapsed() < STALE_AFTER {
-                self.directory.set_cordoned(node.name(), is_cordoned).await?;
+                self.locator.set_cordoned(node.name(), is_cordoned).await?;
             }
         }
         Ok(())
     }
 
-    async fn house_strays(self: Arc<Self>) -> sandlot_control::Result<()> {
+    async fn assign_unassigned(self: Arc<Self>) -> sandlot_control::Result<()> {
         let replica = &self;
-        let house =
-            |(id, wakes)| async move { replica.knock(&Target::Sandbox { subject: Subject::Sandbox(id), wakes }).await };
-        stream::iter(self.directory.strays().await?).for_each_concurrent(CONCURRENT_KNOCKS, house).await;
+        let assign =
+            |(id, wakes)| async move { replica.probe(&Target::Sandbox { subject: Subject::Sandbox(id), wakes }).await };
+        stream::iter(self.locator.unassigned().await?).for_each_concurrent(CONCURRENT_PROBES, assign).await;
         Ok(())
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use sandlot_api::ErrorKind;
 use sandlot_control::Error;
-use sandlot_control::cluster::Errand;
+use sandlot_control::cluster::RoutedCall;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Replica;
-use super::placement::{Fleet, Node, Wish};
+use super::placement::{Fleet, Node, Preference};
 use super::target::Target;
 use crate::error::{ApiError, ApiResult};
 
@@ -20,7 +20,7 @@ const MAX_OFFERS: usize = 4;
 pub(super) struct Route {
     pub node: String,
     pub address: SocketAddr,
-    pub errand: Errand,
+    pub call: RoutedCall,
 }
 
 /// The nodes that a call has been to in vain.
@@ -42,12 +42,12 @@ impl Replica {
         attempts: &mut Attempts,
         deadline: Instant,
     ) -> ApiResult<Route> {
-        let mut fault = None;
+        let mut problem = None;
         while Instant::now() < deadline {
             match timeout_at(deadline, self.route(target, attempts)).await {
                 Ok(Ok(Some(route))) if !attempts.tried.contains(&route.node) => return Ok(route),
                 Ok(Err(error)) if error.kind() != ErrorKind::ServiceUnavailable => return Err(error.into()),
-                Ok(outcome) => fault = outcome.err(),
+                Ok(outcome) => problem = outcome.err(),
                 Err(_) => {}
             }
             attempts.insists |= !attempts.tried.is_empty();
@@ -55,8 +55,8 @@ impl Replica {
             sleep(LOOK_EVERY).await;
         }
         let none =
-            || unavailable(self.fault().unwrap_or("no node could take the call in time: see GET /v1/admin/nodes"));
-        Err(fault.map_or_else(none, Into::into))
+            || unavailable(self.problem().unwrap_or("no node could take the call in time: see GET /v1/admin/nodes"));
+        Err(problem.map_or_else(none, Into::into))
     }
 
     /// `None` if there is no node for it now.
@@ -66,16 +66,16 @@ impl Replica {
             Target::New { template, snapshot } => (None, true, *template, snapshot.as_ref()),
             _ => (None, false, None, None),
         };
-        let location = self.directory.locate(subject).await?;
+        let location = self.locator.locate(subject).await?;
         let (fleet, tried) = (self.fleet.borrow().clone(), &attempts.tried[..]);
         let maker = match (snapshot.or(location.snapshot.as_ref().filter(|_| location.node.is_none())), template) {
-            (Some(snapshot), _) => self.directory.maker_of(snapshot).await?,
-            (_, Some(template)) if !fleet.knows(template) => self.directory.holder_of(template).await?,
+            (Some(snapshot), _) => self.locator.maker_of(snapshot).await?,
+            (_, Some(template)) if !fleet.knows(template) => self.locator.holder_of(template).await?,
             _ => None,
         };
         let may_choose = !attempts.insists && tried.len() < MAX_OFFERS;
-        let is_homeless = location.sandbox.is_some() || matches!(target, Target::New { .. });
-        let needs_room = needs_room && is_homeless;
+        let needs_a_node = location.sandbox.is_some() || matches!(target, Target::New { .. });
+        let needs_room = needs_room && needs_a_node;
         let any = |seed| fleet.pick(seed, tried).map(|node| (node, false));
         let chosen = match (&location.node, target) {
             (Some(owner), _) => {
@@ -87,7 +87,7 @@ impl Replica {
             }
             (_, Target::Node(name)) => serving(&fleet, name).map(|node| (node, false)),
             (_, Target::Steady(seed)) => any(*seed),
-            _ if is_homeless => match fleet.place(&Wish { template, maker }, tried, &mut rand::rng()) {
+            _ if needs_a_node => match fleet.place(&Preference { template, maker }, tried, &mut rand::rng()) {
                 None if !needs_room => any(rand::random()),
                 Some((node, has_choice)) if needs_room => {
                     node.count_start();
@@ -100,8 +100,8 @@ impl Replica {
         Ok(chosen.and_then(|(node, has_choice)| {
             let (revision, sandbox, has_choice) =
                 (location.revision, location.sandbox.clone(), has_choice && may_choose);
-            let errand = Errand { revision, sandbox, needs_room, has_choice, template };
-            Some(Route { node: node.name().to_owned(), address: node.address?, errand })
+            let call = RoutedCall { revision, sandbox, needs_room, has_choice, template };
+            Some(Route { node: node.name().to_owned(), address: node.address?, call })
         }))
     }
 }

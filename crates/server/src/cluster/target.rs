@@ -1,17 +1,19 @@
 //! What a request is about, as far as that decides its node. Nothing is checked here: the node does that.
 
-use http::Method;
+use std::collections::BTreeMap;
+
 use http::request::Parts;
+use percent_encoding::percent_decode_str;
 use sandlot_control::cluster::Subject;
+use sandlot_environments::sandbox_in_token;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::Urls;
 use crate::extract::key_of;
+use crate::routes::Rule;
+use crate::{Routing, Urls};
 
-/// Parts of a sandbox that can be used while it stays paused.
-const AT_REST: [&str; 7] = ["executions", "extend", "fork", "metrics", "network", "pause", "ports"];
 const TOOLS_AT_REST: [&str; 5] = ["get_sandbox", "extend_sandbox", "fork_sandbox", "destroy_sandbox", "destroy"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,8 +71,29 @@ fn text(value: &Value) -> Option<&str> {
     value.as_str().map(str::trim).filter(|text| !text.is_empty())
 }
 
-fn decode(segment: &str) -> String {
-    url::form_urlencoded::parse(segment.as_bytes()).next().map(|(text, _)| text.into_owned()).unwrap_or_default()
+/// The doors' routes, by path.
+pub(super) struct RouteTable(matchit::Router<Vec<Rule>>);
+
+impl RouteTable {
+    pub fn new() -> Self {
+        let mut by_path = BTreeMap::<_, Vec<_>>::new();
+        for rule in crate::router::routes().into_rules() {
+            by_path.entry(rule.path.clone()).or_default().push(rule);
+        }
+        let mut router = matchit::Router::new();
+        for (path, rules) in by_path {
+            router.insert(path, rules).expect("axum takes the same paths");
+        }
+        Self(router)
+    }
+
+    /// Also returns the first parameter of the path. Any node can say that there is no such route.
+    pub fn find(&self, head: &Parts) -> (Routing, String) {
+        let Ok(found) = self.0.at(head.uri.path()) else { return (Routing::AnyNode, String::new()) };
+        let rule = found.value.iter().find(|rule| rule.method.as_ref().is_none_or(|method| *method == head.method));
+        let parameter = found.params.iter().next().map_or("", |(_, value)| value);
+        (rule.map_or(Routing::AnyNode, |rule| rule.routing), percent_decode_str(parameter).decode_utf8_lossy().into())
+    }
 }
 
 impl Target {
@@ -79,32 +102,28 @@ impl Target {
         Some(Self::Sandbox { subject: Subject::Preview(name), wakes: true })
     }
 
-    pub(super) fn of(head: &Parts, body: Option<&[u8]>) -> Self {
+    pub(super) fn of(routing: Routing, id: String, head: &Parts, body: Option<&[u8]>) -> Self {
         let body = body.unwrap_or_default();
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         let own =
             |subject: Option<Subject>, wakes| subject.map_or(Self::Any, |subject| Self::Sandbox { subject, wakes });
-        let sandbox = |id| Some(Subject::Sandbox(decode(id)));
-        match head.uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
-            ["v1", "sandboxes"] | ["local-sandbox"] if head.method == Method::POST => {
-                Self::of_create(&serde_json::from_slice(body).unwrap_or_default())
-            }
-            ["v1", "sandboxes", id] | ["local-sandbox", id] => own(sandbox(id), false),
-            ["v1", "sandboxes", id, part, ..] => own(sandbox(id), !AT_REST.contains(&part)),
-            ["v1", "executions", id, ..] => own(Subject::of_execution(&decode(id)), true),
-            ["local-sandbox", "poste_email_toolathlon", id, ..] => own(Some(Subject::Server(decode(id))), true),
-            ["local-sandbox", id, ..] => own(sandbox(id), true),
-            ["hosted", token, ..] => own(Subject::of_token(&decode(token)), true),
-            ["transfers", token] => own(Subject::of_token(&decode(token)), false),
-            ["v1", "mcp"] => serde_json::from_slice(body).map_or(Self::Any, Self::of_tool),
-            ["v1", "images", ..] => Self::Steady(hash(key_of(&head.headers).unwrap_or_default())),
-            // Changes to one account take turns within a node.
-            ["v1", "admin", "accounts", ..] => Self::Steady(0),
-            ["metrics"] | ["v1", "admin", "host"] | ["v1", "catalogue", "prepare"] => {
+        let in_token = || sandbox_in_token(&id).map(|id| Subject::Sandbox(id.to_string()));
+        match routing {
+            Routing::AnyNode => Self::Any,
+            Routing::Create => Self::of_create(&serde_json::from_slice(body).unwrap_or_default()),
+            Routing::Sandbox => own(Some(Subject::Sandbox(id)), true),
+            Routing::SandboxAtRest => own(Some(Subject::Sandbox(id)), false),
+            Routing::Execution => own(Subject::of_execution(&id), true),
+            Routing::HostedServer => own(Some(Subject::Server(id)), true),
+            Routing::Token => own(in_token(), true),
+            Routing::TokenAtRest => own(in_token(), false),
+            Routing::ToolCall => serde_json::from_slice(body).map_or(Self::Any, Self::of_tool),
+            Routing::SameNodeForKey => Self::Steady(hash(key_of(&head.headers).unwrap_or_default())),
+            Routing::OneNode => Self::Steady(0),
+            Routing::NamedNode => {
                 let mut query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
                 query.find(|(name, _)| name == "node").map_or(Self::Steady(0), |(_, node)| Self::Node(node.into()))
             }
-            _ => Self::Any,
         }
     }
 
@@ -136,7 +155,8 @@ mod tests {
     fn target(line: &str, body: &str) -> Target {
         let (method, path) = line.split_once(' ').unwrap();
         let (head, ()) = http::Request::builder().method(method).uri(path).body(()).unwrap().into_parts();
-        Target::of(&head, Some(body.as_bytes()))
+        let (routing, id) = RouteTable::new().find(&head);
+        Target::of(routing, id, &head, Some(body.as_bytes()))
     }
 
     fn tool(name: &str, arguments: Value) -> Target {
@@ -154,6 +174,19 @@ mod tests {
         assert_eq!(tool("run_command", json!({"sandbox_id": "sbx_1", "command": "true"})), own(true));
         assert_eq!(tool("destroy", json!({"id": "sbx_1"})), own(false));
         assert_eq!(tool("get_execution", json!({"execution_id": "exec_0af_sbx_1", "sandbox_id": "other"})), own(true));
+    }
+
+    #[test]
+    fn no_route_under_a_sandbox_goes_to_a_node_that_may_not_have_it() {
+        let rules = crate::router::routes().into_rules();
+        let under = ["/v1/sandboxes/{", "/v1/executions/{", "/local-sandbox/"];
+        let rules: Vec<_> = rules.iter().filter(|rule| under.iter().any(|path| rule.path.starts_with(path))).collect();
+        assert!(rules.len() > 40);
+        for Rule { path, method, .. } in rules {
+            let line =
+                format!("{} {}", method.clone().unwrap_or_default(), path.replace('{', "exec_0af_").replace('}', ""));
+            assert!(matches!(target(&line, ""), Target::Sandbox { .. }), "{line}");
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The dashboard: static files, built into the binary, that use only the public API.
 //!
-//! xterm.js is the exception: it comes from Debian's signed package, into a folder of the cache.
+//! xterm.js is the exception: it comes from Debian's signed package, into a directory of the cache.
 
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
@@ -9,7 +9,7 @@ use http::header;
 use include_dir::{Dir, include_dir};
 
 use crate::error::{ApiError, ApiResult};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 static ASSETS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/dashboard/assets");
 
@@ -30,9 +30,9 @@ const TERMINAL_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .route("/", get(|| asset(Path("index.html".to_owned()))))
-        .route("/dashboard/xterm/{name}", get(xterm))
-        .route("/dashboard/{*path}", get(asset))
+        .add_undocumented(Routing::AnyNode, "/", get(|| asset(Path("index.html".to_owned()))))
+        .add_undocumented(Routing::AnyNode, "/dashboard/xterm/{name}", get(xterm))
+        .add_undocumented(Routing::AnyNode, "/dashboard/{*path}", get(asset))
 }
 
 async fn asset(Path(path): Path<String>) -> ApiResult<Response> {

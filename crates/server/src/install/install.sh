@@ -48,13 +48,13 @@ checksum() {
 
 # Makes $1 another name for sandlot, unless some other program has that name.
 add_alias() {
-    for other in "$folder/$1" "$(command -v "$1" || true)"; do
+    for other in "$directory/$1" "$(command -v "$1" || true)"; do
         if { [ -e "$other" ] || [ -L "$other" ]; } && [ "$(readlink "$other" || true)" != sandlot ]; then
             printf 'Left out the alias %s: %s is another program.\n' "$1" "$other"
             return
         fi
     done
-    ln -sf sandlot "$folder/$1"
+    ln -sf sandlot "$directory/$1"
 }
 
 main() {
@@ -62,15 +62,15 @@ main() {
     [ "$here" = "$platform" ] || no_binary "this server has a binary for $platform only, and this machine is $here."
 
     if [ -n "${SANDLOT_INSTALL_DIR:-}" ]; then
-        folder=$SANDLOT_INSTALL_DIR
+        directory=$SANDLOT_INSTALL_DIR
     elif [ "$(id -u)" = 0 ]; then
-        folder=/usr/local/bin
+        directory=/usr/local/bin
     else
-        folder=${HOME:?set HOME or SANDLOT_INSTALL_DIR}/.local/bin
+        directory=${HOME:?set HOME or SANDLOT_INSTALL_DIR}/.local/bin
     fi
-    # In the same folder, so that the last step is a rename and a running sandlot is not disturbed.
-    partial=$(mkdir -p -- "$folder" && mktemp -- "$folder/.sandlot.XXXXXX") ||
-        fail "cannot write to $folder; choose another folder with SANDLOT_INSTALL_DIR"
+    # In the same directory, so that the last step is a rename and a running sandlot is not disturbed.
+    partial=$(mkdir -p -- "$directory" && mktemp -- "$directory/.sandlot.XXXXXX") ||
+        fail "cannot write to $directory; choose another directory with SANDLOT_INSTALL_DIR"
     trap 'rm -f -- "$partial"' EXIT
     trap 'exit 1' HUP INT TERM
 
@@ -79,17 +79,17 @@ main() {
     [ "${found%% *}" = "$sha256" ] || fail "the download does not match its checksum, so nothing was installed; try again"
     chmod 755 -- "$partial"
     "$partial" --version >/dev/null || no_binary "this server's binary does not run here; it may need a newer C library."
-    mv -f -- "$partial" "$folder/sandlot"
+    mv -f -- "$partial" "$directory/sandlot"
     add_alias cps
     add_alias cps-mcp
 
-    printf 'Installed %s in %s.\n' "$("$folder/sandlot" --version)" "$folder"
+    printf 'Installed %s in %s.\n' "$("$directory/sandlot" --version)" "$directory"
     case ":$PATH:" in
-        *":$folder:"*) ;;
-        *) printf 'That folder is not on your PATH. Add it there, in ~/.profile for instance.\n' ;;
+        *":$directory:"*) ;;
+        *) printf 'That directory is not on your PATH. Add it there, in ~/.profile for instance.\n' ;;
     esac
     # So that later commands find this server. An existing login stays as it is.
-    "$folder/sandlot" login --address-only --url "$server" 2>/dev/null || true
+    "$directory/sandlot" login --address-only --url "$server" 2>/dev/null || true
     printf 'Next:  sandlot login --url %s\n' "$server"
 }
 

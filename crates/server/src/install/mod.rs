@@ -12,14 +12,14 @@ use http::{HeaderMap, header};
 use url::{Host, Url};
 
 use crate::error::ApiResult;
-use crate::{AppState, Routes, Urls};
+use crate::{AppState, Routes, Routing, Urls};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .route("/install.sh", get(script))
-        .route("/download/sandlot", get(binary::download))
-        .route("/download/sandlot.json", get(binary::describe))
-        .route("/mcp.tgz", get(package))
+        .add_undocumented(Routing::AnyNode, "/install.sh", get(script))
+        .add_undocumented(Routing::AnyNode, "/download/sandlot", get(binary::download))
+        .add_undocumented(Routing::AnyNode, "/download/sandlot.json", get(binary::describe))
+        .add_undocumented(Routing::AnyNode, "/mcp.tgz", get(package))
 }
 
 async fn script(State(state): State<AppState>, headers: HeaderMap) -> ApiResult<Response> {

@@ -38,8 +38,8 @@ function serverUrl(text) {
 function savedKey(server) {
   const configured = firstSet("XDG_CONFIG_HOME");
   try {
-    const folder = configured && isAbsolute(configured) ? configured : join(homedir(), ".config");
-    const saved = readJson(join(folder, "sandlot", "login.json"));
+    const directory = configured && isAbsolute(configured) ? configured : join(homedir(), ".config");
+    const saved = readJson(join(directory, "sandlot", "login.json"));
     return serverUrl(saved.url) === server ? saved.key?.trim() : undefined;
   } catch {
     return undefined; // The first call that needs a key says how to get one.

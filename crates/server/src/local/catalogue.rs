@@ -8,25 +8,26 @@ use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::StreamExt;
 use sandlot_api::local::{Catalogue, PrepareServers};
-use sandlot_control::local::Preparation;
+use sandlot_environments::Preparation;
 use serde_json::json;
 use utoipa_axum::routes;
 
+use super::requests::check_acquire;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{Auth, Json, Path, patient};
-use crate::{AppState, Routes, request_id};
+use crate::{AppState, Routes, Routing, request_id};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(get_catalogue))
-        .routes(routes!(prepare_servers))
-        .routes(routes!(import_benchmark_data, remove_benchmark_data))
+        .add(Routing::AnyNode, routes!(get_catalogue))
+        .add(Routing::NamedNode, routes!(prepare_servers))
+        .add(Routing::AnyNode, routes!(import_benchmark_data, remove_benchmark_data))
 }
 
 /// List the servers and benchmarks of local sandboxes
 #[utoipa::path(get, path = "/v1/catalogue", tag = "catalogue", responses((status = 200, body = Catalogue)))]
 async fn get_catalogue(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<Catalogue>> {
-    Ok(Json(state.control.catalogue(&caller).await?))
+    Ok(Json(state.environments.describe_catalogue(&caller).await?))
 }
 
 /// Build a set of servers ahead of its first acquire (admin)
@@ -38,8 +39,14 @@ async fn prepare_servers(
     Auth(caller): Auth,
     Json(request): Json<PrepareServers>,
 ) -> ApiResult<impl IntoResponse> {
+    // Before the body is checked, because its errors list the catalogue.
+    caller.require_admin()?;
+    let names = request.server_names.map_or(json!("ALL"), |names| json!(names));
+    let asked =
+        check_acquire(state.environments.catalogue(), &json!({"server_names": names, "benchmark": request.benchmark}));
+    let (setup, _) = asked.map_err(|violations| ApiError::invalid(violations.to_string()))?;
     let request_id = request_id::current();
-    let events = state.control.prepare_servers(&caller, request)?.map(move |step| {
+    let events = state.environments.prepare_servers(&caller, setup)?.map(move |step| {
         let (name, data) = match step {
             Preparation::Step(line) => ("log", json!({ "data": line })),
             Preparation::Done(Ok(())) => ("done", json!({})),
@@ -59,8 +66,8 @@ async fn import_benchmark_data(
     Path(name): Path<String>,
     body: Body,
 ) -> ApiResult<Json<Catalogue>> {
-    state.control.import_benchmark_data(&caller, &name, patient(body)).await?;
-    Ok(Json(state.control.catalogue(&caller).await?))
+    state.environments.import_benchmark_data(&caller, &name, patient(body)).await?;
+    Ok(Json(state.environments.describe_catalogue(&caller).await?))
 }
 
 /// Forget a benchmark's imported data (admin)
@@ -71,6 +78,6 @@ async fn remove_benchmark_data(
     Auth(caller): Auth,
     Path(name): Path<String>,
 ) -> ApiResult<Json<Catalogue>> {
-    state.control.remove_benchmark_data(&caller, &name).await?;
-    Ok(Json(state.control.catalogue(&caller).await?))
+    state.environments.remove_benchmark_data(&caller, &name).await?;
+    Ok(Json(state.environments.describe_catalogue(&caller).await?))
 }

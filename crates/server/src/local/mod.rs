@@ -4,8 +4,10 @@ mod bridge;
 mod catalogue;
 mod executions;
 mod mail;
+mod requests;
 mod sandboxes;
 mod transfers;
+mod validation;
 mod wire;
 
 use crate::Routes;

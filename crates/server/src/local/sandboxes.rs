@@ -7,22 +7,25 @@ use sandlot_api::local::{
     AcquireLocalSandbox, ForkLocalSandbox, LocalError, LocalSandbox, LocalSandboxChanged, LocalSandboxes, ServerLog,
     ToolCalls,
 };
-use sandlot_control::local::{Acquired, Fork, Violations};
+use sandlot_environments::Acquired;
 use utoipa_axum::routes;
 
 use super::bridge;
+use super::requests::{check_acquire, check_fork};
+use super::validation::Violations;
 use super::wire::{Auth, Input, Query, Reply};
 use crate::extract::{Json, Path};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(acquire_local_sandbox, list_local_sandboxes))
-        .routes(routes!(get_local_sandbox, release_local_sandbox))
-        .routes(routes!(reset_local_sandbox))
-        .routes(routes!(fork_local_sandbox))
-        .routes(routes!(list_tool_calls))
-        .routes(routes!(get_server_log))
+        .add(Routing::Create, routes!(acquire_local_sandbox))
+        .add(Routing::AnyNode, routes!(list_local_sandboxes))
+        .add(Routing::SandboxAtRest, routes!(get_local_sandbox, release_local_sandbox))
+        .add(Routing::Sandbox, routes!(reset_local_sandbox))
+        .add(Routing::Sandbox, routes!(fork_local_sandbox))
+        .add(Routing::Sandbox, routes!(list_tool_calls))
+        .add(Routing::Sandbox, routes!(get_server_log))
 }
 
 fn describe(state: &AppState, acquired: &Acquired) -> LocalSandbox {
@@ -42,8 +45,8 @@ async fn acquire_local_sandbox(
     Auth(caller): Auth,
     Input(body): Input,
 ) -> Reply<(StatusCode, Json<LocalSandbox>)> {
-    let request = state.control.check_acquire(&body)?;
-    let acquired = state.control.acquire_local(&caller, request).await?;
+    let (setup, lifetime) = check_acquire(state.environments.catalogue(), &body)?;
+    let acquired = state.environments.acquire_local(&caller, setup, lifetime).await?;
     let message = Some("Local sandbox acquired".into());
     Ok((StatusCode::CREATED, Json(LocalSandbox { message, ..describe(&state, &acquired) })))
 }
@@ -52,7 +55,7 @@ async fn acquire_local_sandbox(
 #[utoipa::path(get, path = "/local-sandbox", tag = "local-sandbox",
     responses((status = 200, body = LocalSandboxes), (status = "default", body = LocalError)))]
 async fn list_local_sandboxes(State(state): State<AppState>, Auth(caller): Auth) -> Reply<Json<LocalSandboxes>> {
-    Ok(describe_all(&state, &state.control.list_local(&caller).await?))
+    Ok(describe_all(&state, &state.environments.list_local(&caller).await?))
 }
 
 /// Get a local sandbox and its servers
@@ -63,7 +66,7 @@ async fn get_local_sandbox(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> Reply<Json<LocalSandbox>> {
-    Ok(Json(describe(&state, &state.control.get_local(&caller, &id).await?)))
+    Ok(Json(describe(&state, &state.environments.get_local(&caller, &id).await?)))
 }
 
 /// Destroy a local sandbox
@@ -75,7 +78,7 @@ async fn release_local_sandbox(
     Path(id): Path<SandboxId>,
     _: Query,
 ) -> Reply<Json<LocalSandboxChanged>> {
-    state.control.release_local(&caller, &id).await?;
+    state.environments.release_local(&caller, &id).await?;
     Ok(Json(LocalSandboxChanged { local_sandbox_id: id, message: "Local sandbox released".into() }))
 }
 
@@ -87,7 +90,7 @@ async fn reset_local_sandbox(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> Reply<Json<LocalSandboxChanged>> {
-    state.control.reset_local(&caller, &id).await?;
+    state.environments.reset_local(&caller, &id).await?;
     Ok(Json(LocalSandboxChanged { local_sandbox_id: id, message: "Local sandbox reset".into() }))
 }
 
@@ -101,7 +104,8 @@ async fn fork_local_sandbox(
     Path(id): Path<SandboxId>,
     Input(body): Input,
 ) -> Reply<(StatusCode, Json<LocalSandboxes>)> {
-    let children = state.control.fork_local(&caller, &id, Fork::check(&body)?).await?;
+    let (count, lifetime) = check_fork(&body)?;
+    let children = state.environments.fork_local(&caller, &id, count, lifetime).await?;
     Ok((StatusCode::CREATED, describe_all(&state, &children)))
 }
 
@@ -115,9 +119,9 @@ async fn list_tool_calls(
     Path(id): Path<SandboxId>,
     query: Query,
 ) -> Reply<Json<ToolCalls>> {
-    let mut faults = Violations::default();
-    let cursor = query.cursor(&mut faults);
-    Ok(Json(state.control.tool_calls(&caller, &id, faults.or_ok(cursor)?).await?))
+    let mut violations = Violations::default();
+    let cursor = query.cursor(&mut violations);
+    Ok(Json(state.environments.tool_calls(&caller, &id, violations.or_ok(cursor)?).await?))
 }
 
 /// Read the end of what a server wrote besides MCP
@@ -129,5 +133,5 @@ async fn get_server_log(
     Auth(caller): Auth,
     Path((id, server_name)): Path<(SandboxId, String)>,
 ) -> Reply<Json<ServerLog>> {
-    Ok(Json(ServerLog { log: state.control.server_log(&caller, &id, &server_name).await? }))
+    Ok(Json(ServerLog { log: state.environments.server_log(&caller, &id, &server_name).await? }))
 }

@@ -7,22 +7,22 @@ use axum::routing::put;
 use http::header;
 use sandlot_api::SandboxId;
 use sandlot_api::local::{DownloadUrl, Initialized, LocalError, OCCUPIED, UploadUrl};
-use sandlot_control::local::TRANSFER_URL_MINUTES;
+use sandlot_environments::TRANSFER_URL_MINUTES;
 use tokio_util::io::ReaderStream;
 use utoipa_axum::routes;
 
 use super::wire::{Auth, Query, Reply};
 use crate::extract::{Json, Path, patient};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(get_workspace_upload_url))
-        .routes(routes!(initialize_workspace))
-        .routes(routes!(dump_workspace))
-        .route("/transfers/{token}", put(receive).get(send))
+        .add(Routing::Sandbox, routes!(get_workspace_upload_url))
+        .add(Routing::Sandbox, routes!(initialize_workspace))
+        .add(Routing::Sandbox, routes!(dump_workspace))
+        .add_undocumented(Routing::TokenAtRest, "/transfers/{token}", put(receive).get(send))
 }
 
 fn url(state: &AppState, token: &str) -> String {
@@ -46,7 +46,7 @@ async fn get_workspace_upload_url(
     Path(id): Path<SandboxId>,
     _: Query,
 ) -> Reply<Json<UploadUrl>> {
-    Ok(upload_url(&state, &state.control.grant_upload(&caller, &id, None).await?))
+    Ok(upload_url(&state, &state.environments.grant_upload(&caller, &id, None).await?))
 }
 
 /// Unpack the last upload over the workspace
@@ -58,7 +58,7 @@ async fn initialize_workspace(
     Path(id): Path<SandboxId>,
     _: Query,
 ) -> Reply<Json<Initialized>> {
-    state.control.initialize_workspace(&caller, &id).await?;
+    state.environments.initialize_workspace(&caller, &id).await?;
     let message = "The upload was unpacked into /data".into();
     Ok(Json(Initialized { sandbox_id: id.to_string(), status: OCCUPIED.into(), message }))
 }
@@ -72,15 +72,15 @@ async fn dump_workspace(
     Path(id): Path<SandboxId>,
     _: Query,
 ) -> Reply<Json<DownloadUrl>> {
-    Ok(download_url(&state, &state.control.dump_workspace(&caller, &id).await?))
+    Ok(download_url(&state, &state.environments.dump_workspace(&caller, &id).await?))
 }
 
 async fn receive(State(state): State<AppState>, Path(token): Path<String>, body: Body) -> Reply<()> {
-    Ok(state.control.receive_upload(&token, patient(body)).await?)
+    Ok(state.environments.receive_upload(&token, patient(body)).await?)
 }
 
 async fn send(State(state): State<AppState>, Path(token): Path<String>) -> Reply<Response> {
-    let (file, bytes) = state.control.open_download(&token).await?;
+    let (file, bytes) = state.environments.open_download(&token).await?;
     let headers = [
         (header::CONTENT_TYPE, "application/gzip".into()),
         (header::CONTENT_DISPOSITION, "attachment; filename=\"dump.tar.gz\"".into()),

@@ -6,9 +6,9 @@ use http::request::Parts;
 use http::{StatusCode, header};
 use sandlot_api::local::{LocalError, LocalErrorDetail, Violation};
 use sandlot_control::Caller;
-use sandlot_control::local::{Field, Violations};
 use serde_json::{Value, json};
 
+use super::validation::{Field, Violations};
 use crate::AppState;
 use crate::error::ApiError;
 use crate::extract::{self, Json, MAX_JSON_BYTES, read_body};
@@ -78,9 +78,9 @@ impl<S: Sync> FromRequest<S> for Input {
         if text.trim_ascii().is_empty() {
             return Ok(Self(Value::Null));
         }
-        serde_json::from_slice(text).map(Self).map_err(|fault| {
-            let lines_before = text.split_inclusive(|&byte| byte == b'\n').take(fault.line().saturating_sub(1));
-            let position = lines_before.map(<[u8]>::len).sum::<usize>() + fault.column().saturating_sub(1);
+        serde_json::from_slice(text).map(Self).map_err(|error| {
+            let lines_before = text.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));
+            let position = lines_before.map(<[u8]>::len).sum::<usize>() + error.column().saturating_sub(1);
             let (kind, msg) = ("json_invalid".into(), "JSON decode error".into());
             Violations(vec![Violation { kind, loc: vec!["body".into(), position.into()], msg, input: json!({}) }])
                 .into()
@@ -96,8 +96,8 @@ impl Query {
         Field::root("query", &self.0).member(name)
     }
 
-    pub fn cursor(&self, faults: &mut Violations) -> u64 {
-        self.field("cursor").integer(faults, 0..=1 << 53).unwrap_or(0)
+    pub fn cursor(&self, violations: &mut Violations) -> u64 {
+        self.field("cursor").integer(violations, 0..=1 << 53).unwrap_or(0)
     }
 }
 
@@ -106,10 +106,10 @@ impl<S: Sync> FromRequestParts<S> for Query {
 
     async fn from_request_parts(parts: &mut Parts, _state: &S) -> Reply<Self> {
         let query = Self(url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).collect());
-        let mut faults = Violations::default();
-        query.field("region").choice(&mut faults, &["us", "asia"]);
-        query.field("is_ttl").boolean(&mut faults);
-        query.field("init_default_data").boolean(&mut faults);
-        Ok(faults.or_ok(query)?)
+        let mut violations = Violations::default();
+        query.field("region").choice(&mut violations, &["us", "asia"]);
+        query.field("is_ttl").boolean(&mut violations);
+        query.field("init_default_data").boolean(&mut violations);
+        Ok(violations.or_ok(query)?)
     }
 }

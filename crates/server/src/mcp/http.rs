@@ -17,7 +17,7 @@ use rmcp::model::{ErrorCode, JsonObject};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use sandlot_api::{ErrorKind, ProjectId};
-use sandlot_control::{Caller, Deed, Progress};
+use sandlot_control::{AuditEvent, Caller, Progress};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tracing::Instrument;
@@ -30,13 +30,13 @@ use super::{Options, Transport};
 use crate::audit::{self, Pending};
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{MAX_JSON_BYTES, Query, key_of, read_body};
-use crate::{AppState, Routes, Urls};
+use crate::{AppState, Routes, Routing, Urls};
 
 /// A stranger needs room only for discovery, and for a first call that learns how to get a key.
 const MAX_KEYLESS_BYTES: usize = 1 << 20;
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().route("/v1/mcp", post(answer).fallback(wrong_method))
+    Routes::new().add_undocumented(Routing::ToolCall, "/v1/mcp", post(answer).fallback(wrong_method))
 }
 
 async fn answer(State(state): State<AppState>, options: ApiResult<Query<Options>>, request: Request) -> Response {
@@ -80,7 +80,7 @@ async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Req
         .disable_allowed_hosts();
 
     let project = options.project.clone().map(ProjectId::new);
-    let request = Arc::new(audit::deed(&parts.extensions));
+    let request = Arc::new(audit::event(&parts.extensions));
     let runner = Direct { state, caller, project, request, span: tracing::Span::current() };
     let handler = Handler { options, runner, reports_progress: takes_events };
     let service =
@@ -104,7 +104,7 @@ pub(super) struct Direct {
     caller: ApiResult<Caller>,
     project: Option<ProjectId>,
     /// What the audit trail says of the request.
-    request: Arc<Deed>,
+    request: Arc<AuditEvent>,
     /// rmcp runs the call in a task of its own, and the log should still name the request.
     span: tracing::Span,
 }
@@ -114,8 +114,8 @@ impl Direct {
         let Self { state, caller, project, request, span } = self.clone();
         let target = ["sandbox_id", "id"].into_iter().find_map(|name| arguments.get(name)?.as_str()).map(str::to_owned);
         let audited = caller.clone().ok().filter(|_| tool.effect != Effect::Reads);
-        let deed = Deed { action: format!("MCP {}", tool.name), target, ..Deed::clone(&request) };
-        let pending = Pending::new(state.control.clone(), audited, deed);
+        let event = AuditEvent { action: format!("MCP {}", tool.name), target, ..AuditEvent::clone(&request) };
+        let pending = Pending::new(state.control.clone(), audited, event);
         let outcome = match Arguments::check(tool.parameters, arguments) {
             Ok(arguments) => (tool.run)(Call { state, caller, project, progress }, arguments).instrument(span).await,
             // Without a key, mending the arguments would get the client no further.
@@ -131,7 +131,7 @@ impl Direct {
 async fn authenticate(state: &AppState, headers: &HeaderMap, transport: Transport) -> ApiResult<Caller> {
     let problem = match key_of(headers) {
         None => "this call needs an API key".to_owned(),
-        Some(key) => match state.control.authenticate(key).await.map_err(ApiError::from) {
+        Some(key) => match state.control.accounts.authenticate(key).await.map_err(ApiError::from) {
             Err(error) if error.kind == ErrorKind::Unauthorized => error.message,
             outcome => return outcome,
         },

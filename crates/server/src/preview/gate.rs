@@ -1,12 +1,10 @@
-//! Finds our credentials in a preview request, checks them if the preview is private, and removes
-//! them either way, so that none reaches the guest.
+//! Finds our credentials in a preview request, asks whether they let the visitor in, and removes
+//! them, so that none reaches the guest.
 
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
-use sandlot_api::ErrorKind;
-use sandlot_control::previews::{LINK_PARAMETER, OpenPort, Permit};
-use sandlot_control::{Caller, Control};
+use sandlot_control::previews::{Credentials, Entry, LINK_PARAMETER, OpenPort, Permit, Previews};
 
 use super::headers::{Origins, text, wants_html};
 use super::page::Refusal;
@@ -31,7 +29,7 @@ pub(super) enum Admission {
 }
 
 pub(super) async fn admit(
-    control: &Control,
+    previews: &Previews,
     port: &OpenPort,
     origins: &Origins,
     head: &mut Parts,
@@ -42,51 +40,27 @@ pub(super) async fn admit(
     let cookie = take_cookie(&mut head.headers, cookie_name).filter(|_| !origins.is_foreign(&head.headers));
     let token = head.headers.remove(TOKEN_HEADER);
     let token = token.as_ref().and_then(|token| token.to_str().ok()).map(str::trim);
-    let mut callers = Vec::new();
-    for (name, read) in SHARED_HEADERS {
-        if let Some(caller) = holder_of(control, read(&head.headers)).await? {
-            head.headers.remove(name);
-            callers.push(caller);
+    let shared = SHARED_HEADERS.map(|(_, read)| read(&head.headers));
+    let credentials = Credentials { link: link.as_deref(), cookie: cookie.as_deref(), token, shared: &shared };
+    let admission = previews.admit(port, credentials).await?;
+    for ((name, _), _) in SHARED_HEADERS.iter().zip(admission.is_our_key).filter(|(_, is_ours)| *is_ours) {
+        head.headers.remove(*name);
+    }
+    match (admission.entry, link) {
+        (Entry::Public, _) => Ok(Admission::Public),
+        (Entry::Refused, _) => Err(Refusal::Private),
+        (Entry::ByLink(_, lifetime), Some(token)) if head.method == Method::GET && wants_html(&head.headers) => {
+            let secure = if origins.is_https() { "; Secure" } else { "" };
+            let cookie = format!(
+                "{cookie_name}={token}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
+                lifetime.as_secs()
+            );
+            let target = format!("{}{}", origins.public(), head.uri.path_and_query().map_or("/", |path| path.as_str()));
+            let headers =
+                [(header::SET_COOKIE, cookie), (header::LOCATION, target), (header::CACHE_CONTROL, "no-store".into())];
+            Ok(Admission::Redirect((StatusCode::SEE_OTHER, headers).into_response()))
         }
-    }
-    if !port.is_private() {
-        return Ok(Admission::Public);
-    }
-
-    if let Some(token) = link
-        && let Some((permit, lifetime)) = control.permit_for_link(&token, port).await?
-    {
-        if head.method != Method::GET || !wants_html(&head.headers) {
-            return Ok(Admission::Private(permit));
-        }
-        let secure = if origins.is_https() { "; Secure" } else { "" };
-        let cookie =
-            format!("{cookie_name}={token}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}", lifetime.as_secs());
-        let target = format!("{}{}", origins.public(), head.uri.path_and_query().map_or("/", |path| path.as_str()));
-        let headers =
-            [(header::SET_COOKIE, cookie), (header::LOCATION, target), (header::CACHE_CONTROL, "no-store".into())];
-        return Ok(Admission::Redirect((StatusCode::SEE_OTHER, headers).into_response()));
-    }
-    for token in [cookie.as_deref(), token].into_iter().flatten() {
-        if let Some((permit, _)) = control.permit_for_link(token, port).await? {
-            return Ok(Admission::Private(permit));
-        }
-    }
-    callers.extend(holder_of(control, token).await?);
-    for caller in callers {
-        if let Some(permit) = control.permit_for_key(caller, port).await {
-            return Ok(Admission::Private(permit));
-        }
-    }
-    Err(Refusal::Private)
-}
-
-/// The caller, if this is one of our keys.
-async fn holder_of(control: &Control, text: Option<&str>) -> Result<Option<Caller>, Refusal> {
-    let Some(text) = text else { return Ok(None) };
-    match control.authenticate(text).await {
-        Err(error) if error.kind() == ErrorKind::Unauthorized => Ok(None),
-        found => Ok(Some(found?)),
+        (Entry::ByLink(permit, _) | Entry::Private(permit), _) => Ok(Admission::Private(permit)),
     }
 }
 

@@ -58,18 +58,18 @@ impl Previews {
 
     async fn forward(&self, name: &str, request: Request, peer: SocketAddr) -> Result<Response, Refusal> {
         let control = &self.state.control;
-        let port = control.find_preview(name).ok_or(Refusal::Unknown)?;
+        let port = control.previews.find_preview(name).ok_or(Refusal::Unknown)?;
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
             return Err(Refusal::Connect);
         }
         let origins = Origins::new(&self.state.urls, name, port.number(), &head.headers);
-        let mut withdrawn = match gate::admit(control, &port, &origins, &mut head).await? {
+        let mut withdrawn = match gate::admit(&control.previews, &port, &origins, &mut head).await? {
             Admission::Public => std::future::pending().boxed(),
             Admission::Private(permit) => permit.withdrawn().boxed(),
             Admission::Redirect(redirect) => return Ok(redirect),
         };
-        let visit = control.visit(port).await?;
+        let visit = control.previews.visit(port).await?;
 
         let visitor = head.extensions.remove::<OnUpgrade>();
         let looks_local = origins.rewrite_request(&mut head.headers, peer.ip());

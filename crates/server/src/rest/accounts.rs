@@ -11,17 +11,17 @@ use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::{Auth, Json, Path, Query};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(get_own_account))
-        .routes(routes!(get_usage))
-        .routes(routes!(get_ledger))
-        .routes(routes!(create_key, list_keys))
-        .routes(routes!(revoke_key))
-        .routes(routes!(create_project, list_projects))
-        .routes(routes!(get_project, delete_project))
+        .add(Routing::AnyNode, routes!(get_own_account))
+        .add(Routing::AnyNode, routes!(get_usage))
+        .add(Routing::AnyNode, routes!(get_ledger))
+        .add(Routing::AnyNode, routes!(create_key, list_keys))
+        .add(Routing::AnyNode, routes!(revoke_key))
+        .add(Routing::AnyNode, routes!(create_project, list_projects))
+        .add(Routing::AnyNode, routes!(get_project, delete_project))
         .merge(admin::routes())
 }
 
@@ -36,7 +36,7 @@ async fn get_own_account(
     Auth(caller): Auth,
     Query(query): Query<UsageQuery>,
 ) -> ApiResult<Json<OwnAccount>> {
-    Ok(Json(state.control.own_account(&caller, query).await?))
+    Ok(Json(state.control.reports.own_account(&caller, query).await?))
 }
 
 /// Get usage by day
@@ -50,7 +50,7 @@ async fn get_usage(
     Auth(caller): Auth,
     Query(query): Query<UsageQuery>,
 ) -> ApiResult<Json<Usage>> {
-    Ok(Json(state.control.usage(&caller, query).await?))
+    Ok(Json(state.control.reports.usage(&caller, query).await?))
 }
 
 /// List the changes to the account's credit
@@ -64,7 +64,7 @@ async fn get_ledger(
     Auth(caller): Auth,
     Query(query): Query<PageQuery>,
 ) -> ApiResult<Json<Page<LedgerEntry>>> {
-    Ok(Json(state.control.ledger(&caller, query).await?))
+    Ok(Json(state.control.accounts.ledger(&caller, query).await?))
 }
 
 /// Create a key
@@ -80,7 +80,7 @@ async fn create_key(
     Auth(caller): Auth,
     Json(request): Json<CreateKey>,
 ) -> ApiResult<(StatusCode, Json<CreatedKey>)> {
-    Ok((StatusCode::CREATED, Json(state.control.create_key(&caller, request).await?)))
+    Ok((StatusCode::CREATED, Json(state.control.sandboxes.create_key(&caller, request).await?)))
 }
 
 /// List keys
@@ -89,7 +89,7 @@ async fn create_key(
     responses((status = 200, description = "Those in force, newest first", body = List<Key>)),
 )]
 async fn list_keys(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<List<Key>>> {
-    Ok(Json(List { data: state.control.list_keys(&caller).await? }))
+    Ok(Json(List { data: state.control.accounts.list_keys(&caller).await? }))
 }
 
 /// Revoke a key
@@ -105,7 +105,7 @@ async fn revoke_key(
     Auth(caller): Auth,
     Path(id): Path<KeyId>,
 ) -> ApiResult<Json<Deleted>> {
-    Ok(Json(state.control.revoke_key(&caller, &id).await?))
+    Ok(Json(state.control.accounts.revoke_key(&caller, &id).await?))
 }
 
 /// Create a project
@@ -119,7 +119,7 @@ async fn create_project(
     Auth(caller): Auth,
     Json(request): Json<CreateProject>,
 ) -> ApiResult<(StatusCode, Json<Project>)> {
-    Ok((StatusCode::CREATED, Json(state.control.create_project(&caller, request).await?)))
+    Ok((StatusCode::CREATED, Json(state.control.accounts.create_project(&caller, request).await?)))
 }
 
 /// List projects
@@ -128,7 +128,7 @@ async fn create_project(
     responses((status = 200, description = "Newest first", body = List<Project>)),
 )]
 async fn list_projects(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<List<Project>>> {
-    Ok(Json(List { data: state.control.list_projects(&caller).await? }))
+    Ok(Json(List { data: state.control.accounts.list_projects(&caller).await? }))
 }
 
 /// Get a project
@@ -142,7 +142,7 @@ async fn get_project(
     Auth(caller): Auth,
     Path(id): Path<ProjectId>,
 ) -> ApiResult<Json<Project>> {
-    Ok(Json(state.control.get_project(&caller, &id).await?))
+    Ok(Json(state.control.accounts.get_project(&caller, &id).await?))
 }
 
 /// Delete a project
@@ -158,5 +158,5 @@ async fn delete_project(
     Auth(caller): Auth,
     Path(id): Path<ProjectId>,
 ) -> ApiResult<Json<Deleted>> {
-    Ok(Json(state.control.delete_project(&caller, &id).await?))
+    Ok(Json(state.control.accounts.delete_project(&caller, &id).await?))
 }

@@ -19,15 +19,15 @@ use utoipa_axum::routes;
 use super::files::Binary;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{Auth, IdempotencyKey, Json, Path, Query, patient};
-use crate::{AppState, Routes, request_id};
+use crate::{AppState, Routes, Routing, request_id};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(exec))
-        .routes(routes!(list_executions))
-        .routes(routes!(get_execution, stop_execution))
-        .routes(routes!(read_output))
-        .routes(routes!(write_stdin))
+        .add(Routing::Sandbox, routes!(exec))
+        .add(Routing::SandboxAtRest, routes!(list_executions))
+        .add(Routing::Execution, routes!(get_execution, stop_execution))
+        .add(Routing::Execution, routes!(read_output))
+        .add(Routing::Execution, routes!(write_stdin))
 }
 
 /// Run a command
@@ -53,7 +53,7 @@ async fn exec(
     Json(request): Json<ExecRequest>,
 ) -> ApiResult<Response> {
     let is_streamed = request.stream;
-    let attached = state.control.start_execution(&caller, &id, request, key.as_deref()).await?;
+    let attached = state.control.executions.start_execution(&caller, &id, request, key.as_deref()).await?;
     let shutdown = state.shutdown.cancelled_owned();
     if !is_streamed {
         return Ok(Json(attached.wait(shutdown).await).into_response());
@@ -91,7 +91,7 @@ async fn list_executions(
     Path(id): Path<SandboxId>,
     Query(query): Query<ListExecutions>,
 ) -> ApiResult<Json<Page<Execution>>> {
-    Ok(Json(state.control.list_executions(&caller, &id, query).await?))
+    Ok(Json(state.control.executions.list_executions(&caller, &id, query).await?))
 }
 
 /// Get an execution, or wait for it
@@ -105,7 +105,7 @@ async fn get_execution(
     Path(id): Path<ExecutionId>,
     Query(query): Query<ExecutionQuery>,
 ) -> ApiResult<Json<Execution>> {
-    Ok(Json(state.control.execution(&caller, &id, query).await?))
+    Ok(Json(state.control.executions.execution(&caller, &id, query).await?))
 }
 
 /// Stop an execution
@@ -120,7 +120,7 @@ async fn stop_execution(
     Auth(caller): Auth,
     Path(id): Path<ExecutionId>,
 ) -> ApiResult<Json<Execution>> {
-    Ok(Json(state.control.stop_execution(&caller, &id).await?))
+    Ok(Json(state.control.executions.stop_execution(&caller, &id).await?))
 }
 
 /// Read output by offset
@@ -142,7 +142,7 @@ async fn read_output(
     Path(id): Path<ExecutionId>,
     Query(query): Query<OutputQuery>,
 ) -> ApiResult<Response> {
-    let output = state.control.execution_output(&caller, &id, query).await?;
+    let output = state.control.executions.execution_output(&caller, &id, query).await?;
     let headers = [
         ("x-sandlot-offset", output.offset.to_string()),
         ("x-sandlot-next-offset", output.next_offset.to_string()),
@@ -170,5 +170,5 @@ async fn write_stdin(
     Query(query): Query<StdinQuery>,
     body: Body,
 ) -> ApiResult<Json<StdinWritten>> {
-    Ok(Json(state.control.write_stdin(&caller, &id, query, patient(body)).await?))
+    Ok(Json(state.control.executions.write_stdin(&caller, &id, query, patient(body)).await?))
 }

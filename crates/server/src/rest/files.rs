@@ -18,13 +18,13 @@ use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::{Auth, Json, Path, Query, patient};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(read_file, write_file, delete_file))
-        .routes(routes!(download_file, upload_file))
-        .routes(routes!(download_archive, upload_archive))
+        .add(Routing::Sandbox, routes!(read_file, write_file, delete_file))
+        .add(Routing::Sandbox, routes!(download_file, upload_file))
+        .add(Routing::Sandbox, routes!(download_archive, upload_archive))
 }
 
 /// Stands for a body of bare bytes in the OpenAPI document.
@@ -48,7 +48,7 @@ enum FileOrListing {
     Listing(FileListing),
 }
 
-/// Read a file, or list a folder
+/// Read a file, or list a directory
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/files", tag = "files",
     params(("id" = String, Path), FileQuery),
     responses((status = 200, description = "The content, or with `list` the entries", body = FileOrListing)),
@@ -60,8 +60,8 @@ async fn read_file(
     Query(query): Query<FileQuery>,
 ) -> ApiResult<Json<FileOrListing>> {
     Ok(Json(match query.list {
-        true => FileOrListing::Listing(state.control.list_files(&caller, &id, query).await?),
-        false => FileOrListing::File(state.control.read_file(&caller, &id, query).await?),
+        true => FileOrListing::Listing(state.control.files.list_files(&caller, &id, query).await?),
+        false => FileOrListing::File(state.control.files.read_file(&caller, &id, query).await?),
     }))
 }
 
@@ -77,10 +77,10 @@ async fn write_file(
     Path(id): Path<SandboxId>,
     Json(request): Json<WriteFile>,
 ) -> ApiResult<Json<FileWritten>> {
-    Ok(Json(state.control.write_file(&caller, &id, request).await?))
+    Ok(Json(state.control.files.write_file(&caller, &id, request).await?))
 }
 
-/// Delete a file or a folder
+/// Delete a file or a directory
 #[utoipa::path(delete, path = "/v1/sandboxes/{id}/files", tag = "files",
     params(("id" = String, Path), DeleteFile),
     responses((status = 200, description = "It is gone", body = FileDeleted)),
@@ -91,7 +91,7 @@ async fn delete_file(
     Path(id): Path<SandboxId>,
     Query(query): Query<DeleteFile>,
 ) -> ApiResult<Json<FileDeleted>> {
-    Ok(Json(state.control.delete_file(&caller, &id, query).await?))
+    Ok(Json(state.control.files.delete_file(&caller, &id, query).await?))
 }
 
 /// Download a file of any size
@@ -105,7 +105,7 @@ async fn download_file(
     Path(id): Path<SandboxId>,
     Query(query): Query<PathQuery>,
 ) -> ApiResult<Response> {
-    Ok(attachment("application/octet-stream", state.control.download_file(&caller, &id, query).await?))
+    Ok(attachment("application/octet-stream", state.control.files.download_file(&caller, &id, query).await?))
 }
 
 /// Upload a file of any size
@@ -123,10 +123,10 @@ async fn upload_file(
     Query(query): Query<UploadQuery>,
     body: Body,
 ) -> ApiResult<Json<FileWritten>> {
-    Ok(Json(state.control.upload_file(&caller, &id, query, patient(body)).await?))
+    Ok(Json(state.control.files.upload_file(&caller, &id, query, patient(body)).await?))
 }
 
-/// Download a folder as a tar or tar.gz
+/// Download a directory as a tar or tar.gz
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/archive", tag = "files",
     params(("id" = String, Path), ArchiveQuery),
     responses((status = 200, description = "The archive, rooted at `.`", content(
@@ -144,10 +144,10 @@ async fn download_archive(
         ArchiveFormat::Tar => "application/x-tar",
         ArchiveFormat::TarGz => "application/gzip",
     };
-    Ok(attachment(content_type, state.control.download_archive(&caller, &id, query).await?))
+    Ok(attachment(content_type, state.control.files.download_archive(&caller, &id, query).await?))
 }
 
-/// Unpack a tar or tar.gz over a folder
+/// Unpack a tar or tar.gz over a directory
 #[utoipa::path(put, path = "/v1/sandboxes/{id}/archive", tag = "files",
     params(("id" = String, Path), PathQuery),
     request_body(content = inline(Binary), content_type = "application/octet-stream"),
@@ -160,7 +160,7 @@ async fn upload_archive(
     Query(query): Query<PathQuery>,
     body: Body,
 ) -> ApiResult<Json<ArchiveUnpacked>> {
-    Ok(Json(state.control.upload_archive(&caller, &id, query, patient(body)).await?))
+    Ok(Json(state.control.files.upload_archive(&caller, &id, query, patient(body)).await?))
 }
 
 /// A guest's bytes must never be rendered on the API's origin. A failure midway cuts the

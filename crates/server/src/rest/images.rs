@@ -19,7 +19,7 @@ use utoipa_axum::routes;
 
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{Auth, Json, Path, Query, patient};
-use crate::{AppState, Routes, request_id};
+use crate::{AppState, Routes, Routing, request_id};
 
 /// How far the log may run ahead of a slow client before lines are left out.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
@@ -27,21 +27,21 @@ const GAP: &str = "[lines left out]\n";
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(list_images))
-        .routes(routes!(pull_image))
-        .routes(routes!(import_images))
-        .routes(routes!(build_image))
-        .routes(routes!(prune_images))
-        .routes(routes!(get_image, delete_image))
-        .routes(routes!(set_start_command, clear_start_command))
-        .routes(routes!(list_registries))
-        .routes(routes!(save_registry, delete_registry))
+        .add(Routing::SameNodeForKey, routes!(list_images))
+        .add(Routing::SameNodeForKey, routes!(pull_image))
+        .add(Routing::SameNodeForKey, routes!(import_images))
+        .add(Routing::SameNodeForKey, routes!(build_image))
+        .add(Routing::SameNodeForKey, routes!(prune_images))
+        .add(Routing::SameNodeForKey, routes!(get_image, delete_image))
+        .add(Routing::SameNodeForKey, routes!(set_start_command, clear_start_command))
+        .add(Routing::AnyNode, routes!(list_registries))
+        .add(Routing::AnyNode, routes!(save_registry, delete_registry))
 }
 
 /// List images
 #[utoipa::path(get, path = "/v1/images", tag = "images", responses((status = 200, body = List<Image>)))]
 async fn list_images(Auth(caller): Auth, State(state): State<AppState>) -> ApiResult<Json<List<Image>>> {
-    Ok(Json(state.control.list_images(&caller).await?))
+    Ok(Json(state.control.images.list_images(&caller).await?))
 }
 
 /// Get an image
@@ -54,7 +54,7 @@ async fn get_image(
     State(state): State<AppState>,
     Path(name): Path<String>,
 ) -> ApiResult<Json<Image>> {
-    Ok(Json(state.control.get_image(&caller, &name).await?))
+    Ok(Json(state.control.images.get_image(&caller, &name).await?))
 }
 
 /// Remove a name, and the image with its last one
@@ -67,7 +67,7 @@ async fn delete_image(
     State(state): State<AppState>,
     Path(name): Path<String>,
 ) -> ApiResult<Json<Deleted>> {
-    Ok(Json(state.control.delete_image(&caller, &name).await?))
+    Ok(Json(state.control.images.delete_image(&caller, &name).await?))
 }
 
 /// Remove unused pulled images and the build cache
@@ -80,7 +80,7 @@ async fn prune_images(
     State(state): State<AppState>,
     Json(request): Json<PruneImages>,
 ) -> ApiResult<Json<Pruned>> {
-    Ok(Json(state.control.prune_images(&caller, request).await?))
+    Ok(Json(state.control.images.prune_images(&caller, request).await?))
 }
 
 /// Pull an image, or update one whose tag has moved
@@ -93,7 +93,7 @@ async fn pull_image(
     State(state): State<AppState>,
     Json(request): Json<PullImage>,
 ) -> ApiResult<Response> {
-    reply(request.stream, |log| async move { state.control.pull_image(&caller, &request, &log).await }).await
+    reply(request.stream, |log| async move { state.control.images.pull_image(&caller, &request, &log).await }).await
 }
 
 /// Import a `docker save` or OCI archive
@@ -109,7 +109,7 @@ async fn import_images(
     archive: Body,
 ) -> ApiResult<Response> {
     reply(query.stream, |log| async move {
-        state.control.import_images(&caller, query.name.as_deref(), patient(archive), &log).await
+        state.control.images.import_images(&caller, query.name.as_deref(), patient(archive), &log).await
     })
     .await
 }
@@ -128,8 +128,11 @@ async fn build_image(
     Query(query): Query<BuildImage>,
     context: Body,
 ) -> ApiResult<Response> {
-    reply(query.stream, |log| async move { state.control.build_image(&caller, query, patient(context), &log).await })
-        .await
+    reply(
+        query.stream,
+        |log| async move { state.control.images.build_image(&caller, query, patient(context), &log).await },
+    )
+    .await
 }
 
 /// Set an image's start command
@@ -145,7 +148,7 @@ async fn set_start_command(
     Path(name): Path<String>,
     Json(start): Json<StartCommand>,
 ) -> ApiResult<Json<Image>> {
-    Ok(Json(state.control.set_start_command(&caller, &name, Some(start)).await?))
+    Ok(Json(state.control.images.set_start_command(&caller, &name, Some(start)).await?))
 }
 
 /// Clear an image's start command
@@ -158,13 +161,13 @@ async fn clear_start_command(
     State(state): State<AppState>,
     Path(name): Path<String>,
 ) -> ApiResult<Json<Image>> {
-    Ok(Json(state.control.set_start_command(&caller, &name, None).await?))
+    Ok(Json(state.control.images.set_start_command(&caller, &name, None).await?))
 }
 
 /// List the registries that the account has credentials for
 #[utoipa::path(get, path = "/v1/registries", tag = "images", responses((status = 200, body = List<Registry>)))]
 async fn list_registries(Auth(caller): Auth, State(state): State<AppState>) -> ApiResult<Json<List<Registry>>> {
-    Ok(Json(state.control.list_registry_logins(&caller).await?))
+    Ok(Json(state.control.images.list_registry_logins(&caller).await?))
 }
 
 /// Save credentials for a registry
@@ -178,7 +181,7 @@ async fn save_registry(
     Path(name): Path<String>,
     Json(login): Json<RegistryLogin>,
 ) -> ApiResult<Json<Registry>> {
-    Ok(Json(state.control.save_registry_login(&caller, &name, login).await?))
+    Ok(Json(state.control.images.save_registry_login(&caller, &name, login).await?))
 }
 
 /// Forget the credentials for a registry
@@ -191,7 +194,7 @@ async fn delete_registry(
     State(state): State<AppState>,
     Path(name): Path<String>,
 ) -> ApiResult<Json<Deleted>> {
-    Ok(Json(state.control.delete_registry_login(&caller, &name).await?))
+    Ok(Json(state.control.images.delete_registry_login(&caller, &name).await?))
 }
 
 /// Answers with the job's result, or with `log` events and then `result` or `error`.

@@ -7,14 +7,14 @@ use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::{Auth, Json, Path, Query};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(get_network_policy, set_network_policy))
-        .routes(routes!(get_network_log))
-        .routes(routes!(get_own_network_ceiling))
-        .routes(routes!(get_network_ceiling, set_network_ceiling))
+        .add(Routing::SandboxAtRest, routes!(get_network_policy, set_network_policy))
+        .add(Routing::SandboxAtRest, routes!(get_network_log))
+        .add(Routing::AnyNode, routes!(get_own_network_ceiling))
+        .add(Routing::OneNode, routes!(get_network_ceiling, set_network_ceiling))
 }
 
 /// Show a sandbox's network policy
@@ -27,7 +27,7 @@ async fn get_network_policy(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> ApiResult<Json<NetworkPolicy>> {
-    Ok(Json(app.control.network_policy(&caller, &id).await?))
+    Ok(Json(app.control.network.network_policy(&caller, &id).await?))
 }
 
 /// Replace a sandbox's network policy
@@ -41,7 +41,7 @@ async fn set_network_policy(
     Path(id): Path<SandboxId>,
     Json(policy): Json<NetworkPolicy>,
 ) -> ApiResult<Json<NetworkPolicy>> {
-    Ok(Json(app.control.set_network_policy(&caller, &id, policy).await?))
+    Ok(Json(app.control.network.set_network_policy(&caller, &id, policy).await?))
 }
 
 /// List a sandbox's connections and unanswered look-ups
@@ -55,13 +55,13 @@ async fn get_network_log(
     Path(id): Path<SandboxId>,
     Query(query): Query<NetworkLogQuery>,
 ) -> ApiResult<Json<List<NetworkLogEntry>>> {
-    Ok(Json(app.control.network_log(&caller, &id, query).await?))
+    Ok(Json(app.control.network.network_log(&caller, &id, query).await?))
 }
 
 /// Show the rules that no sandbox of your account can widen
 #[utoipa::path(get, path = "/v1/account/network", tag = "network", responses((status = 200, body = NetworkPolicy)))]
 async fn get_own_network_ceiling(State(app): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<NetworkPolicy>> {
-    Ok(Json(app.control.network_ceiling(&caller, None)?))
+    Ok(Json(app.control.network.network_ceiling(&caller, None)?))
 }
 
 /// Show an account's network ceiling
@@ -72,7 +72,7 @@ async fn get_network_ceiling(
     Auth(caller): Auth,
     Path(id): Path<AccountId>,
 ) -> ApiResult<Json<NetworkPolicy>> {
-    Ok(Json(app.control.network_ceiling(&caller, Some(&id))?))
+    Ok(Json(app.control.network.network_ceiling(&caller, Some(&id))?))
 }
 
 /// Replace an account's network ceiling
@@ -86,5 +86,5 @@ async fn set_network_ceiling(
     Path(id): Path<AccountId>,
     Json(policy): Json<NetworkPolicy>,
 ) -> ApiResult<Json<NetworkPolicy>> {
-    Ok(Json(app.control.set_network_ceiling(&caller, &id, policy).await?))
+    Ok(Json(app.control.network.set_network_ceiling(&caller, &id, policy).await?))
 }

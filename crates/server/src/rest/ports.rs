@@ -7,10 +7,13 @@ use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::{Auth, Json, Path};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_ports, expose_port)).routes(routes!(close_port)).routes(routes!(create_link))
+    Routes::new()
+        .add(Routing::SandboxAtRest, routes!(list_ports, expose_port))
+        .add(Routing::SandboxAtRest, routes!(close_port))
+        .add(Routing::SandboxAtRest, routes!(create_link))
 }
 
 /// Publish a port
@@ -27,7 +30,7 @@ async fn expose_port(
     Path(id): Path<SandboxId>,
     Json(request): Json<ExposePort>,
 ) -> ApiResult<Json<Preview>> {
-    Ok(Json(state.control.expose_port(&caller, &id, request, &*state.urls).await?))
+    Ok(Json(state.control.previews.expose_port(&caller, &id, request, &*state.urls).await?))
 }
 
 /// List published ports
@@ -40,7 +43,7 @@ async fn list_ports(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> ApiResult<Json<List<Preview>>> {
-    Ok(Json(List { data: state.control.list_ports(&caller, &id, &*state.urls).await? }))
+    Ok(Json(List { data: state.control.previews.list_ports(&caller, &id, &*state.urls).await? }))
 }
 
 /// Close a port
@@ -55,7 +58,7 @@ async fn close_port(
     Auth(caller): Auth,
     Path((id, port)): Path<(SandboxId, u16)>,
 ) -> ApiResult<Json<PortClosed>> {
-    Ok(Json(state.control.close_port(&caller, &id, port).await?))
+    Ok(Json(state.control.previews.close_port(&caller, &id, port).await?))
 }
 
 /// Make a short-lived link to a private preview
@@ -70,5 +73,5 @@ async fn create_link(
     Path((id, port)): Path<(SandboxId, u16)>,
     Json(request): Json<CreateLink>,
 ) -> ApiResult<Json<PreviewLink>> {
-    Ok(Json(state.control.create_link(&caller, &id, port, request, &*state.urls).await?))
+    Ok(Json(state.control.previews.create_link(&caller, &id, port, request, &*state.urls).await?))
 }

@@ -6,22 +6,24 @@ use sandlot_api::sandboxes::{
     CreateSandbox, ExtendSandbox, ForkSandbox, ListSandboxes, Metrics, RestoreSandbox, Sandbox,
 };
 use sandlot_api::{List, Page, SandboxId};
+use sandlot_control::Progress;
 use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::{Auth, IdempotencyKey, Json, Path, Query};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(create_sandbox, list_sandboxes))
-        .routes(routes!(get_sandbox, destroy_sandbox))
-        .routes(routes!(extend_sandbox))
-        .routes(routes!(fork_sandbox))
-        .routes(routes!(pause_sandbox))
-        .routes(routes!(resume_sandbox))
-        .routes(routes!(restore_sandbox))
-        .routes(routes!(get_metrics))
+        .add(Routing::Create, routes!(create_sandbox))
+        .add(Routing::AnyNode, routes!(list_sandboxes))
+        .add(Routing::SandboxAtRest, routes!(get_sandbox, destroy_sandbox))
+        .add(Routing::SandboxAtRest, routes!(extend_sandbox))
+        .add(Routing::SandboxAtRest, routes!(fork_sandbox))
+        .add(Routing::SandboxAtRest, routes!(pause_sandbox))
+        .add(Routing::Sandbox, routes!(resume_sandbox))
+        .add(Routing::Sandbox, routes!(restore_sandbox))
+        .add(Routing::SandboxAtRest, routes!(get_metrics))
 }
 
 fn creation_status(replayed: bool) -> StatusCode {
@@ -47,7 +49,7 @@ async fn create_sandbox(
     IdempotencyKey(key): IdempotencyKey,
     Json(request): Json<CreateSandbox>,
 ) -> ApiResult<(StatusCode, Json<Sandbox>)> {
-    let created = state.control.create_sandbox(&caller, request, key.as_deref()).await?;
+    let created = state.control.creation.create_sandbox(&caller, request, key.as_deref(), &Progress::silent()).await?;
     Ok((creation_status(created.replayed), Json(created.value)))
 }
 
@@ -62,7 +64,7 @@ async fn list_sandboxes(
     Auth(caller): Auth,
     Query(query): Query<ListSandboxes>,
 ) -> ApiResult<Json<Page<Sandbox>>> {
-    Ok(Json(state.control.list_sandboxes(&caller, query).await?))
+    Ok(Json(state.control.sandboxes.list_sandboxes(&caller, query).await?))
 }
 
 /// Get a sandbox
@@ -78,7 +80,7 @@ async fn get_sandbox(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> ApiResult<Json<Sandbox>> {
-    Ok(Json(state.control.get_sandbox(&caller, &id).await?))
+    Ok(Json(state.control.sandboxes.get_sandbox(&caller, &id).await?))
 }
 
 /// Destroy a sandbox
@@ -94,7 +96,7 @@ async fn destroy_sandbox(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> ApiResult<Json<Sandbox>> {
-    Ok(Json(state.control.destroy_sandbox(&caller, &id).await?))
+    Ok(Json(state.control.sandboxes.destroy_sandbox(&caller, &id).await?))
 }
 
 /// Extend a sandbox's deadline
@@ -112,7 +114,7 @@ async fn extend_sandbox(
     Path(id): Path<SandboxId>,
     Json(request): Json<ExtendSandbox>,
 ) -> ApiResult<Json<Sandbox>> {
-    Ok(Json(state.control.extend_sandbox(&caller, &id, request).await?))
+    Ok(Json(state.control.sandboxes.extend_sandbox(&caller, &id, request).await?))
 }
 
 /// Fork a sandbox
@@ -138,7 +140,7 @@ async fn fork_sandbox(
     IdempotencyKey(key): IdempotencyKey,
     Json(request): Json<ForkSandbox>,
 ) -> ApiResult<(StatusCode, Json<List<Sandbox>>)> {
-    let created = state.control.fork_sandbox(&caller, &id, request, key.as_deref()).await?;
+    let created = state.control.sandboxes.fork_sandbox(&caller, &id, request, key.as_deref()).await?;
     Ok((creation_status(created.replayed), Json(List { data: created.value })))
 }
 
@@ -156,7 +158,7 @@ async fn pause_sandbox(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> ApiResult<Json<Sandbox>> {
-    Ok(Json(state.control.pause_sandbox(&caller, &id).await?))
+    Ok(Json(state.control.sandboxes.pause_sandbox(&caller, &id).await?))
 }
 
 /// Resume a paused sandbox
@@ -172,7 +174,7 @@ async fn resume_sandbox(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> ApiResult<Json<Sandbox>> {
-    Ok(Json(state.control.resume_sandbox(&caller, &id).await?))
+    Ok(Json(state.control.sandboxes.resume_sandbox(&caller, &id).await?))
 }
 
 /// Roll a sandbox back to a snapshot
@@ -190,7 +192,7 @@ async fn restore_sandbox(
     Path(id): Path<SandboxId>,
     Json(request): Json<RestoreSandbox>,
 ) -> ApiResult<Json<Sandbox>> {
-    Ok(Json(state.control.restore_sandbox(&caller, &id, request).await?))
+    Ok(Json(state.control.snapshots.restore_sandbox(&caller, &id, request).await?))
 }
 
 /// Get a sandbox's CPU, memory and disk in use
@@ -206,5 +208,5 @@ async fn get_metrics(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
 ) -> ApiResult<Json<Metrics>> {
-    Ok(Json(state.control.metrics(&caller, &id).await?))
+    Ok(Json(state.control.sandboxes.metrics(&caller, &id).await?))
 }

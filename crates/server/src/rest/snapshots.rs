@@ -8,13 +8,13 @@ use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::{Auth, Json, Path, Query};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(create_snapshot))
-        .routes(routes!(list_snapshots))
-        .routes(routes!(get_snapshot, delete_snapshot))
+        .add(Routing::Sandbox, routes!(create_snapshot))
+        .add(Routing::AnyNode, routes!(list_snapshots))
+        .add(Routing::AnyNode, routes!(get_snapshot, delete_snapshot))
 }
 
 /// Take a snapshot of a sandbox
@@ -32,7 +32,7 @@ async fn create_snapshot(
     Path(id): Path<SandboxId>,
     Json(request): Json<CreateSnapshot>,
 ) -> ApiResult<(StatusCode, Json<Snapshot>)> {
-    Ok((StatusCode::CREATED, Json(state.control.create_snapshot(&caller, &id, request).await?)))
+    Ok((StatusCode::CREATED, Json(state.control.snapshots.create_snapshot(&caller, &id, request).await?)))
 }
 
 /// List snapshots
@@ -46,7 +46,7 @@ async fn list_snapshots(
     Auth(caller): Auth,
     Query(query): Query<ListSnapshots>,
 ) -> ApiResult<Json<Page<Snapshot>>> {
-    Ok(Json(state.control.list_snapshots(&caller, query).await?))
+    Ok(Json(state.control.snapshots.list_snapshots(&caller, query).await?))
 }
 
 /// Get a snapshot
@@ -60,7 +60,7 @@ async fn get_snapshot(
     Auth(caller): Auth,
     Path(id): Path<SnapshotId>,
 ) -> ApiResult<Json<Snapshot>> {
-    Ok(Json(state.control.get_snapshot(&caller, &id).await?))
+    Ok(Json(state.control.snapshots.get_snapshot(&caller, &id).await?))
 }
 
 /// Delete a snapshot
@@ -76,5 +76,5 @@ async fn delete_snapshot(
     Auth(caller): Auth,
     Path(id): Path<SnapshotId>,
 ) -> ApiResult<Json<Deleted>> {
-    Ok(Json(state.control.delete_snapshot(&caller, &id).await?))
+    Ok(Json(state.control.snapshots.delete_snapshot(&caller, &id).await?))
 }

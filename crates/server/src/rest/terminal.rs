@@ -15,7 +15,7 @@ use sandlot_api::SandboxId;
 use sandlot_api::executions::{
     ENCODED_KEY_PROTOCOL_PREFIX, KEY_PROTOCOL_PREFIX, TERMINAL_PROTOCOL, TerminalMessage, TerminalQuery,
 };
-use sandlot_control::terminal::{Screen, Terminal};
+use sandlot_control::terminals::{Screen, Terminal};
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,7 +23,7 @@ use utoipa_axum::routes;
 
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{Auth, Path, Query, key_of};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// Keeps proxies from closing a quiet terminal.
@@ -31,7 +31,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(20);
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().routes(routes!(open_terminal))
+    Routes::new().add(Routing::Sandbox, routes!(open_terminal))
 }
 
 /// Open a terminal
@@ -56,10 +56,10 @@ async fn open_terminal(
     let (Path(id), Query(query)) = (id?, query?);
     let Ok(upgrade) = upgrade else {
         // Another account's sandbox is not found, here as everywhere.
-        state.control.get_sandbox(&caller, &id).await?;
+        state.control.sandboxes.get_sandbox(&caller, &id).await?;
         return Err(ApiError::invalid("this route is a WebSocket: connect with a WebSocket client over HTTP/1.1"));
     };
-    let terminal = state.control.open_terminal(&caller, &id, query).await?;
+    let terminal = state.control.terminals.open_terminal(&caller, &id, query).await?;
     let upgrade = upgrade.protocols([TERMINAL_PROTOCOL]).max_message_size(MAX_MESSAGE_BYTES);
     Ok(upgrade.on_upgrade(|socket| relay(socket, terminal, state.shutdown)))
 }

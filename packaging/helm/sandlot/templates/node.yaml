@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "sandlot.metadata" $node | nindent 2 }}
 spec:
-  # No surge: the old pod holds the port and the data folder.
+  # No surge: the old pod holds the port and the data directory.
   updateStrategy:
     rollingUpdate: {maxUnavailable: {{ .Values.node.maxUnavailable }}, maxSurge: 0}
   selector:

@@ -158,7 +158,7 @@ impl Survey<'_> {
         release.download(self.cache_dir, self.progress).await
     }
 
-    /// `command` gets the kernel and a scratch folder.
+    /// `command` gets the kernel and a scratch directory.
     async fn try_kvm(
         &self,
         vmm: &str,
@@ -170,7 +170,7 @@ impl Survey<'_> {
         let attempt = async {
             let kernel = self.kernel().await?;
             self.progress.say(format!("Booting a guest with {vmm} to see whether KVM works"));
-            let scratch = tempfile::tempdir().context("making a temporary folder")?;
+            let scratch = tempfile::tempdir().context("making a temporary directory")?;
             let failure = trial::boot(command(&kernel.elf(), scratch.path())?, limit).await.err();
             Ok(failure.map(|why| format!("KVM does not work: under {vmm}, {why}")))
         };

@@ -37,8 +37,8 @@ pub async fn boot(mut vmm: Command, limit: Duration) -> Result<(), String> {
     if overran {
         return Err(format!("a trial boot did not finish within {limit:?} of CPU time (--kvm-probe-time)"));
     }
-    let last_words = errors.lines().chain(console.lines().rev()).find(|line| !line.trim().is_empty());
-    Err(format!("a trial boot failed ({})", last_words.unwrap_or("no output").trim()))
+    let reason = errors.lines().chain(console.lines().rev()).find(|line| !line.trim().is_empty());
+    Err(format!("a trial boot failed ({})", reason.unwrap_or("no output").trim()))
 }
 
 async fn text(pipe: Option<impl AsyncRead + Unpin>) -> String {

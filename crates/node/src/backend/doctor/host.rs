@@ -21,7 +21,7 @@ pub fn programs() -> Finding {
         return Finding::new("programs", Status::Ok, PROGRAMS.map(|(name, _)| name).join(", "));
     }
     Finding::new("programs", Status::Broken, format!("not installed: {}", names.join(", ")))
-        .mend(format!("sudo apt-get install {}", packages.join(" ")))
+        .with_remedy(format!("sudo apt-get install {}", packages.join(" ")))
 }
 
 pub fn data_disk(data_dir: &Path) -> Vec<Finding> {
@@ -32,18 +32,18 @@ pub fn data_disk(data_dir: &Path) -> Vec<Finding> {
     let remount = |option| format!("sudo mount -o remount,{option} \"$(findmnt -no TARGET -T {})\"", dir.display());
     let disk = |status, detail: &str| Finding::new("data disk", status, format!("{shown} {detail}"));
     let space = if options.contains(StatVfsMountFlags::NOEXEC) {
-        disk(Status::Broken, "is mounted noexec, but runtimes start from it").mend(remount("exec"))
+        disk(Status::Broken, "is mounted noexec, but runtimes start from it").with_remedy(remount("exec"))
     } else if options.contains(StatVfsMountFlags::NODEV) {
-        disk(Status::Weak, "is mounted nodev, where Firecracker's jail cannot work").mend(remount("dev"))
+        disk(Status::Weak, "is mounted nodev, where Firecracker's jail cannot work").with_remedy(remount("dev"))
     } else if free < LOW_DISK_GIB {
-        disk(Status::Weak, &format!("has only {free} GiB free")).mend("free some space, or move --data-dir")
+        disk(Status::Weak, &format!("has only {free} GiB free")).with_remedy("free some space, or move --data-dir")
     } else {
         disk(Status::Ok, &format!("has {free} GiB free"))
     };
     let reflinks = match has_reflinks(dir) {
         Ok(true) => Finding::new("reflinks", Status::Ok, "forks share disk blocks"),
         Ok(false) => Finding::new("reflinks", Status::Weak, format!("none in {shown}, so forks copy what is written"))
-            .mend(format!("on an empty disk: sudo mkfs.xfs DEVICE && sudo mount DEVICE {shown}")),
+            .with_remedy(format!("on an empty disk: sudo mkfs.xfs DEVICE && sudo mount DEVICE {shown}")),
         Err(cause) => Finding::new("reflinks", Status::Weak, format!("could not be tried in {shown}: {cause}")),
     };
     vec![space, reflinks]
@@ -58,7 +58,7 @@ pub fn side_channels(root: &Path) -> [Finding; 4] {
     let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
     let is_set = |path| read(Path::new(path)).trim() == "1";
     let switch = |topic, is_on, risk: &str, remedy| match is_on {
-        true => Finding::new(topic, Status::Weak, format!("on, so {risk}")).mend(remedy),
+        true => Finding::new(topic, Status::Weak, format!("on, so {risk}")).with_remedy(remedy),
         false => Finding::new(topic, Status::Ok, "off"),
     };
     let flaws = fs::read_dir(root.join("sys/devices/system/cpu/vulnerabilities")).into_iter().flatten().flatten();
@@ -87,7 +87,7 @@ pub fn side_channels(root: &Path) -> [Finding; 4] {
         match flaws.is_empty() {
             true => Finding::new("cpu flaws", Status::Ok, "the kernel reports none as open"),
             false => Finding::new("cpu flaws", Status::Weak, format!("not mitigated: {}", flaws.join(", ")))
-                .mend("update the kernel and the CPU's microcode, and boot without mitigations=off"),
+                .with_remedy("update the kernel and the CPU's microcode, and boot without mitigations=off"),
         },
     ]
 }

@@ -1,4 +1,4 @@
-//! What a host can run and why, what is weak about it, and how to mend each.
+//! What a host can run and why, what is weak about it, and how to fix each.
 
 mod guest;
 mod host;
@@ -32,7 +32,7 @@ pub struct Finding {
     pub topic: &'static str,
     pub status: Status,
     pub detail: String,
-    /// The command or change that mends it.
+    /// The command or change that fixes it.
     pub remedy: Option<String>,
 }
 
@@ -41,7 +41,7 @@ impl Finding {
         Self { topic, status, detail: detail.to_string(), remedy: None }
     }
 
-    fn mend(self, remedy: impl Into<String>) -> Self {
+    fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 }
@@ -68,7 +68,7 @@ pub async fn examine(subject: &Subject<'_>, progress: &Progress) -> Vec<Finding>
         findings
     } else {
         let detail = "only root can try the backends, or run a server";
-        vec![Finding::new("backend", Status::Broken, detail).mend("sudo sandlot doctor")]
+        vec![Finding::new("backend", Status::Broken, detail).with_remedy("sudo sandlot doctor")]
     };
     findings.push(host::programs());
     findings.extend(host::data_disk(data_dir));
@@ -95,16 +95,16 @@ const GET_KVM: &str = "use bare metal with virtualization on in its firmware, or
 async fn firecracker(survey: &Survey<'_>) -> Finding {
     let finding = |status, detail: String| Finding::new("firecracker", status, detail);
     if let Err(why) = survey.screen_kvm().await {
-        return finding(Status::Unavailable, why.to_string()).mend(GET_KVM);
+        return finding(Status::Unavailable, why.to_string()).with_remedy(GET_KVM);
     }
     if survey.firecracker_at_hand().is_none() {
         return finding(Status::Unavailable, "it is not installed".into())
-            .mend("sudo sandlot doctor --backend firecracker --downloads=true");
+            .with_remedy("sudo sandlot doctor --backend firecracker --downloads=true");
     }
     match survey.firecracker().await {
         Ok(found) if series(&found.version) < Some(FIRECRACKER_SERIES) => {
             finding(Status::Weak, format!("{} is older than the pinned release", found.version))
-                .mend("take it off PATH and unset --firecracker-dir; the server then downloads that release")
+                .with_remedy("take it off PATH and unset --firecracker-dir; the server then downloads that release")
         }
         Ok(found) => finding(Status::Ok, format!("{} boots a guest under KVM", found.version)),
         Err(why) => finding(Status::Unavailable, why.to_string()),
@@ -121,11 +121,11 @@ async fn qemu(survey: &Survey<'_>) -> Finding {
     match survey.try_qemu(&qemu).await {
         Err(why) => {
             let detail = format!("{version} can only emulate, which is slow and a weaker boundary, because {why}");
-            finding(Status::Weak, detail).mend(GET_KVM)
+            finding(Status::Weak, detail).with_remedy(GET_KVM)
         }
         Ok(()) if qemu.series < FIRST_TO_SHARE_MEMORY => {
             finding(Status::Weak, format!("{version} is too old to share memory between forks"))
-                .mend("sudo apt-get install -t bookworm-backports qemu-system-x86")
+                .with_remedy("sudo apt-get install -t bookworm-backports qemu-system-x86")
         }
         Ok(()) => finding(Status::Ok, format!("{version} boots a guest under KVM")),
     }
@@ -139,10 +139,10 @@ async fn gvisor(survey: &Survey<'_>) -> Finding {
         GVISOR.url
     );
     match survey.runsc().await {
-        Err(why) => finding(Status::Unavailable, why.to_string()).mend(remedy),
+        Err(why) => finding(Status::Unavailable, why.to_string()).with_remedy(remedy),
         Ok(Runsc { program, version, generation: Generation::Legacy }) => {
-            let faults = "has no sudo, and can break a Node server after a fork or a wake";
-            finding(Status::Weak, format!("{} ({version}) {faults}", program.display())).mend(remedy)
+            let bugs = "has no sudo, and can break a Node server after a fork or a wake";
+            finding(Status::Weak, format!("{} ({version}) {bugs}", program.display())).with_remedy(remedy)
         }
         Ok(Runsc { program, version, .. }) => finding(Status::Ok, format!("{} ({version})", program.display())),
     }

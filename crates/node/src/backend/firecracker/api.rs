@@ -41,9 +41,9 @@ impl Api {
         if reply.status().is_success() {
             return Ok(());
         }
-        let fault = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await.context(&doing)?.to_bytes();
-        let fault = String::from_utf8_lossy(&fault).into_owned();
-        Err(if fault.contains("No space left on device") { Error::DiskFull } else { Error::host(doing, fault) })
+        let message = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await.context(&doing)?.to_bytes();
+        let message = String::from_utf8_lossy(&message).into_owned();
+        Err(if message.contains("No space left on device") { Error::DiskFull } else { Error::host(doing, message) })
     }
 
     /// A new process takes a moment to make its socket and listen on it.

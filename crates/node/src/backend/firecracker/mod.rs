@@ -26,10 +26,10 @@ use crate::{Context, Error, Resources, Result};
 
 const FIRECRACKER: &str = "firecracker";
 const JAILER: &str = "jailer";
-/// The first that reports free pages.
+/// The first release series that reports free pages.
 const OLDEST: vm::Series = (1, 14);
 const MAX_CPUS: u32 = 32;
-/// The faults that are about the state itself. Any failed load ends the process.
+/// The errors that are about the state itself. Any failed load ends the process.
 const STATE_REFUSED: [&str; 2] = ["Failed to load snapshot state from file", "Failed to restore vCPUs"];
 
 const CONFIG: &str = "config.json";
@@ -48,16 +48,16 @@ pub struct Firecracker {
 }
 
 impl Firecracker {
-    /// The folder on `PATH` that holds Firecracker, if there is one.
+    /// The directory on `PATH` that holds Firecracker, if there is one.
     pub fn installed_dir() -> Option<PathBuf> {
         Some(programs::find(FIRECRACKER, FIRECRACKER).ok()?.parent()?.to_owned())
     }
 
-    /// The `firecracker` and `jailer` in a folder.
+    /// The `firecracker` and `jailer` in a directory.
     pub async fn in_dir(dir: &Path) -> Result<Self> {
         let [firecracker, jailer] = [FIRECRACKER, JAILER].map(|name| dir.join(name));
         if let Some(missing) = [&firecracker, &jailer].into_iter().find(|program| !program.is_file()) {
-            let remedy = "put firecracker and jailer in one folder and name it with --firecracker-dir";
+            let remedy = "put firecracker and jailer in one directory and name it with --firecracker-dir";
             return Err(Error::Unavailable(format!("{} does not exist; {remedy}", missing.display())));
         }
         let banner = programs::output(Command::new(&firecracker).arg("--version")).await?;
@@ -71,7 +71,7 @@ impl Firecracker {
         Ok(Self { firecracker, jailer, version: version.into() })
     }
 
-    /// Puts the programs where slots and snapshots can link to them. Blocks.
+    /// Puts the programs where slots and snapshots can link to them. It blocks on file I/O.
     pub fn pinned(self, pins: &Pins) -> Result<Self> {
         Ok(Self { firecracker: pins.pin(&self.firecracker)?, jailer: pins.pin(&self.jailer)?, ..self })
     }
@@ -127,7 +127,7 @@ impl Vmm for Firecracker {
             "resume_vm": true,
         });
         match api(slot).call(&process, Method::PUT, "/snapshot/load", Some(load)).await {
-            Err(error) if STATE_REFUSED.iter().any(|fault| error.to_string().contains(fault)) => {
+            Err(error) if STATE_REFUSED.iter().any(|refusal| error.to_string().contains(refusal)) => {
                 process.exited().await;
                 Err(Error::Incompatible(error.to_string()))
             }

@@ -6,18 +6,21 @@
 
 use std::collections::HashMap;
 use std::ffi::CString;
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::fs::{CWD, FileType, Mode, SeekFrom};
 
 use crate::{Context, Error, Result};
 
+/// The file in a slot that the loop device is backed by.
+pub const FILE: &str = "disk.img";
 const BLOCK: usize = 4096;
 /// No journal, few inodes and no spare superblocks: an empty one is a few dozen blocks.
 const FORMAT: [&str; 12] = [
@@ -55,12 +58,12 @@ impl BlankDisks {
         Self { mkfs, by_size: Mutex::default() }
     }
 
-    /// Blocks.
+    /// Makes an empty disk in `dir` and attaches it to a loop device. It blocks, and may run `mkfs`.
     pub fn attach(&self, dir: &Path, gib: u32) -> Result<Disk> {
-        let path = dir.join("disk.img");
+        let path = dir.join(FILE);
         let file = OpenOptions::new().read(true).write(true).create_new(true).open(&path);
         let file = file.and_then(|file| file.set_len(u64::from(gib) << 30).map(|()| file)).context("making a disk")?;
-        let known = self.by_size.lock().unwrap_or_else(PoisonError::into_inner).get(&gib).cloned();
+        let known = self.by_size.lock().get(&gib).cloned();
         match known {
             Some(blank) => {
                 blank.iter().try_for_each(|(at, block)| file.write_all_at(block, *at)).context("making a disk")?
@@ -71,11 +74,22 @@ impl BlankDisks {
                     return Err(Error::host("formatting a disk", String::from_utf8_lossy(&done.stderr).into_owned()));
                 }
                 let blank = Arc::new(used_blocks(&file).context("reading an empty disk")?);
-                self.by_size.lock().unwrap_or_else(PoisonError::into_inner).insert(gib, blank);
+                self.by_size.lock().insert(gib, blank);
             }
         }
         attach_loop(&file).context("attaching a loop device")
     }
+}
+
+/// The layer's own file on the loop device, if `disk` is behind one. That file has no name, so it is reached through
+/// the runtime's descriptor of it.
+pub fn find_layer(disk: &Path, runtime_pid: u32) -> Option<PathBuf> {
+    if !disk.ends_with(FILE) {
+        return None;
+    }
+    let descriptors = fs::read_dir(format!("/proc/{runtime_pid}/fd")).ok()?.flatten();
+    let is_layer = |target: PathBuf| target.to_string_lossy().contains("/runsc-filestore-");
+    descriptors.map(|entry| entry.path()).find(|path| fs::read_link(path).is_ok_and(is_layer))
 }
 
 fn used_blocks(file: &File) -> io::Result<Blank> {
@@ -99,7 +113,7 @@ const LOOP_MAJOR: u32 = 7;
 const LOOP_CONFIGURE: libc::Ioctl = 0x4C0A;
 const LOOP_CTL_GET_FREE: libc::Ioctl = 0x4C82;
 const AUTOCLEAR: u32 = 4;
-/// Or the guest's files would be cached twice.
+/// Without direct I/O the guest's files would be cached twice.
 const DIRECT_IO: u32 = 16;
 /// Another program may take a free device between our finding it and attaching it.
 const ATTEMPTS: usize = 100;
@@ -116,7 +130,7 @@ struct LoopConfig {
 
 fn attach_loop(file: &File) -> io::Result<Disk> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _guard = ONE_AT_A_TIME.lock();
     let control = File::open("/dev/loop-control")?;
     let config = LoopConfig {
         file: file.as_raw_fd(),

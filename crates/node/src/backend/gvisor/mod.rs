@@ -2,7 +2,7 @@
 //!
 //! The root is an EROFS file with no bind mounts, so there is no gofer and the kernel process can
 //! open no host file. The write layer is part of each checkpoint. Every path that `runsc` sees is
-//! relative to its working folder, the slot: all guests of one size then have the same OCI spec,
+//! relative to its working directory, the slot: all guests of one size then have the same OCI spec,
 //! which newer releases insist on at a restore, and socket paths stay short.
 
 mod loop_disk;
@@ -24,12 +24,13 @@ use tokio::process::Command;
 use self::loop_disk::BlankDisks;
 use self::runtime::RUNSC;
 pub use self::runtime::{Generation, Runsc};
-use super::{Backend, Restored, Traits};
+use super::{Backend, Freezer, GuestTraits, Restored, Traits};
 use crate::host::{Limits, Pins, Process, blocking, confined, files, programs};
 use crate::network::Wire;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot};
 use crate::{Context, Error, Resources, Result};
 
+pub const NAME: &str = "gvisor";
 const ROOT: &str = "root.erofs";
 /// `sentry_wrapper.sh` opens it by this name.
 const WRITE_LAYER: &str = "write-layer";
@@ -56,6 +57,22 @@ const CURRENT_FLAGS: [&str; 3] = [
 /// What gVisor needs for itself, beside the guest's memory.
 const OVERHEAD_BYTES: u64 = 128 << 20;
 
+pub const GUEST: GuestTraits = GuestTraits {
+    wire: Wire::Veth,
+    runs_linux: false,
+    // The cgroup freezer would also interrupt the host processes that gVisor runs programs in, and a current
+    // release then takes them for dead. With its kernel stopped, they wait at their next system call.
+    freezer: Freezer::Signal,
+    freeze_when_idle: true,
+    clock_stops: false,
+    stops_on_full_disk: false,
+    disk_boots_alone: false,
+    snapshot_drops_connections: true,
+    memory_file: None,
+    write_layer_files: &[WRITE_LAYER, loop_disk::FILE],
+    find_write_cache: loop_disk::find_layer,
+};
+
 pub struct Gvisor {
     traits: Traits,
     /// The programs that new guests boot with: each one's name in a slot, and its pinned copy.
@@ -76,10 +93,9 @@ impl Gvisor {
         }
         Ok(Self {
             traits: Traits {
-                name: "gvisor",
+                name: NAME,
                 fingerprint: format!("{} {}", runsc.version, cpu_features()),
-                wire: Wire::Veth,
-                is_vm: false,
+                guest: &GUEST,
                 boot_deadline: Duration::from_secs(60),
             },
             programs: runsc.pin(pins)?,
@@ -123,7 +139,7 @@ async fn launch(mut command: Command, slot: &Slot) -> Result<Process> {
     command.args(["--detach", "--pid-file", PID_FILE, CONTAINER]);
     let status = command.status().await.context("starting runsc")?;
     if !status.success() {
-        return Err(Error::host("starting gVisor", format!("runsc ended with {status}: {}", slot.last_words())));
+        return Err(Error::host("starting gVisor", format!("runsc ended with {status}: {}", slot.console_excerpt())));
     }
     let pid = fs::read_to_string(slot.dir.join(PID_FILE)).context("reading gVisor's process id")?;
     Process::open(pid.trim().parse().context("reading gVisor's process id")?)
@@ -165,7 +181,7 @@ impl Backend for Gvisor {
             .iter()
             .try_for_each(|(name, pinned)| fs::hard_link(pinned, slot.dir.join(name)))
             .and_then(|()| fs::hard_link(root, slot.dir.join(ROOT)))
-            // A copy, because runsc gives its standard input to the guest's owner.
+            // A copy, because runsc gives its standard input to the user that the guest runs as.
             .and_then(|()| fs::write(&agent, &self.agent))
             .context("preparing gVisor's files")?;
         let mut command = self.launcher(slot, true).await?;

@@ -8,7 +8,7 @@ use crate::Resources;
 use crate::backend::vm::{KERNEL_ARGUMENTS, file, guest_mac};
 use crate::network::TAP_NAME;
 
-/// For the code that emulation has translated.
+/// The memory that QEMU keeps for translated code when it emulates.
 pub const TRANSLATION_CACHE_MIB: u64 = 256;
 
 const BARE: [&str; 5] = ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"];

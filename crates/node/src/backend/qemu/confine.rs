@@ -20,8 +20,8 @@ use tokio::process::Command;
 
 use crate::{Context, Result};
 
-/// Each of the host's folders, and its place relative to the jail.
-const SYSTEM_FOLDERS: [(&CStr, &CStr); 3] = [(c"/usr", c"usr"), (c"/lib", c"lib"), (c"/lib64", c"lib64")];
+/// Each of the host's directories, and its place relative to the jail.
+const SYSTEM_DIRECTORIES: [(&CStr, &CStr); 3] = [(c"/usr", c"usr"), (c"/lib", c"lib"), (c"/lib64", c"lib64")];
 
 type Device = (&'static CStr, u32, u32);
 const DEVICES: [Device; 3] = [(c"dev/null", 1, 3), (c"dev/urandom", 1, 9), (c"dev/net/tun", 10, 200)];
@@ -29,11 +29,11 @@ const KVM: Device = (c"dev/kvm", 10, 232);
 
 /// Makes `command` start inside the jail at `root`, as `uid`, with `inherited` left open.
 pub fn in_jail(command: &mut Command, root: &Path, uid: u32, with_kvm: bool, inherited: Vec<OwnedFd>) -> Result<()> {
-    let folders = make_mount_points(root).context("making QEMU's jail")?;
+    let directories = make_mount_points(root).context("making QEMU's jail")?;
     let root = CString::new(root.as_os_str().as_bytes()).context("making QEMU's jail")?;
     let enter = move || {
         inherited.iter().try_for_each(|descriptor| rustix::io::fcntl_setfd(descriptor, FdFlags::empty()))?;
-        enter_root(&root, &folders, with_kvm)?;
+        enter_root(&root, &directories, with_kvm)?;
         Ok(drop_privileges(uid)?)
     };
     // SAFETY: between fork and exec, `enter` makes only system calls: it neither allocates nor locks.
@@ -41,33 +41,33 @@ pub fn in_jail(command: &mut Command, root: &Path, uid: u32, with_kvm: bool, inh
     Ok(())
 }
 
-/// Returns the system folders to mount. Those that are links on the host become the same links.
+/// Returns the system directories to mount. Those that are links on the host become the same links.
 fn make_mount_points(root: &Path) -> io::Result<Vec<(&'static CStr, &'static CStr)>> {
     fs::create_dir(root.join("dev"))?;
-    let mut folders = Vec::new();
-    for (outside, inside) in SYSTEM_FOLDERS {
+    let mut directories = Vec::new();
+    for (outside, inside) in SYSTEM_DIRECTORIES {
         let (on_host, in_jail) = (as_path(outside), root.join(as_path(inside)));
         if let Ok(target) = on_host.read_link() {
             std::os::unix::fs::symlink(target, in_jail)?;
         } else if on_host.is_dir() {
             fs::create_dir(in_jail)?;
-            folders.push((outside, inside));
+            directories.push((outside, inside));
         }
     }
-    Ok(folders)
+    Ok(directories)
 }
 
 fn as_path(text: &CStr) -> &Path {
     Path::new(std::ffi::OsStr::from_bytes(text.to_bytes()))
 }
 
-fn enter_root(root: &CStr, folders: &[(&CStr, &CStr)], with_kvm: bool) -> Result<(), Errno> {
+fn enter_root(root: &CStr, directories: &[(&CStr, &CStr)], with_kvm: bool) -> Result<(), Errno> {
     // SAFETY: the process has one thread, and its descriptors are not being unshared.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWIPC) }?;
     rustix::mount::mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     rustix::mount::mount_bind(root, root)?;
     rustix::process::chdir(root)?;
-    for &(outside, inside) in folders {
+    for &(outside, inside) in directories {
         rustix::mount::mount_bind(outside, inside)?;
         let read_only = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
         rustix::mount::mount_remount(inside, read_only, c"")?;
@@ -82,7 +82,7 @@ fn enter_root(root: &CStr, folders: &[(&CStr, &CStr)], with_kvm: bool) -> Result
         rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, Mode::from_raw_mode(0o666), number)?;
     }
 
-    // This stacks the old root on the new one, so it needs no folder to wait in.
+    // This stacks the old root on the new one, so it needs no directory to wait in.
     rustix::process::pivot_root(c".", c".")?;
     rustix::mount::unmount(c".", UnmountFlags::DETACH)?;
     rustix::process::chdir(c"/")

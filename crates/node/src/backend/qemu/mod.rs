@@ -26,7 +26,7 @@ use crate::{Context, Error, Result};
 
 pub const PACKAGE: &str = "qemu-system-x86";
 const OLDEST: Series = (7, 2);
-/// The first that can map a file privately without the right to write it.
+/// The first release series that can map a file privately without the right to write it.
 pub const FIRST_TO_SHARE_MEMORY: Series = (8, 2);
 /// Outside the jail: QEMU inherits the socket, already listening.
 const SOCKET: &str = "qmp.sock";
@@ -39,7 +39,7 @@ pub struct Qemu {
     program: PathBuf,
     pub version: String,
     pub series: Series,
-    /// Without KVM.
+    /// It emulates the CPU, and does not use KVM.
     pub emulated: bool,
 }
 
@@ -141,9 +141,9 @@ impl Vmm for Qemu {
         let start = vec!["-incoming".into(), format!("fd:{}", reader.as_raw_fd())];
         let process = self.launch(slot, &[], start, Some(reader.into())).await?;
         match until_running(slot).await {
-            Err(_) if slot.last_words().contains(STATE_REFUSED) => {
+            Err(_) if slot.console_excerpt().contains(STATE_REFUSED) => {
                 process.exited().await;
-                Err(Error::Incompatible(slot.last_words()))
+                Err(Error::Incompatible(slot.console_excerpt()))
             }
             running => running.map(|()| process),
         }
@@ -170,7 +170,7 @@ async fn save_stopped(qmp: &mut Qmp, slot: &Slot, process: &Process, into: &Path
     qmp.call("xen-save-devices-state", json!({"filename": format!("/{}", file::STATE), "live": false})).await?;
     let (pid, base, saved) = (process.id(), slot.dir.join(file::MEMORY), into.join(file::MEMORY));
     let merge = move || memory::merge_private_pages(pid, &base, &saved).context("saving a VM's memory");
-    // Not `try_join`: a copy that went on after an error would write into a folder that is being removed.
+    // Not `try_join`: a copy that went on after an error would write into a directory that is being removed.
     let (memory, disk) = tokio::join!(blocking(merge), vm::copy(file::DISK, &slot.dir, into));
     memory.and(disk)?;
     vm::copy(file::STATE, &slot.dir, into).await

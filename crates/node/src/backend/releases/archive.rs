@@ -24,7 +24,7 @@ impl Archive {
     /// `dir` appears whole or not at all.
     pub fn unpack(&self, mut file: File, dir: &Path) -> io::Result<()> {
         let draft = dir.with_added_extension("draft");
-        files::remove_folder(&draft)?;
+        files::remove_directory(&draft)?;
         file.rewind()?;
         let tar: Box<dyn Read> = match self.compression {
             Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(file)),
@@ -50,5 +50,5 @@ fn install(source: &mut impl Read, path: &Path) -> io::Result<()> {
     let mut program = File::create(path)?;
     io::copy(source, &mut program)?;
     program.set_permissions(Permissions::from_mode(0o755))?;
-    files::sync_folder(dir)
+    files::sync_directory(dir)
 }

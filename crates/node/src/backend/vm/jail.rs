@@ -1,4 +1,4 @@
-//! The folder that becomes a VMM's root, and the check that the VMM is really confined.
+//! The directory that becomes a VMM's root, and the check that the VMM is really confined.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -59,7 +59,7 @@ impl<'a> Jail<'a> {
     }
 }
 
-/// A name for an open file or folder that fits in a socket's address, however long its own is.
+/// A name for an open file or directory that fits in a socket's address, however long its own is.
 pub fn short_path(opened: &File) -> PathBuf {
     format!("/proc/self/fd/{}", opened.as_raw_fd()).into()
 }

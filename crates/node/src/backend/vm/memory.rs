@@ -1,7 +1,7 @@
 //! Writing the pages that a guest has changed over a copy of the memory file that it started from.
 //!
 //! The cost follows the pages written, not the guest's size, and zeroed pages become holes.
-//! All of this blocks.
+//! These functions block, so call them off the async threads.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;

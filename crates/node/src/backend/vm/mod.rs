@@ -22,7 +22,7 @@ use sandlot_image::kernel::Kernel;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::{Backend, Restored, Traits};
+use super::{Backend, Freezer, GuestTraits, Restored, Traits};
 use crate::host::{Limits, Pins, Process, blocking, files, programs};
 use crate::network::Wire;
 use crate::slot::Slot;
@@ -52,6 +52,21 @@ const MIB: u64 = 1 << 20;
 /// A VMM's threads, and the kernel's workers for it, besides one for each vCPU.
 const VMM_TASKS: u32 = 128;
 
+pub const GUEST: GuestTraits = GuestTraits {
+    wire: Wire::Tap,
+    runs_linux: true,
+    freezer: Freezer::Cgroup,
+    // An idle VM costs nothing, and its kernel complains about lost time.
+    freeze_when_idle: false,
+    clock_stops: true,
+    stops_on_full_disk: true,
+    disk_boots_alone: true,
+    snapshot_drops_connections: false,
+    memory_file: Some(file::MEMORY),
+    write_layer_files: &[file::DISK],
+    find_write_cache: |_, _| None,
+};
+
 /// A virtual machine monitor. Every method finds the guest's files in the slot.
 #[async_trait]
 pub trait Vmm: Send + Sync + 'static {
@@ -68,7 +83,7 @@ pub trait Vmm: Send + Sync + 'static {
 
     async fn boot(&self, slot: &Slot) -> Result<Process>;
 
-    /// [`Error::Incompatible`] means that it refused the state and has ended. A passing fault of the
+    /// [`Error::Incompatible`] means that it refused the state and has ended. A transient failure of the
     /// host must not be reported so, since the sandbox would lose its memory for good.
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Process>;
 
@@ -110,7 +125,7 @@ pub struct Vm<V> {
 }
 
 impl<V: Vmm> Vm<V> {
-    /// Blocks.
+    /// Pins the kernel and an initrd that holds `agent`. It blocks on file I/O.
     pub fn new(vmm: V, kernel: &Kernel, pins: &Pins, agent: &[u8]) -> Result<Self> {
         let mkfs = programs::find("mkfs.ext4", "e2fsprogs")?;
         let initrd = pins.pin_bytes(&kernel.initrd(agent).context("making the initrd")?)?;
@@ -126,8 +141,7 @@ impl<V: Vmm> Vm<V> {
                 maker.cpu,
                 kernel.release
             ),
-            wire: Wire::Tap,
-            is_vm: true,
+            guest: &GUEST,
             boot_deadline: Duration::from_secs(300),
         };
         Ok(Self { vmm, traits, maker, kernel: pins.pin(&kernel.elf())?, initrd, mkfs })
@@ -201,7 +215,7 @@ impl<V: Vmm> Backend for Vm<V> {
                 result => return Ok(Restored { process: result?, memory_lost: false }),
             }
             for added in entries(slot)?.difference(&before) {
-                let removed = if added.is_dir() { files::remove_folder(added) } else { fs::remove_file(added) };
+                let removed = if added.is_dir() { files::remove_directory(added) } else { fs::remove_file(added) };
                 removed.context("clearing up after a VMM")?;
             }
         }
@@ -217,14 +231,14 @@ impl<V: Vmm> Backend for Vm<V> {
 
 fn entries(slot: &Slot) -> Result<HashSet<PathBuf>> {
     let listed = fs::read_dir(&slot.dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    listed.context("listing a sandbox's folder")
+    listed.context("listing a sandbox's directory")
 }
 
 /// A VMM that fails to start says why only on its console.
 fn started(result: Result<Process>, slot: &Slot) -> Result<Process> {
     match result {
         Ok(process) => jail::verified(process, slot),
-        Err(Error::Host { doing, cause }) => Err(Error::host(doing, format!("{cause}: {}", slot.last_words()))),
+        Err(Error::Host { doing, cause }) => Err(Error::host(doing, format!("{cause}: {}", slot.console_excerpt()))),
         Err(other) => Err(other),
     }
 }

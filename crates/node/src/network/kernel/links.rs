@@ -53,8 +53,8 @@ pub fn add_tap(uid: u32) -> io::Result<()> {
     let succeeded = |result: libc::c_int| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) };
     // SAFETY: `ifreq` is plain data, for which zeroes are valid.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    for (slot, byte) in request.ifr_name.iter_mut().zip(TAP_NAME.bytes()) {
-        *slot = byte as libc::c_char;
+    for (place, byte) in request.ifr_name.iter_mut().zip(TAP_NAME.bytes()) {
+        *place = byte as libc::c_char;
     }
     request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as libc::c_short;
     let index = GATEWAY_INDEX;

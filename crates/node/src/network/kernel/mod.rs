@@ -17,13 +17,21 @@ use socket2::{Domain, Socket, Type};
 
 pub use self::links::{TAP_NAME, is_local};
 pub use self::namespace::Namespace;
-use super::Wire;
 use crate::{Context, Result};
 
 pub const DNS_PORT: u16 = 53;
 /// Where all the guest's TCP lands. Running sandboxes hold it in their redirect, so it cannot change.
 const TCP_PORT: u16 = 15_001;
 const BACKLOG: i32 = 1024;
+
+/// How a runtime attaches to its network.
+#[derive(Clone, Copy, Debug)]
+pub enum Wire {
+    /// A tap device in the gateway's namespace, which a VMM opens.
+    Tap,
+    /// `eth0` in a namespace of its own, which gVisor takes over.
+    Veth,
+}
 
 pub fn gateway_namespace(dir: &Path) -> PathBuf {
     dir.join("gateway.netns")

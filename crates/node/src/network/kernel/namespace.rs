@@ -16,7 +16,7 @@ pub struct Namespace(File);
 impl Namespace {
     pub fn create(path: &Path) -> io::Result<Self> {
         File::create_new(path)?;
-        let _home = Home::remember()?;
+        let _return = ReturnOnDrop::remember()?;
         // SAFETY: only unsharing the file table can invalidate what other threads hold, and this leaves it shared.
         unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?;
         mount_bind(CURRENT, path)?;
@@ -38,7 +38,7 @@ impl Namespace {
 
     /// Runs `work` with this thread in the namespace. The sockets that it makes stay there.
     pub fn within<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let _home = Home::remember()?;
+        let _return = ReturnOnDrop::remember()?;
         self.enter()?;
         work()
     }
@@ -55,15 +55,15 @@ impl AsRawFd for Namespace {
 }
 
 /// Takes the thread back to where it was, also in a panic.
-struct Home(Namespace);
+struct ReturnOnDrop(Namespace);
 
-impl Home {
+impl ReturnOnDrop {
     fn remember() -> io::Result<Self> {
         Namespace::open(Path::new(CURRENT)).map(Self)
     }
 }
 
-impl Drop for Home {
+impl Drop for ReturnOnDrop {
     fn drop(&mut self) {
         if let Err(error) = self.0.enter() {
             // The thread would go on to make other tasks' sockets in a sandbox's namespace.

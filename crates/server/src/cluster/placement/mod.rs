@@ -44,7 +44,7 @@ impl Node {
 }
 
 #[derive(Default)]
-pub(super) struct Wish {
+pub(super) struct Preference {
     pub template: Option<u64>,
     /// Of the snapshot that is to be restored, or of a new template.
     pub maker: Option<Maker>,
@@ -104,7 +104,7 @@ impl Fleet {
     }
 
     /// Where to start a sandbox, and whether that leaves others to try.
-    pub(super) fn place(&self, wish: &Wish, tried: &[String], random: &mut impl RngExt) -> Option<(&Node, bool)> {
+    pub(super) fn place(&self, wish: &Preference, tried: &[String], random: &mut impl RngExt) -> Option<(&Node, bool)> {
         let (kind, pool) = self.able_to_restore(wish.maker.as_ref().map(|maker| maker.runtime.as_str()));
         let fits = |node: &&Node| {
             let report = &node.record.report;

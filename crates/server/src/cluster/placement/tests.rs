@@ -22,7 +22,7 @@ fn fleet(loads: &[u64], edit: impl Fn(usize, &mut Report)) -> Fleet {
 }
 
 /// Every node that a hundred choices come to.
-fn choices(fleet: &Fleet, wish: &Wish) -> Vec<String> {
+fn choices(fleet: &Fleet, wish: &Preference) -> Vec<String> {
     let mut random = StdRng::seed_from_u64(1);
     let names = (0..100).map(|_| fleet.place(wish, &[], &mut random).unwrap().0.name().to_owned());
     names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
@@ -30,7 +30,7 @@ fn choices(fleet: &Fleet, wish: &Wish) -> Vec<String> {
 
 #[test]
 fn a_node_with_the_template_is_preferred_until_it_is_full() {
-    let wish = Wish { template: Some(7), maker: None };
+    let wish = Preference { template: Some(7), maker: None };
     let with_load = |load| fleet(&[0, 0, load, 0], |place, report| report.templates.extend((place == 2).then_some(7)));
     assert_eq!(choices(&with_load(MOST - 1), &wish), ["2"]);
     let next = choices(&with_load(MOST), &wish);
@@ -43,12 +43,12 @@ fn the_one_node_with_room_is_found_and_one_that_is_not_ready_never_is() {
     (loads[7], loads[150]) = (0, MOST - 1);
     let fleet =
         fleet(&loads, |place, report| report.status = if place == 7 { NodeStatus::Away } else { NodeStatus::Ready });
-    assert_eq!(choices(&fleet, &Wish::default()), ["150"]);
+    assert_eq!(choices(&fleet, &Preference::default()), ["150"]);
 }
 
 #[test]
 fn a_snapshot_goes_to_its_maker_or_else_to_the_same_runtime() {
-    let wish = Wish { template: None, maker: Some(Maker { node: "0".into(), runtime: "gvisor 1".into() }) };
+    let wish = Preference { template: None, maker: Some(Maker { node: "0".into(), runtime: "gvisor 1".into() }) };
     let with_loads = |loads| fleet(loads, |place, report| report.runtime = format!("gvisor {}", 1 + place / 2));
     assert_eq!(choices(&with_loads(&[5, 0, 0]), &wish), ["0"]);
     assert_eq!(choices(&with_loads(&[MOST, 5, 0]), &wish), ["1"]);
@@ -58,8 +58,9 @@ fn a_snapshot_goes_to_its_maker_or_else_to_the_same_runtime() {
 #[test]
 fn the_last_node_to_try_is_known_to_be_the_last() {
     let (fleet, mut random) = (fleet(&[0, 0], |_, _| ()), StdRng::seed_from_u64(1));
-    let mut place =
-        |tried: &[String]| fleet.place(&Wish::default(), tried, &mut random).map(|(node, more)| (node.name(), more));
+    let mut place = |tried: &[String]| {
+        fleet.place(&Preference::default(), tried, &mut random).map(|(node, more)| (node.name(), more))
+    };
     assert!(place(&[]).unwrap().1);
     assert_eq!(place(&["0".into()]), Some(("1", false)));
     assert_eq!(place(&["0".into(), "1".into()]), None);
@@ -94,7 +95,7 @@ fn placing_among_1000_simulated_nodes_costs_the_same_however_many_sandboxes_run(
     for round in 0..90 {
         let (fleet, began) = (fleet(&loads, |_, _| ()), Instant::now());
         random.1 = 0;
-        (0..ROUND).for_each(|_| fleet.place(&Wish::default(), &[], &mut random).unwrap().0.count_start());
+        (0..ROUND).for_each(|_| fleet.place(&Preference::default(), &[], &mut random).unwrap().0.count_start());
         let each = began.elapsed() / ROUND as u32;
         loads.iter_mut().zip(fleet.nodes()).for_each(|(load, node)| *load += node.sent.load(Ordering::Relaxed));
 

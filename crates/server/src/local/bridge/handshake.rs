@@ -2,8 +2,8 @@
 
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode};
-use sandlot_control::local::HostedServer;
-use sandlot_control::local::hosted::{Json, Members, Outcome, json};
+use sandlot_environments::HostedServer;
+use sandlot_environments::hosted::{Json, Members, Outcome, json};
 
 use super::relay::{Client, Era, Relay, parse_question_id};
 use super::{INVALID_REQUEST, Message, Request, VERSION_HEADER, takes_events, text};

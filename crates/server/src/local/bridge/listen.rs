@@ -3,8 +3,8 @@
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use sandlot_control::Result;
-use sandlot_control::local::HostedServer;
-use sandlot_control::local::hosted::{Event, Members, Outcome, notification};
+use sandlot_environments::HostedServer;
+use sandlot_environments::hosted::{Event, Members, Outcome, notification};
 
 use super::{Request, event_stream};
 use crate::AppState;

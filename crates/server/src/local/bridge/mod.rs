@@ -22,12 +22,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use futures_util::{Stream, StreamExt};
 use http::{HeaderMap, StatusCode, header};
-use sandlot_control::local::HostedServer;
-use sandlot_control::local::hosted::{Json, MAX_MESSAGE_BYTES, Members, Outcome, json};
+use sandlot_environments::HostedServer;
+use sandlot_environments::hosted::{Json, MAX_MESSAGE_BYTES, Members, Outcome, json};
 
 use crate::error::ApiError;
 use crate::extract::{Path, read_body};
-use crate::{AppState, Routes, Urls};
+use crate::{AppState, Routes, Routing, Urls};
 
 const PARSE_ERROR: i64 = -32700;
 const INVALID_REQUEST: i64 = -32600;
@@ -40,7 +40,11 @@ const VERSION_HEADER: &str = "mcp-protocol-version";
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
 
 pub(super) fn routes() -> Routes {
-    Routes::new().route("/hosted/{token}/mcp", post(receive).get(open_stream).delete(end_session))
+    Routes::new().add_undocumented(
+        Routing::Token,
+        "/hosted/{token}/mcp",
+        post(receive).get(open_stream).delete(end_session),
+    )
 }
 
 pub(super) fn url(urls: &Urls, token: &str) -> String {
@@ -119,7 +123,7 @@ async fn admit(state: &AppState, token: &str, headers: &HeaderMap) -> Result<Hos
         return Err(Message::error(StatusCode::FORBIDDEN, &Json::default(), INVALID_REQUEST, why));
     }
     let mailbox = headers.get("x-email-config").map(http::HeaderValue::as_bytes);
-    state.control.hosted_server(token, mailbox).await.map_err(Message::refusal)
+    state.environments.hosted_server(token, mailbox).await.map_err(Message::refusal)
 }
 
 async fn receive(
@@ -157,10 +161,10 @@ async fn receive(
 fn parse(body: &[u8]) -> Result<Members, Message> {
     // Outside strings, where alone JSON allows them, line ends are mere space; stdio needs one line.
     let line: Vec<u8> = body.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }).collect();
-    serde_json::from_slice(&line).map_err(|fault| {
-        let (code, why) = match fault.is_data() {
+    serde_json::from_slice(&line).map_err(|error| {
+        let (code, why) = match error.is_data() {
             true => (INVALID_REQUEST, "the body must be one JSON-RPC message; batches are not taken".into()),
-            false => (PARSE_ERROR, format!("the body is not valid JSON: {fault}")),
+            false => (PARSE_ERROR, format!("the body is not valid JSON: {error}")),
         };
         Message::error(StatusCode::BAD_REQUEST, &Json::default(), code, why)
     })

@@ -5,8 +5,8 @@ use std::pin::Pin;
 
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use sandlot_control::local::Exchange;
-use sandlot_control::local::hosted::{Event, Json, Members, Outcome, Ticket, json, notification};
+use sandlot_environments::Exchange;
+use sandlot_environments::hosted::{Event, Json, Members, Outcome, Ticket, json, notification};
 use tokio::time::timeout;
 
 use super::{KEEP_ALIVE, METHOD_NOT_FOUND, Message, event_stream, stateless};

@@ -3,8 +3,8 @@
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use http::{HeaderMap, StatusCode};
-use sandlot_control::local::hosted::{Json, Members, Outcome, json};
-use sandlot_control::local::{Exchange, HostedServer};
+use sandlot_environments::hosted::{Json, Members, Outcome, json};
+use sandlot_environments::{Exchange, HostedServer};
 use serde_json::json as literal;
 
 use super::relay::{Client, Era, Relay, parse_question_id};

@@ -32,7 +32,7 @@ pub(super) const RUN: Tool = Tool {
         SANDBOX_ID,
         optional("command", Kind::Text, "A shell command line. Give this or argv."),
         optional("argv", Kind::TextList, "A program and its arguments, which no shell parses. Safe for any text."),
-        optional("cwd", Kind::Text, "The folder to run in; /workspace in the default image."),
+        optional("cwd", Kind::Text, "The directory to run in; /workspace in the default image."),
         optional("env", Kind::TextMap, "Variables for this command."),
         optional("stdin", Kind::Content, "Its input; none by default."),
         optional("user", Kind::Text, "Whom to run as, such as root."),
@@ -63,7 +63,7 @@ async fn run(call: Call, mut arguments: Arguments) -> Outcome {
             () = call.state.shutdown.cancelled() => {}
         }
     };
-    reply(describe(&control.start_execution(caller, &id, request, None).await?.wait(give_up).await))
+    reply(describe(&control.executions.start_execution(caller, &id, request, None).await?.wait(give_up).await))
 }
 
 pub(super) const GET_EXECUTION: Tool = Tool {
@@ -88,14 +88,14 @@ async fn get_execution(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: ExecutionId = arguments.take("execution_id")?;
     if let Some(sandbox) = arguments.take::<Option<SandboxId>>("sandbox_id")?
-        && control.execution(caller, &id, ExecutionQuery::default()).await?.sandbox_id != sandbox
+        && control.executions.execution(caller, &id, ExecutionQuery::default()).await?.sandbox_id != sandbox
     {
         return Err(ApiError::invalid("sandbox_id: the execution belongs to another sandbox"));
     }
     let (offset, stream): (Option<u64>, Option<OutputStream>) = (arguments.take("offset")?, arguments.take("stream")?);
     let execution = match arguments.take("stop")? {
-        Some(true) => control.stop_execution(caller, &id).await?,
-        _ => control.execution(caller, &id, arguments.into_request()?).await?,
+        Some(true) => control.executions.stop_execution(caller, &id).await?,
+        _ => control.executions.execution(caller, &id, arguments.into_request()?).await?,
     };
     if offset.is_none() && stream.is_none() {
         return reply(describe(&execution));
@@ -107,7 +107,7 @@ async fn get_execution(call: Call, mut arguments: Arguments) -> Outcome {
         encoding: Some(Encoding::Utf8),
         ..OutputQuery::default()
     };
-    let mut page = json!(control.execution_output(caller, &id, query).await?.encode(Encoding::Utf8));
+    let mut page = json!(control.executions.execution_output(caller, &id, query).await?.encode(Encoding::Utf8));
     page["stream"] = json!(query.stream);
     page["status"] = json!(execution.status);
     page["exit_code"] = json!(execution.exit_code);

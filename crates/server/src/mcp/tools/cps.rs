@@ -45,7 +45,7 @@ pub(super) const TOOLS: &[Tool] = &[
         ..commands::RUN
     },
     Tool {
-        description: "Create or replace a text file, making missing folders. Prefer it to echo: nothing needs quoting.",
+        description: "Create or replace a text file, making missing directories. Prefer it to echo: nothing needs quoting.",
         parameters: &[SANDBOX_ID, files::PATH, files::CONTENT],
         run: |call, arguments| Box::pin(write(call, arguments)),
         ..files::WRITE
@@ -86,7 +86,7 @@ fn root() -> Option<String> {
 async fn create(call: Call, arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let request = CreateSandbox { user: root(), project_id: call.project.clone(), ..arguments.into_request()? };
-    reply(summary(&control.create_sandbox_with_progress(caller, request, None, &call.progress).await?.value))
+    reply(summary(&control.creation.create_sandbox(caller, request, None, &call.progress).await?.value))
 }
 
 async fn run(call: Call, mut arguments: Arguments) -> Outcome {
@@ -104,7 +104,7 @@ async fn run(call: Call, mut arguments: Arguments) -> Outcome {
     }
     let request =
         ExecRequest { argv: Some(argv), timeout_ms: Some(seconds * 1000), user: root(), ..Default::default() };
-    let (mut result, gaps) = commands::outcome(&control.exec(caller, &id, request).await?);
+    let (mut result, gaps) = commands::outcome(&control.executions.exec(caller, &id, request).await?);
     if !gaps.is_empty() {
         result["hint"] = "To see it all, send the output to a file with sh -c, then run grep or sed on that.".into();
     }
@@ -114,7 +114,7 @@ async fn run(call: Call, mut arguments: Arguments) -> Outcome {
 async fn write(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: SandboxId = arguments.take("sandbox_id")?;
-    reply(json!(control.write_file(caller, &id, WriteFile { user: root(), ..arguments.into_request()? }).await?))
+    reply(json!(control.files.write_file(caller, &id, WriteFile { user: root(), ..arguments.into_request()? }).await?))
 }
 
 async fn read(call: Call, mut arguments: Arguments) -> Outcome {
@@ -127,7 +127,16 @@ async fn fork(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: SandboxId = arguments.take("sandbox_id")?;
     let request = ForkSandbox { memory: Some(false), ..arguments.into_request()? };
-    reply(control.fork_sandbox(caller, &id, request, None).await?.value.first().map(summary).unwrap_or_default())
+    reply(
+        control
+            .sandboxes
+            .fork_sandbox(caller, &id, request, None)
+            .await?
+            .value
+            .first()
+            .map(summary)
+            .unwrap_or_default(),
+    )
 }
 
 async fn list(call: Call) -> Outcome {
@@ -136,7 +145,7 @@ async fn list(call: Call) -> Outcome {
     let mut query = ListSandboxes { project_id, limit: Some(LIST_PAGE_SIZE), ..ListSandboxes::default() };
     let mut sandboxes = Vec::new();
     loop {
-        let page = control.list_sandboxes(caller, query.clone()).await?;
+        let page = control.sandboxes.list_sandboxes(caller, query.clone()).await?;
         sandboxes.extend(page.data.iter().map(summary));
         if !page.has_more {
             return reply(json!({ "sandboxes": sandboxes }));

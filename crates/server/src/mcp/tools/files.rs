@@ -17,7 +17,7 @@ const MAX_IMAGE_BYTES: u64 = 3_750_000;
 const MAX_LISTED_ENTRIES: usize = 300;
 
 pub(super) const PATH: Parameter =
-    required("path", Kind::Text, "Absolute, or relative to the working folder (/workspace in the default image).");
+    required("path", Kind::Text, "Absolute, or relative to the working directory (/workspace in the default image).");
 pub(super) const CONTENT: Parameter = required("content", Kind::Content, "The whole file, exactly as it should be.");
 const ENCODING: Kind = Kind::Choice(&["utf8", "base64"]);
 const USER: Parameter = optional("user", Kind::Text, "Whose rights apply, such as root.");
@@ -25,7 +25,7 @@ const USER: Parameter = optional("user", Kind::Text, "Whose rights apply, such a
 pub(super) const WRITE: Tool = Tool {
     name: "write_file",
     title: "Write a file",
-    description: "Create or replace a file in a sandbox, making missing folders. Prefer it to echo and heredocs, since \
+    description: "Create or replace a file in a sandbox, making missing directories. Prefer it to echo and heredocs, since \
         nothing needs quoting. For large or many files, download them in the sandbox with git or curl.",
     effect: Effect::Replaces,
     parameters: &[
@@ -42,7 +42,7 @@ pub(super) const WRITE: Tool = Tool {
 async fn write(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: SandboxId = arguments.take("sandbox_id")?;
-    reply(json!(control.write_file(caller, &id, arguments.into_request()?).await?))
+    reply(json!(control.files.write_file(caller, &id, arguments.into_request()?).await?))
 }
 
 pub(super) const READ: Tool = Tool {
@@ -73,7 +73,7 @@ async fn read(call: Call, mut arguments: Arguments) -> Outcome {
 /// Reads as `query` asks, except that an image which was asked for as text is shown. `hint` says how to get the rest.
 pub(super) async fn read_or_show(call: &Call, id: &SandboxId, query: FileQuery, hint: fn(u64) -> String) -> Outcome {
     let (control, caller) = call.authorised()?;
-    let as_text = match control.read_file(caller, id, query.clone()).await.map_err(ApiError::from) {
+    let as_text = match control.files.read_file(caller, id, query.clone()).await.map_err(ApiError::from) {
         Ok(file) => {
             let mut result = json!(file);
             result["truncated"] = file.next_offset.is_some().into();
@@ -88,7 +88,7 @@ pub(super) async fn read_or_show(call: &Call, id: &SandboxId, query: FileQuery, 
         return Err(as_text);
     }
     let whole = FileQuery { encoding: Encoding::Base64, limit: Some(MAX_IMAGE_BYTES), ..query };
-    let file = control.read_file(caller, id, whole).await?;
+    let file = control.files.read_file(caller, id, whole).await?;
     let media_type = image_type(&file).ok_or(as_text)?;
     if file.next_offset.is_some() {
         let message = format!("the image is larger than {MAX_IMAGE_BYTES} bytes; scale it down in the sandbox first");
@@ -113,13 +113,13 @@ fn image_type(file: &FileContent) -> Option<&'static str> {
 pub(super) const LIST: Tool = Tool {
     name: "list_files",
     title: "List files",
-    description: "List a folder of a sandbox, with each entry's type and size. At most 300 entries are shown; to \
+    description: "List a directory of a sandbox, with each entry's type and size. At most 300 entries are shown; to \
         search a large tree, run find or grep with run_command.",
     effect: Effect::Reads,
     parameters: &[
         SANDBOX_ID,
-        optional("path", Kind::Text, "The folder; the working folder by default."),
-        optional("recursive", Kind::Boolean, "List its subfolders too."),
+        optional("path", Kind::Text, "The directory; the working directory by default."),
+        optional("recursive", Kind::Boolean, "List its subdirectories too."),
         USER,
     ],
     run: |call, arguments| Box::pin(list(call, arguments)),
@@ -128,10 +128,11 @@ pub(super) const LIST: Tool = Tool {
 async fn list(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: SandboxId = arguments.take("sandbox_id")?;
-    let mut listing = control.list_files(caller, &id, FileQuery { list: true, ..arguments.into_request()? }).await?;
+    let mut listing =
+        control.files.list_files(caller, &id, FileQuery { list: true, ..arguments.into_request()? }).await?;
     let truncated = listing.truncated || listing.entries.len() > MAX_LISTED_ENTRIES;
     if truncated {
-        // The top of the tree tells more than the depths of its first folder.
+        // The top of the tree tells more than the depths of its first directory.
         listing.entries.sort_by_cached_key(|entry| entry.name.matches('/').count());
         listing.entries.truncate(MAX_LISTED_ENTRIES);
     }

@@ -46,7 +46,7 @@ async fn create(call: Call, arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let mut request: CreateSandbox = arguments.into_request()?;
     request.project_id = request.project_id.or_else(|| call.project.clone());
-    reply(whole(&control.create_sandbox_with_progress(caller, request, None, &call.progress).await?.value))
+    reply(whole(&control.creation.create_sandbox(caller, request, None, &call.progress).await?.value))
 }
 
 pub(super) const GET: Tool = Tool {
@@ -61,7 +61,7 @@ pub(super) const GET: Tool = Tool {
 
 async fn get(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
-    reply(whole(&control.get_sandbox(caller, &arguments.take("sandbox_id")?).await?))
+    reply(whole(&control.sandboxes.get_sandbox(caller, &arguments.take("sandbox_id")?).await?))
 }
 
 pub(super) const LIST: Tool = Tool {
@@ -83,7 +83,7 @@ pub(super) const LIST: Tool = Tool {
 async fn list(call: Call, arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let query = ListSandboxes { project_id: call.project.clone(), ..arguments.into_request()? };
-    let page = control.list_sandboxes(caller, query).await?;
+    let page = control.sandboxes.list_sandboxes(caller, query).await?;
     reply(json!({"data": summaries(&page.data), "has_more": page.has_more, "next_cursor": page.next_cursor}))
 }
 
@@ -99,7 +99,7 @@ pub(super) const EXTEND: Tool = Tool {
 async fn extend(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: SandboxId = arguments.take("sandbox_id")?;
-    reply(whole(&control.extend_sandbox(caller, &id, arguments.into_request()?).await?))
+    reply(whole(&control.sandboxes.extend_sandbox(caller, &id, arguments.into_request()?).await?))
 }
 
 pub(super) const FORK: Tool = Tool {
@@ -121,7 +121,7 @@ pub(super) const FORK: Tool = Tool {
 async fn fork(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: SandboxId = arguments.take("sandbox_id")?;
-    let children = control.fork_sandbox(caller, &id, arguments.into_request()?, None).await?.value;
+    let children = control.sandboxes.fork_sandbox(caller, &id, arguments.into_request()?, None).await?.value;
     let mut result = json!({"data": summaries(&children)});
     if let [only] = children.as_slice() {
         result["sandbox_id"] = only.id.as_str().into();
@@ -141,7 +141,7 @@ pub(super) const DESTROY: Tool = Tool {
 
 pub(super) async fn destroy(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
-    reply(summary(&control.destroy_sandbox(caller, &arguments.take("sandbox_id")?).await?))
+    reply(summary(&control.sandboxes.destroy_sandbox(caller, &arguments.take("sandbox_id")?).await?))
 }
 
 pub(super) const PORT: Parameter = required("port", Kind::Integer, "The port that the server listens on.");
@@ -160,7 +160,7 @@ pub(super) const EXPOSE: Tool = Tool {
 pub(super) async fn expose(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: SandboxId = arguments.take("sandbox_id")?;
-    reply(json!(control.expose_port(caller, &id, arguments.into_request()?, &*call.state.urls).await?))
+    reply(json!(control.previews.expose_port(caller, &id, arguments.into_request()?, &*call.state.urls).await?))
 }
 
 /// The REST reply, with the id also under the name that the other tools ask for.

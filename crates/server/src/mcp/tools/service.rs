@@ -21,7 +21,7 @@ fn info(call: &Call) -> Outcome {
         "name": "Sandlot",
         "version": env!("CARGO_PKG_VERSION"),
         "description": "Isolated Linux sandboxes that run commands, serve previews and can be forked while they run.",
-        "sizes": call.state.control.sizes(),
+        "sizes": call.state.control.sandboxes.sizes(),
         "authenticated": call.caller.is_ok(),
         "authentication": "Send `Authorization: Bearer KEY`. The server prints an admin key at its first start, and \
             `sandlot token create` makes more.",
@@ -43,7 +43,7 @@ pub(super) const USAGE: Tool = Tool {
 
 async fn usage(call: Call, arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
-    let mut usage = control.usage(caller, arguments.into_request()?).await?;
+    let mut usage = control.reports.usage(caller, arguments.into_request()?).await?;
     usage.daily.retain(|day| day.sandbox_seconds > 0);
     let mut result = json!(usage);
     result["recent"] = summaries(&usage.recent);

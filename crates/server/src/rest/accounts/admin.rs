@@ -11,17 +11,17 @@ use utoipa_axum::routes;
 
 use crate::error::ApiResult;
 use crate::extract::{Auth, IdempotencyKey, Json, Path, Query};
-use crate::{AppState, Routes};
+use crate::{AppState, Routes, Routing};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(create_account, list_accounts))
-        .routes(routes!(get_account, update_account))
-        .routes(routes!(grant_credit))
-        .routes(routes!(create_account_key))
-        .routes(routes!(get_host))
-        .routes(routes!(list_nodes))
-        .routes(routes!(list_audit))
+        .add(Routing::OneNode, routes!(create_account, list_accounts))
+        .add(Routing::OneNode, routes!(get_account, update_account))
+        .add(Routing::OneNode, routes!(grant_credit))
+        .add(Routing::OneNode, routes!(create_account_key))
+        .add(Routing::NamedNode, routes!(get_host))
+        .add(Routing::AnyNode, routes!(list_nodes))
+        .add(Routing::AnyNode, routes!(list_audit))
 }
 
 /// Create an account
@@ -40,7 +40,7 @@ async fn create_account(
     IdempotencyKey(key): IdempotencyKey,
     Json(request): Json<CreateAccount>,
 ) -> ApiResult<(StatusCode, Json<CreatedAccount>)> {
-    let created = state.control.create_account(&caller, request, key.as_deref()).await?;
+    let created = state.control.reports.create_account(&caller, request, key.as_deref()).await?;
     Ok((if created.replayed { StatusCode::OK } else { StatusCode::CREATED }, Json(created.value)))
 }
 
@@ -55,7 +55,7 @@ async fn list_accounts(
     Auth(caller): Auth,
     Query(query): Query<PageQuery>,
 ) -> ApiResult<Json<Page<Account>>> {
-    Ok(Json(state.control.list_accounts(&caller, query).await?))
+    Ok(Json(state.control.reports.list_accounts(&caller, query).await?))
 }
 
 /// Get an account
@@ -69,7 +69,7 @@ async fn get_account(
     Auth(caller): Auth,
     Path(id): Path<AccountId>,
 ) -> ApiResult<Json<Account>> {
-    Ok(Json(state.control.get_account(&caller, &id).await?))
+    Ok(Json(state.control.reports.get_account(&caller, &id).await?))
 }
 
 /// Change an account's name or limits
@@ -87,7 +87,7 @@ async fn update_account(
     Path(id): Path<AccountId>,
     Json(request): Json<UpdateAccount>,
 ) -> ApiResult<Json<Account>> {
-    Ok(Json(state.control.update_account(&caller, &id, request).await?))
+    Ok(Json(state.control.reports.update_account(&caller, &id, request).await?))
 }
 
 /// Grant credit, or take it back
@@ -107,7 +107,7 @@ async fn grant_credit(
     IdempotencyKey(key): IdempotencyKey,
     Json(request): Json<GrantCredit>,
 ) -> ApiResult<Json<Account>> {
-    Ok(Json(state.control.grant_credit(&caller, &id, request, key.as_deref()).await?))
+    Ok(Json(state.control.reports.grant_credit(&caller, &id, request, key.as_deref()).await?))
 }
 
 /// Create a key for an account that has lost its own
@@ -121,7 +121,7 @@ async fn create_account_key(
     Auth(caller): Auth,
     Path(id): Path<AccountId>,
 ) -> ApiResult<(StatusCode, Json<CreatedKey>)> {
-    Ok((StatusCode::CREATED, Json(state.control.create_account_key(&caller, &id).await?)))
+    Ok((StatusCode::CREATED, Json(state.control.accounts.create_account_key(&caller, &id).await?)))
 }
 
 /// Get the host's capacity
@@ -130,7 +130,7 @@ async fn create_account_key(
     responses((status = 200, description = "What the host has and what is in use", body = Host)),
 )]
 async fn get_host(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<Host>> {
-    Ok(Json(state.control.host(&caller)?))
+    Ok(Json(state.control.reports.host(&caller)?))
 }
 
 /// List a cluster's nodes
@@ -141,7 +141,7 @@ async fn get_host(State(state): State<AppState>, Auth(caller): Auth) -> ApiResul
     responses((status = 200, description = "By name", body = List<Node>)),
 )]
 async fn list_nodes(State(state): State<AppState>, Auth(caller): Auth) -> ApiResult<Json<List<Node>>> {
-    Ok(Json(state.control.list_nodes(&caller).await?))
+    Ok(Json(state.control.reports.list_nodes(&caller).await?))
 }
 
 /// List who did what
@@ -155,5 +155,5 @@ async fn list_audit(
     Auth(caller): Auth,
     Query(query): Query<ListAudit>,
 ) -> ApiResult<Json<Page<AuditEntry>>> {
-    Ok(Json(state.control.list_audit(&caller, query).await?))
+    Ok(Json(state.control.audit.list(&caller, query).await?))
 }

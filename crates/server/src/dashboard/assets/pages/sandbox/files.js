@@ -24,12 +24,12 @@ async function download(source, name) {
 /** @param {Sandbox} sandbox @param {AbortSignal} signal */
 export function files(sandbox, signal) {
   const base = url`/v1/sandboxes/${sandbox.id}`;
-  let folder = ".";
+  let directory = ".";
   const enter = (/** @type {string} */ path) => {
-    folder = path;
+    directory = path;
     reload(browser);
   };
-  const inside = (/** @type {string} */ name) => `${folder === "/" ? "" : folder}/${name}`;
+  const inside = (/** @type {string} */ name) => `${directory === "/" ? "" : directory}/${name}`;
 
   /** @param {Entry} entry */
   async function view({ name, path, type }) {
@@ -39,7 +39,7 @@ export function files(sandbox, signal) {
       show(name, h("pre", { class: "output", tabindex: 0 }, content), next_offset && h("p", { class: "muted" }, `Only the first ${bytes(VIEW_BYTES)} are shown.`)).classList.add("wide");
     } catch (error) {
       if (!(error instanceof ApiError && error.status === 400)) throw error;
-      // A link may lead to a folder.
+      // A link may lead to a directory.
       if (type === "symlink" && (await get(base + url`/files?list=true&path=${path}`).catch(() => null))) return enter(path);
       toast(`${name} is not a text file. Download it to see it.`);
     }
@@ -57,17 +57,17 @@ export function files(sandbox, signal) {
     ["Size", (entry) => entry.type === "file" && bytes(entry.size_bytes), "number"],
     ["Modified", (entry) => moment(entry.modified_at), "number"],
     ["", tools, "actions"],
-  ], empty("This folder is empty", "Upload a file, or let the agent make one."));
+  ], empty("This directory is empty", "Upload a file, or let the agent make one."));
 
-  const crumbs = h("nav", { class: "crumbs", "aria-label": "Folder" });
+  const crumbs = h("nav", { class: "crumbs", "aria-label": "Directory" });
   async function load() {
-    const asked = folder;
+    const asked = directory;
     try {
       const listing = await get(base + url`/files?list=true&path=${asked}`, signal);
-      if (asked === folder) folder = listing.path.replace(/(.)\/\.?$/, "$1");
+      if (asked === directory) directory = listing.path.replace(/(.)\/\.?$/, "$1");
       return listing;
     } finally {
-      const parts = folder.split("/").filter(Boolean);
+      const parts = directory.split("/").filter(Boolean);
       update(crumbs, button("/", () => enter("/"), "link mono"), parts.map((part, index) => button(`${part}/`, () => enter(`/${parts.slice(0, index + 1).join("/")}`), "link mono")));
     }
   }

@@ -1,0 +1,201 @@
+//! Where a starting sandbox gets its guest: from the pool, or from a restore made for it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use sandlot_image::ImageId;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::idle_detector::IdleDetector;
+use crate::launcher::Launcher;
+use crate::machine::Machine;
+use crate::pool::Pool;
+use crate::snapshots::Snapshots;
+use crate::templates::Templates;
+use crate::{Context, Error, Origin, Resources, Result, SnapshotId};
+
+/// How long a start waits for its turn before it is refused.
+const QUEUE_DEADLINE: Duration = Duration::from_secs(120);
+const REFILL_RETRY: Duration = Duration::from_secs(5);
+const CLEAN_UP_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Kind {
+    Image(ImageId, Resources),
+    Snapshot(SnapshotId),
+}
+
+pub struct Provisioner {
+    launcher: Arc<Launcher>,
+    pub templates: Templates,
+    snapshots: Arc<Snapshots>,
+    pool: Mutex<Pool<Kind, Machine>>,
+    demand: Notify,
+    /// Limits the restores that run at once, since more would only make each slower.
+    restore_permits: Semaphore,
+    idle_detector: IdleDetector,
+}
+
+impl Provisioner {
+    pub fn new(launcher: Arc<Launcher>, templates: Templates, snapshots: Arc<Snapshots>, cpus: u32) -> Self {
+        Self {
+            pool: Mutex::new(Pool::new(launcher.settings.pool)),
+            launcher,
+            templates,
+            snapshots,
+            demand: Notify::new(),
+            restore_permits: Semaphore::new(2 * cpus as usize),
+            idle_detector: IdleDetector::default(),
+        }
+    }
+
+    pub fn keep_ready(&self, image: ImageId, resources: Resources) {
+        self.pool.lock().set_default(Kind::Image(image, resources));
+        self.demand.notify_one();
+    }
+
+    pub fn pooled(&self) -> usize {
+        self.pool.lock().len()
+    }
+
+    /// Returns a guest with this host name, and whether the snapshot's memory was lost on the way.
+    pub async fn obtain(
+        self: &Arc<Self>,
+        origin: Origin,
+        hostname: &str,
+        cancel: &CancellationToken,
+    ) -> Result<(Machine, bool)> {
+        let (kind, processes) = match origin {
+            Origin::Image { id, resources } => (Kind::Image(id, resources), true),
+            Origin::Snapshot { id, processes } => (Kind::Snapshot(id), processes),
+        };
+        let _busy = self.idle_detector.busy();
+        let member = self.pool.lock().take(&kind, Instant::now());
+        self.demand.notify_one();
+        if let Some(member) = member {
+            member.set_frozen(false);
+            match self.renewed(member, hostname, processes).await {
+                Ok(machine) => return Ok((machine, false)),
+                Err(error) => tracing::warn!(%error, "a pooled guest had died"),
+            }
+        }
+        let (machine, memory_lost, _permit) = self.restore(&kind, cancel).await?;
+        // A new sandbox has no memory to lose.
+        let lost = memory_lost && processes && matches!(kind, Kind::Snapshot(_));
+        Ok((self.renewed(machine, hostname, processes).await?, lost))
+    }
+
+    async fn renewed(&self, machine: Machine, hostname: &str, processes: bool) -> Result<Machine> {
+        let renewed = machine.renew(hostname.to_owned(), processes, self.launcher.deadline()).await;
+        self.launcher.unless_failed(machine, renewed).await
+    }
+
+    async fn restore(
+        self: &Arc<Self>,
+        kind: &Kind,
+        cancel: &CancellationToken,
+    ) -> Result<(Machine, bool, tokio::sync::SemaphorePermit<'_>)> {
+        let wait = async {
+            let snapshot = match kind.clone() {
+                Kind::Snapshot(id) => self.snapshots.read(id.as_str()).await?,
+                Kind::Image(image, resources) => {
+                    // A task of its own: a boot is finished for the next caller even if this one leaves.
+                    let provisioner = self.clone();
+                    let template = tokio::spawn(async move { provisioner.templates.get(&image, resources).await });
+                    template.await.context("making a template")??
+                }
+            };
+            let busy = |_| Error::AtCapacity("too many sandboxes are starting at once".to_owned());
+            let permit =
+                timeout(QUEUE_DEADLINE, self.restore_permits.acquire()).await.map_err(busy)?.context("queueing")?;
+            Ok((snapshot, permit))
+        };
+        let (snapshot, permit) = cancel.run_until_cancelled(wait).await.unwrap_or(Err(Error::NotRunning))?;
+        let (machine, memory_lost) = self.launcher.restore(&snapshot).await?;
+        Ok((machine, memory_lost, permit))
+    }
+
+    pub async fn forget(&self, snapshot: SnapshotId) {
+        let members = self.pool.lock().forget(&Kind::Snapshot(snapshot));
+        self.dispose(members).await;
+    }
+
+    /// Keeps the pool filled until `stop`, and then empties it.
+    pub async fn refill(self: Arc<Self>, stop: CancellationToken) {
+        // Side by side, because under steady demand the pool is never full.
+        tokio::join!(self.keep_filled(&stop), self.keep_clean(&stop));
+        let members = self.pool.lock().close();
+        self.dispose(members).await;
+    }
+
+    async fn keep_clean(&self, stop: &CancellationToken) {
+        let mut ticks = tokio::time::interval(CLEAN_UP_EVERY);
+        while stop.run_until_cancelled(ticks.tick()).await.is_some() {
+            self.clean_up().await;
+            // What was removed may leave room for another kind.
+            self.demand.notify_one();
+        }
+    }
+
+    async fn keep_filled(self: &Arc<Self>, stop: &CancellationToken) {
+        while stop.run_until_cancelled(self.idle_detector.until_idle()).await.is_some() {
+            let shortage = self.pool.lock().shortage();
+            let Some(kind) = shortage else {
+                stop.run_until_cancelled(self.demand.notified()).await;
+                continue;
+            };
+            if let Err(error) = self.add_member(&kind, stop).await {
+                let members = self.pool.lock().forget(&kind);
+                self.dispose(members).await;
+                if !matches!(error, Error::Missing(_) | Error::NotRunning) {
+                    tracing::warn!(%error, "the pool was not refilled");
+                    // The host may be short of just what a clean-up frees.
+                    self.clean_up().await;
+                    stop.run_until_cancelled(sleep(REFILL_RETRY)).await;
+                }
+            }
+        }
+    }
+
+    async fn add_member(self: &Arc<Self>, kind: &Kind, stop: &CancellationToken) -> Result<()> {
+        if let Kind::Snapshot(id) = kind
+            && !self.snapshots.read(id.as_str()).await?.manifest.reusable
+        {
+            return Err(Error::Missing(format!("a reusable snapshot {id}")));
+        }
+        let (machine, memory_lost, _permit) = self.restore(kind, stop).await?;
+        let machine = self.renewed(machine, "sandlot", true).await?;
+        let warmed = match kind {
+            Kind::Image(..) => machine.warm(self.launcher.deadline()).await,
+            Kind::Snapshot(_) if memory_lost => Err(Error::Incompatible("a snapshot's memory is lost".to_owned())),
+            // Nothing runs unasked on a disk that is somebody's work.
+            Kind::Snapshot(_) => Ok(()),
+        };
+        let machine = self.launcher.unless_failed(machine, warmed).await?;
+        // A snapshot's processes must not run on before it is claimed. A template's guest is only idle.
+        machine.set_frozen(machine.traits.freeze_when_idle || matches!(kind, Kind::Snapshot(_)));
+        let unwanted = self.pool.lock().put(kind, machine);
+        self.dispose(unwanted.into_iter().collect()).await;
+        Ok(())
+    }
+
+    pub async fn clean_up(&self) {
+        let kinds = self.pool.lock().kinds();
+        let removed = kinds.iter().filter(|kind| matches!(kind, Kind::Image(id, _) if !self.templates.has_image(id)));
+        let mut surplus: Vec<_> = removed.flat_map(|kind| self.pool.lock().forget(kind)).collect();
+        surplus.extend(self.pool.lock().surplus(Instant::now()));
+        self.dispose(surplus).await;
+        self.launcher.slots.clean_up().await;
+        if let Err(error) = self.templates.evict().await {
+            tracing::warn!(%error, "old templates were not removed");
+        }
+    }
+
+    async fn dispose(&self, members: Vec<Machine>) {
+        join_all(members.iter().map(|member| self.launcher.dispose(member))).await;
+    }
+}
