@@ -7,13 +7,14 @@ CREATE TABLE _sqlx_migrations (
     checksum BLOB NOT NULL,
     execution_time BIGINT NOT NULL
 );
-INSERT INTO "_sqlx_migrations" VALUES(1,'core','2026-12-25 22:18:01',1,X'BD90D96BB3458569D61F35AAB4B5ACC8D3D4D970BC10694458638A9CF82842DAC445ED043E164AADCB71835BEF2F575D',3912096);
-INSERT INTO "_sqlx_migrations" VALUES(2,'executions','2026-12-25 22:18:01',1,X'A963A6998C1CB39DB452320B28A6A4EACDAAA074DEF90A87F2EC22EFA5EAF558F0918B1F13E92F62248C3CD4258415B0',2594038);
-INSERT INTO "_sqlx_migrations" VALUES(3,'previews','2026-12-25 22:18:01',1,X'53F0AC7CDD528FC2AA685FB8D5F4CE837BE36EB1A4209C40AE9CBEC309A59CF99322A757CDD2CD36D24178674952537D',440606);
-INSERT INTO "_sqlx_migrations" VALUES(4,'images','2026-12-25 22:18:01',1,X'19FADD71EEB005B8686D00FBB8F3E716DF74ED9A4AE6A01735D41A785D8E75E261E9B1CC20EF2014F96C4CB5F865F36A',865701);
-INSERT INTO "_sqlx_migrations" VALUES(5,'network','2026-12-25 22:18:01',1,X'B7AF7E5A4226CE07228D7A653C45950BC9A413DBB4180025C3703651BF8018D7D7707939AD7ED0EA339B9AD29FC5711A',514193);
-INSERT INTO "_sqlx_migrations" VALUES(6,'local','2026-12-25 22:18:01',1,X'6DB3CCC2236247D77FBEBC470A034B6503524FCE24BE0D621F9EF8D4FC3C726F2BFED1B23FCDC7CD88A9E20FDF31B4EE',1330882);
-INSERT INTO "_sqlx_migrations" VALUES(7,'audit','2026-12-25 22:18:01',1,X'050E38EA15479B25DCABED468C81DFFE69090C45A674273684D3C3B17022C0F52007743A1F326312FD76FD1C0A9A189F',487703);
+INSERT INTO "_sqlx_migrations" VALUES(1,'core','2026-12-29 04:54:58',1,X'BD90D96BB3458569D61F35AAB4B5ACC8D3D4D970BC10694458638A9CF82842DAC445ED043E164AADCB71835BEF2F575D',1206279);
+INSERT INTO "_sqlx_migrations" VALUES(2,'executions','2026-12-29 04:54:58',1,X'A963A6998C1CB39DB452320B28A6A4EACDAAA074DEF90A87F2EC22EFA5EAF558F0918B1F13E92F62248C3CD4258415B0',293354);
+INSERT INTO "_sqlx_migrations" VALUES(3,'previews','2026-12-29 04:54:58',1,X'53F0AC7CDD528FC2AA685FB8D5F4CE837BE36EB1A4209C40AE9CBEC309A59CF99322A757CDD2CD36D24178674952537D',190390);
+INSERT INTO "_sqlx_migrations" VALUES(4,'images','2026-12-29 04:54:58',1,X'19FADD71EEB005B8686D00FBB8F3E716DF74ED9A4AE6A01735D41A785D8E75E261E9B1CC20EF2014F96C4CB5F865F36A',393601);
+INSERT INTO "_sqlx_migrations" VALUES(5,'network','2026-12-29 04:54:58',1,X'B7AF7E5A4226CE07228D7A653C45950BC9A413DBB4180025C3703651BF8018D7D7707939AD7ED0EA339B9AD29FC5711A',226911);
+INSERT INTO "_sqlx_migrations" VALUES(6,'local','2026-12-29 04:54:58',1,X'6DB3CCC2236247D77FBEBC470A034B6503524FCE24BE0D621F9EF8D4FC3C726F2BFED1B23FCDC7CD88A9E20FDF31B4EE',300858);
+INSERT INTO "_sqlx_migrations" VALUES(7,'audit','2026-12-29 04:54:58',1,X'050E38EA15479B25DCABED468C81DFFE69090C45A674273684D3C3B17022C0F52007743A1F326312FD76FD1C0A9A189F',210975);
+INSERT INTO "_sqlx_migrations" VALUES(8,'cluster','2026-12-29 04:54:58',1,X'E644F22731C88330A723470CB59284EFF48165EFDE894C2E29A0624FEA890F9326E32F15B51959319C1BFEF2040A96C3',1179308);
 CREATE TABLE accounts (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL,
@@ -22,8 +23,8 @@ CREATE TABLE accounts (
     default_project_id TEXT NOT NULL,
     created_at BIGINT NOT NULL
 );
-INSERT INTO "accounts" VALUES('acct_06637cb2761b160a1bdb383c','admin',0,'{"max_sandboxes":null,"max_lifetime_seconds":null,"max_stored_bytes":null,"max_requests_per_minute":null,"allow_root":true}','proj_06637cb2761c6dd63ec5316e',1798237081443);
-INSERT INTO "accounts" VALUES('acct_06637cb2798d943edc6ef645','baseline',1,'{"max_sandboxes":200,"max_lifetime_seconds":null,"max_stored_bytes":53687091200,"max_requests_per_minute":30000,"allow_root":true}','proj_06637cb2798db15e8f2afbf0',1798237081669);
+INSERT INTO "accounts" VALUES('acct_0663be979b8f2e20c2c2fb6a','admin',0,'{"max_sandboxes":null,"max_lifetime_seconds":null,"max_stored_bytes":null,"max_requests_per_minute":null,"allow_root":true}','proj_0663be979b8f44a70b3f8a49',1798520098754);
+INSERT INTO "accounts" VALUES('acct_0663be979de5cbd71b15b2a6','baseline',1,'{"max_sandboxes":200,"max_lifetime_seconds":null,"max_stored_bytes":53687091200,"max_requests_per_minute":30000,"allow_root":true}','proj_0663be979de5d6e1979bcedc',1798520098907);
 CREATE TABLE api_keys (
     id TEXT PRIMARY KEY,
     digest TEXT NOT NULL UNIQUE,
@@ -39,9 +40,9 @@ CREATE TABLE api_keys (
     created_at BIGINT NOT NULL,
     expires_at BIGINT
 );
-INSERT INTO "api_keys" VALUES('key_06637cb276249a5bf19301b2','cebdfafeb4d1f2039b2ad69633b6345ede54a82c9ac057e00013113da048c217','','admin','acct_06637cb2761b160a1bdb383c',NULL,NULL,1,1,NULL,1798237081445,NULL);
-INSERT INTO "api_keys" VALUES('key_06637cb27990c1d5e050ddda','b4ce15f80951d11bd92278d93b4c8c2ea8982d668c5498acb877e0dbbd36d788','fac3','first','acct_06637cb2798d943edc6ef645',NULL,NULL,0,0,'key_06637cb276249a5bf19301b2',1798237081669,NULL);
-INSERT INTO "api_keys" VALUES('key_06637cb279f4e8363c314f45','c1ec257433f1a344bad1f809af1327cd35ff16b57571e9f3342854078cbf8692','f019','narrow','acct_06637cb2798d943edc6ef645','proj_06637cb279dd14049f370efa',NULL,0,0,'key_06637cb27990c1d5e050ddda',1798237081695,NULL);
+INSERT INTO "api_keys" VALUES('key_0663be979b91218215395f85','e0cd3bbd649ebf4161d76e9bc878dfe48185c4a621936bc1feb018df7d84e9fe','','admin','acct_0663be979b8f2e20c2c2fb6a',NULL,NULL,1,1,NULL,1798520098754,NULL);
+INSERT INTO "api_keys" VALUES('key_0663be979de7108056f24a02','0fb3e75301fa658d62be38d74b71d1f46a4bcb80ef1af7c7643c8b403eab321d','4340','first','acct_0663be979de5cbd71b15b2a6',NULL,NULL,0,0,'key_0663be979b91218215395f85',1798520098907,NULL);
+INSERT INTO "api_keys" VALUES('key_0663be979e0305130be632d1','82e43dda7854188a3ac552374f620cb45178508ae01a5c3e85091cddc54ced07','a21a','narrow','acct_0663be979de5cbd71b15b2a6','proj_0663be979dfa9110b8629836',NULL,0,0,'key_0663be979de7108056f24a02',1798520098915,NULL);
 CREATE TABLE audit (
     -- Sorts by time.
     id         TEXT PRIMARY KEY,
@@ -56,15 +57,15 @@ CREATE TABLE audit (
     created    TEXT NOT NULL,
     status     INTEGER
 ) WITHOUT ROWID;
-INSERT INTO "audit" VALUES('aud_06637cb279b17c425b283137',1798237081678,'acct_06637cb2761b160a1bdb383c','key_06637cb276249a5bf19301b2','req_ae3174b24d8c8bb11e56','127.0.0.1','POST /v1/admin/accounts',NULL,'["acct_06637cb2798d943edc6ef645"]',201);
-INSERT INTO "audit" VALUES('aud_06637cb279e2f4ffdd394f46',1798237081690,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_c0d9f2644215006bd30a','127.0.0.1','POST /v1/projects',NULL,'["proj_06637cb279dd14049f370efa"]',201);
-INSERT INTO "audit" VALUES('aud_06637cb27a0bad39edd70686',1798237081701,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_43ed086e77e6628820e6','127.0.0.1','POST /v1/keys',NULL,'["key_06637cb279f4e8363c314f45"]',201);
-INSERT INTO "audit" VALUES('aud_06637cb2803790bd472fabef',1798237082105,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_e05fe3982f23179fc6f1','127.0.0.1','POST /v1/sandboxes',NULL,'["sbx_4ae5ae965bf9811e8676"]',201);
-INSERT INTO "audit" VALUES('aud_06637cb2823b4edca3b1579a',1798237082237,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_f45ca57026d70cc9c636','127.0.0.1','POST /v1/sandboxes/{id}/exec','sbx_4ae5ae965bf9811e8676','[]',200);
-INSERT INTO "audit" VALUES('aud_06637cb2825964ce8cb73f96',1798237082245,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_300ae2c875d2facd853d','127.0.0.1','POST /v1/sandboxes/{id}/ports','sbx_4ae5ae965bf9811e8676','[]',200);
-INSERT INTO "audit" VALUES('aud_06637cb28addf4032c21a912',1798237082803,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_438f4478044f5aac6391','127.0.0.1','POST /v1/sandboxes/{id}/fork','sbx_4ae5ae965bf9811e8676','["sbx_67b6c3a4b932331bd45b"]',201);
-INSERT INTO "audit" VALUES('aud_06637cb28c0d0d1419ccfbef',1798237082881,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_c6cce59d408016e19661','127.0.0.1','DELETE /v1/sandboxes/{id}','sbx_67b6c3a4b932331bd45b','[]',200);
-INSERT INTO "audit" VALUES('aud_06637cb28d7487214df37349',1798237082973,'acct_06637cb2798d943edc6ef645','key_06637cb27990c1d5e050ddda','req_31091ce7cdfbaa7f7ce4','127.0.0.1','DELETE /v1/sandboxes/{id}','sbx_4ae5ae965bf9811e8676','[]',200);
+INSERT INTO "audit" VALUES('aud_0663be979deddff2e171b105',1798520098909,'acct_0663be979b8f2e20c2c2fb6a','key_0663be979b91218215395f85','req_92895a2e07c280520c24','127.0.0.1','POST /v1/admin/accounts',NULL,'["acct_0663be979de5cbd71b15b2a6"]',201);
+INSERT INTO "audit" VALUES('aud_0663be979dfcc81810bcc9c2',1798520098913,'acct_0663be979de5cbd71b15b2a6','key_0663be979de7108056f24a02','req_478b3f2f8dce1b9aaac5','127.0.0.1','POST /v1/projects',NULL,'["proj_0663be979dfa9110b8629836"]',201);
+INSERT INTO "audit" VALUES('aud_0663be979e0761d083aeb0f3',1798520098916,'acct_0663be979de5cbd71b15b2a6','key_0663be979de7108056f24a02','req_b716e9184d9677f2d2f1','127.0.0.1','POST /v1/keys',NULL,'["key_0663be979e0305130be632d1"]',201);
+INSERT INTO "audit" VALUES('aud_0663be97a08dab652d81ac40',1798520099081,'acct_0663be979de5cbd71b15b2a6','key_0663be979de7108056f24a02','req_34e22f51ac901f694c86','127.0.0.1','POST /v1/sandboxes',NULL,'["sbx_60336aefa405b28d21d7"]',201);
+INSERT INTO "audit" VALUES('aud_0663be97a0dc3418cbe723b9',1798520099101,'acct_0663be979de5cbd71b15b2a6','key_0663be979de7108056f24a02','req_9f0081d1eecd210d3365','127.0.0.1','POST /v1/sandboxes/{id}/exec','sbx_60336aefa405b28d21d7','[]',200);
+INSERT INTO "audit" VALUES('aud_0663be97a0eabcd1f3d99d76',1798520099105,'acct_0663be979de5cbd71b15b2a6','key_0663be979de7108056f24a02','req_d2bfdf6862583f255228','127.0.0.1','POST /v1/sandboxes/{id}/ports','sbx_60336aefa405b28d21d7','[]',200);
+INSERT INTO "audit" VALUES('aud_0663be97a47c53b25670e482',1798520099339,'acct_0663be979de5cbd71b15b2a6','key_0663be979de7108056f24a02','req_dfe11800b4131449172b','127.0.0.1','POST /v1/sandboxes/{id}/fork','sbx_60336aefa405b28d21d7','["sbx_5bea595a06516af1a923"]',201);
+INSERT INTO "audit" VALUES('aud_0663be97a5198071787100e2',1798520099379,'acct_0663be979de5cbd71b15b2a6','key_0663be979de7108056f24a02','req_ee9ecf561b6b734a86c3','127.0.0.1','DELETE /v1/sandboxes/{id}','sbx_5bea595a06516af1a923','[]',200);
+INSERT INTO "audit" VALUES('aud_0663be97a5b8c53042420042',1798520099420,'acct_0663be979de5cbd71b15b2a6','key_0663be979de7108056f24a02','req_5863b1c71344776ebac1','127.0.0.1','DELETE /v1/sandboxes/{id}','sbx_60336aefa405b28d21d7','[]',200);
 CREATE TABLE daily_usage (
     account_id TEXT NOT NULL REFERENCES accounts (id),
     day BIGINT NOT NULL,
@@ -73,7 +74,7 @@ CREATE TABLE daily_usage (
     cost BIGINT NOT NULL,
     PRIMARY KEY (account_id, day, project_id)
 );
-INSERT INTO "daily_usage" VALUES('acct_06637cb2798d943edc6ef645',20812,'proj_06637cb279dd14049f370efa',2,50);
+INSERT INTO "daily_usage" VALUES('acct_0663be979de5cbd71b15b2a6',20816,'proj_0663be979dfa9110b8629836',2,50);
 CREATE TABLE executions (
     -- Sorts in the order of starting.
     id            TEXT PRIMARY KEY,
@@ -93,7 +94,7 @@ CREATE TABLE executions (
     started_at    BIGINT NOT NULL,
     finished_at   BIGINT
 );
-INSERT INTO "executions" VALUES('exec_06637cb2805dd6e8103cb455','sbx_4ae5ae965bf9811e8676','echo out; echo err >&2; exit 3',0,'completed',3,NULL,0,NULL,4,4,8,116,1798237082115,1798237082237);
+INSERT INTO "executions" VALUES('exec_0663be97a0971115cbc60872','sbx_60336aefa405b28d21d7','echo out; echo err >&2; exit 3',0,'completed',3,NULL,0,NULL,4,4,8,16,1798520099084,1798520099101);
 CREATE TABLE idempotency_keys (
     digest TEXT PRIMARY KEY,
     request_digest TEXT NOT NULL,
@@ -116,7 +117,7 @@ CREATE TABLE images (
     bytes BIGINT NOT NULL,
     -- When it last gained or lost a name.
     renamed_at BIGINT NOT NULL
-);
+, config TEXT);
 CREATE TABLE ledger (
     account_id TEXT NOT NULL REFERENCES accounts (id),
     number BIGINT NOT NULL,
@@ -128,11 +129,11 @@ CREATE TABLE ledger (
     created_at BIGINT NOT NULL,
     PRIMARY KEY (account_id, number)
 );
-INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',1,'grant',5000000,5000000,NULL,NULL,1798237081669);
-INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',2,'reserve',-22500,4977500,'sbx_4ae5ae965bf9811e8676',NULL,1798237081713);
-INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',3,'reserve',-22500,4955000,'sbx_67b6c3a4b932331bd45b',NULL,1798237082251);
-INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',4,'refund',22475,4977475,'sbx_67b6c3a4b932331bd45b',NULL,1798237082809);
-INSERT INTO "ledger" VALUES('acct_06637cb2798d943edc6ef645',5,'refund',22475,4999950,'sbx_4ae5ae965bf9811e8676',NULL,1798237082890);
+INSERT INTO "ledger" VALUES('acct_0663be979de5cbd71b15b2a6',1,'grant',5000000,5000000,NULL,NULL,1798520098907);
+INSERT INTO "ledger" VALUES('acct_0663be979de5cbd71b15b2a6',2,'reserve',-22500,4977500,'sbx_60336aefa405b28d21d7',NULL,1798520098919);
+INSERT INTO "ledger" VALUES('acct_0663be979de5cbd71b15b2a6',3,'reserve',-22500,4955000,'sbx_5bea595a06516af1a923',NULL,1798520099108);
+INSERT INTO "ledger" VALUES('acct_0663be979de5cbd71b15b2a6',4,'refund',22475,4977475,'sbx_5bea595a06516af1a923',NULL,1798520099341);
+INSERT INTO "ledger" VALUES('acct_0663be979de5cbd71b15b2a6',5,'refund',22475,4999950,'sbx_60336aefa405b28d21d7',NULL,1798520099381);
 CREATE TABLE local_sandboxes (
     id TEXT PRIMARY KEY,
     benchmark TEXT,
@@ -149,7 +150,7 @@ CREATE TABLE local_url_key (
     id BIGINT PRIMARY KEY CHECK (id = 1),
     secret TEXT NOT NULL
 );
-INSERT INTO "local_url_key" VALUES(1,'3fff2b9f6791daef11a7bf93667773ef2f0f9d2239a0590753588410299ed8c4');
+INSERT INTO "local_url_key" VALUES(1,'5961c9848e84f511d33643ca8cdca2ddb89755ef1fff3c3bdd5baee44443d782');
 CREATE TABLE network_ceilings (
     account_id TEXT PRIMARY KEY REFERENCES accounts (id),
     rules TEXT NOT NULL
@@ -176,9 +177,9 @@ CREATE TABLE projects (
     -- A deleted project stays for the ended sandboxes that name it.
     deleted_at BIGINT
 );
-INSERT INTO "projects" VALUES('proj_06637cb2761c6dd63ec5316e','acct_06637cb2761b160a1bdb383c','default',1798237081443,NULL);
-INSERT INTO "projects" VALUES('proj_06637cb2798db15e8f2afbf0','acct_06637cb2798d943edc6ef645','default',1798237081669,NULL);
-INSERT INTO "projects" VALUES('proj_06637cb279dd14049f370efa','acct_06637cb2798d943edc6ef645','project',1798237081689,NULL);
+INSERT INTO "projects" VALUES('proj_0663be979b8f44a70b3f8a49','acct_0663be979b8f2e20c2c2fb6a','default',1798520098754,NULL);
+INSERT INTO "projects" VALUES('proj_0663be979de5d6e1979bcedc','acct_0663be979de5cbd71b15b2a6','default',1798520098907,NULL);
+INSERT INTO "projects" VALUES('proj_0663be979dfa9110b8629836','acct_0663be979de5cbd71b15b2a6','project',1798520098912,NULL);
 CREATE TABLE registry_logins (
     account_id TEXT NOT NULL REFERENCES accounts (id),
     registry TEXT NOT NULL,
@@ -194,8 +195,8 @@ CREATE TABLE sandbox_labels (
     value TEXT NOT NULL,
     PRIMARY KEY (sandbox_id, name)
 );
-INSERT INTO "sandbox_labels" VALUES('sbx_4ae5ae965bf9811e8676','acct_06637cb2798d943edc6ef645',1798237081712177,'team','語');
-INSERT INTO "sandbox_labels" VALUES('sbx_67b6c3a4b932331bd45b','acct_06637cb2798d943edc6ef645',1798237082249901,'team','語');
+INSERT INTO "sandbox_labels" VALUES('sbx_60336aefa405b28d21d7','acct_0663be979de5cbd71b15b2a6',1798520098918837,'team','語');
+INSERT INTO "sandbox_labels" VALUES('sbx_5bea595a06516af1a923','acct_0663be979de5cbd71b15b2a6',1798520099107691,'team','語');
 CREATE TABLE sandboxes (
     id TEXT PRIMARY KEY,
     -- Orders sandboxes made in the same millisecond.
@@ -223,15 +224,15 @@ CREATE TABLE sandboxes (
     reserved BIGINT NOT NULL,
     ran_ms BIGINT NOT NULL DEFAULT 0,
     running_since BIGINT
-);
-INSERT INTO "sandboxes" VALUES('sbx_4ae5ae965bf9811e8676',1798237081712177,'acct_06637cb2798d943edc6ef645','proj_06637cb279dd14049f370efa',NULL,NULL,'a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131','gvisor','{"name":null,"image":{"name":"default","id":"a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131","env":{},"user":"user","workdir":"/workspace"},"size":"small","resources":{"cpus":2,"memory_mib":4096,"disk_gib":10},"user":null,"env":{},"labels":{"team":"語"},"network":{"rules":{"deny_by_default":false,"allow":[],"deny":[]},"secrets":[]},"idle_pause_seconds":null}','deleted',900000,1798237081712,1798237082100,NULL,1798237082968,NULL,0,0,'destroyed',NULL,90000,1,25,788,NULL);
-INSERT INTO "sandboxes" VALUES('sbx_67b6c3a4b932331bd45b',1798237082249901,'acct_06637cb2798d943edc6ef645','proj_06637cb279dd14049f370efa','sbx_4ae5ae965bf9811e8676',NULL,'a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131','gvisor','{"name":null,"image":{"name":"default","id":"a4dc5b8de3176902c58824a378daad96f24473adab171d8cf0ae5498856fd131","env":{},"user":"user","workdir":"/workspace"},"size":"small","resources":{"cpus":2,"memory_mib":4096,"disk_gib":10},"user":null,"env":{},"labels":{"team":"語"},"network":{"rules":{"deny_by_default":false,"allow":[],"deny":[]},"secrets":[]},"idle_pause_seconds":null}','deleted',900000,1798237082249,1798237082796,NULL,1798237082877,NULL,0,0,'destroyed',NULL,90000,1,25,12,NULL);
+, node TEXT, wakes BOOLEAN NOT NULL DEFAULT FALSE);
+INSERT INTO "sandboxes" VALUES('sbx_60336aefa405b28d21d7',1798520098918837,'acct_0663be979de5cbd71b15b2a6','proj_0663be979dfa9110b8629836',NULL,NULL,'7e85672d9fdad44d1bae14de8c7fc093a917943c8939ee0bceea2621eafa3e3d','gvisor','{"name":null,"image":{"name":"default","id":"7e85672d9fdad44d1bae14de8c7fc093a917943c8939ee0bceea2621eafa3e3d","env":{},"user":"user","workdir":"/workspace"},"size":"small","resources":{"cpus":2,"memory_mib":4096,"disk_gib":10},"user":null,"env":{},"labels":{"team":"語"},"network":{"rules":{"deny_by_default":false,"allow":[],"deny":[]},"secrets":[]},"idle_pause_seconds":null}','deleted',900000,1798520098918,1798520099080,NULL,1798520099419,NULL,0,0,'destroyed',NULL,90000,1,25,301,NULL,NULL,0);
+INSERT INTO "sandboxes" VALUES('sbx_5bea595a06516af1a923',1798520099107691,'acct_0663be979de5cbd71b15b2a6','proj_0663be979dfa9110b8629836','sbx_60336aefa405b28d21d7',NULL,'7e85672d9fdad44d1bae14de8c7fc093a917943c8939ee0bceea2621eafa3e3d','gvisor','{"name":null,"image":{"name":"default","id":"7e85672d9fdad44d1bae14de8c7fc093a917943c8939ee0bceea2621eafa3e3d","env":{},"user":"user","workdir":"/workspace"},"size":"small","resources":{"cpus":2,"memory_mib":4096,"disk_gib":10},"user":null,"env":{},"labels":{"team":"語"},"network":{"rules":{"deny_by_default":false,"allow":[],"deny":[]},"secrets":[]},"idle_pause_seconds":null}','deleted',900000,1798520099107,1798520099337,NULL,1798520099378,NULL,0,0,'destroyed',NULL,90000,1,25,4,NULL,NULL,0);
 CREATE TABLE server (
     admin_account_id TEXT NOT NULL REFERENCES accounts (id),
     -- When running sandboxes were last seen alive. One lost with the host is not billed past it.
     alive_at BIGINT NOT NULL
 );
-INSERT INTO "server" VALUES('acct_06637cb2761b160a1bdb383c',1798237081443);
+INSERT INTO "server" VALUES('acct_0663be979b8f2e20c2c2fb6a',1798520098754);
 CREATE TABLE snapshots (
     id TEXT PRIMARY KEY,
     account_id TEXT NOT NULL REFERENCES accounts (id),
@@ -253,7 +254,7 @@ CREATE TABLE templates (
     fingerprint TEXT NOT NULL,
     bytes BIGINT NOT NULL,
     used_at BIGINT NOT NULL
-);
+, node TEXT);
 CREATE UNIQUE INDEX projects_by_name ON projects (account_id, name) WHERE deleted_at IS NULL;
 CREATE INDEX sandboxes_live ON sandboxes (account_id, ordinal) WHERE ended_at IS NULL;
 CREATE INDEX sandboxes_by_account ON sandboxes (account_id, ordinal);
