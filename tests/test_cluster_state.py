@@ -102,15 +102,23 @@ def test_an_imported_image_runs_on_both_nodes_until_it_is_removed(ingress, tmp_p
 
 
 @pytest.mark.slow
-def test_a_built_image_has_its_start_command_up_on_both_nodes(ingress, tmp_path):
+def test_a_built_image_has_its_start_command_up_on_both_nodes_and_only_one_has_run_it(ingress, tmp_path):
     load(ingress.api, Layout(tmp_path / "layout").of(busybox()), "base")
     context = archive({"Dockerfile": "FROM base\nRUN mkdir /www && echo built >/www/page\n"})
     ok(ingress.api.post("/images/build", params={"name": "built"}, content=context))
-    ok(ingress.api.put(f"{route('built')}/start", json={"command": "httpd -f -p 8000 -h /www", "ready_port": 8000}))
+    command = "head -c 32 /dev/urandom | md5sum >/www/run; httpd -f -p 8000 -h /www"
+    ok(ingress.api.put(f"{route('built')}/start", json={"command": command, "ready_port": 8000}))
 
     sandboxes = ingress.create_on_each(image="built")
 
     assert [sandbox.run("wget -qO- 127.0.0.1:8000/page") for sandbox in sandboxes] == ["built"] * 2
+    [first, second] = [sandbox.run("cat /www/run") for sandbox in sandboxes]
+    assert first == second != "", "the second node ran the start command again"
+
+    ok(ingress.api.delete(f"{route('built')}/start"))
+    ok(ingress.api.put(f"{route('built')}/start", json={"command": command, "ready_port": 8000}))
+    [again] = {sandbox.run("cat /www/run") for sandbox in ingress.create_on_each(image="built")}
+    assert again != first
 
 
 @pytest.mark.slow

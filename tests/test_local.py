@@ -282,7 +282,7 @@ def test_an_operator_adds_a_benchmark_whose_data_is_fetched_at_its_pin_or_else_i
     cli = logged_in(server, tmp_path)
 
     refusal = ok(request(server, "POST", json={"server_names": SERVERS, "benchmark": "Lost"}), 503)["detail"]
-    assert "`sandlot env import Lost FOLDER`" in refusal
+    assert "`sandlot env import Lost DIRECTORY`" in refusal
     assert "sandlot env import Lost" in cli.refused("env", "prepare", *SERVERS, "--benchmark", "Lost")
     (tmp_path / "empty").mkdir()
     assert "no file" in cli.refused("env", "import", "Lost", "empty")

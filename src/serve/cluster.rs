@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use humantime::Duration;
 use sandlot_control::cluster::{ClusterKey, Locator, Member, Membership, NodeSettings};
+use sandlot_image::Progress;
 use sandlot_node::NodeInfo;
 use sandlot_server::{Discovery, NodeAddress, Replica, Server};
 use tokio_util::sync::CancellationToken;
 
-use super::{open_node, prepare_host, process, say, serve_until, start, unless_failed};
+use super::{open_images, open_node, prepare_host, process, say, serve_until, start, unless_failed};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
@@ -126,6 +127,8 @@ pub async fn run_node(mut args: super::Args) -> Result<()> {
     let _lock = prepare_host(&mut args)?;
 
     let membership = Membership::join(&settings(&args).database, own.clone()).await?;
+    let prepared = membership.prepare_default_image(&open_images(&args)?, Progress::new(|line| say(line))).await;
+    prepared.context("preparing the default image")?;
     let (node, _gateway) = open_node(&args).await?;
     let (stop_signal, closing) = (process::stop_signal()?, CancellationToken::new());
     let opened = async {

@@ -106,6 +106,11 @@ async fn serve_until(
     }
 }
 
+fn open_images(args: &Args) -> Result<Store> {
+    let (data_dir, cache_dir) = (args.data_dir.clone(), args.cache_dir.clone());
+    Ok(Store::open(sandlot_image::Settings { cache_dir, data_dir, agent: AGENT })?.with_rules(args.images()))
+}
+
 /// Returns once a create would succeed.
 async fn open_node(args: &Args) -> Result<(HostNode, Arc<Gateway>)> {
     let (data_dir, cache_dir) = (args.data_dir.clone(), args.cache_dir.clone());
@@ -113,8 +118,7 @@ async fn open_node(args: &Args) -> Result<(HostNode, Arc<Gateway>)> {
     let pins = Arc::new(Pins::open(data_dir.join("pins"))?);
     let (backend, backend_reason) = choose(&args.backend(), &cache_dir, &pins, AGENT, &progress).await?;
     let gateway = Gateway::open(args.network(), &data_dir, &cache_dir).await?;
-    let images = Store::open(sandlot_image::Settings { cache_dir, data_dir: data_dir.clone(), agent: AGENT })?;
-    let images = Arc::new(images.with_rules(args.images()));
+    let images = Arc::new(open_images(args)?);
     let image = images.default_image(progress).await.context("preparing the default image")?;
     let settings = args.node();
     let parts =

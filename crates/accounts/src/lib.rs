@@ -3,8 +3,9 @@
 //! What every call needs is in memory: each account's limits, and each key once it has been used. The database is
 //! written first, and the copy follows before the call returns.
 //!
-//! A transaction that takes several locks takes them in this order: rows of its own feature, an idempotency key,
-//! [`Accounts::lock_storage`], rows of `daily_usage`, and last [`lock_account`].
+//! A transaction that takes several locks takes them in this order: rows of a feature above this crate, an idempotency
+//! key, [`Accounts::lock_storage`], rows of `daily_usage`, [`lock_account`], the rows of the account, its keys and its
+//! projects, and last the cluster's revision, which a trigger on those advances.
 
 mod account;
 mod admin;

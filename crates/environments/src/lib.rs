@@ -172,8 +172,11 @@ impl StorageUser for Environments {
         let records = sandlot_sandboxes::table::unended_of(self.store.reader(), account).await?;
         let local: Vec<_> =
             records.iter().filter(|record| record.kind == Kind::Local).map(|record| record.id.as_str()).collect();
-        let uploads =
-            if local.is_empty() { 0 } else { self.archives().measure(sandlot_peers::Kind::Upload, &local).await?.1 };
+        let uploads = if local.is_empty() {
+            0
+        } else {
+            self.archives().measure(sandlot_peers::FileKind::Upload, &local).await?.1
+        };
         // An image in use cannot be evicted, so it counts for whoever uses it.
         let images = records.iter().map(|record| &record.spec.image).filter(|image| image.name == build::IMAGE_NAME);
         let images: HashSet<_> = images.map(|image| &image.id).collect();
@@ -189,7 +192,7 @@ fn user() -> Actor {
 
 /// Runs a command of our own to its end, as the workspace's owner. A failure carries what it wrote.
 async fn run_helper(guest: &Guest, argv: Vec<String>) -> Result<()> {
-    /// As in sysexits.h: the input was at problem.
+    /// As in sysexits.h: the input was at fault.
     const DATA_ERROR: i32 = 65;
     const MAX_MESSAGE_BYTES: usize = 2000;
     let id = ExecutionId::new(ids::random::<String>("helper_"));

@@ -13,7 +13,7 @@ use tokio_util::io::ReaderStream;
 use sandlot_accounts::{Access, Caller};
 use sandlot_core::clock::{self, Millis, SECOND};
 use sandlot_core::{Error, Result};
-use sandlot_peers::{ArchiveName, Kind};
+use sandlot_peers::{ArchiveName, FileKind};
 use sandlot_sandboxes::LiveSandbox;
 
 use crate::incoming::cut_off;
@@ -56,7 +56,7 @@ impl Environments {
         let _only = self.uploads.lock(id.as_str()).await;
         // First, so that a client that overlooks a refusal does not go on with the archive before.
         self.archives().remove(&archive).await?;
-        let (count, bytes) = self.archives().measure(Kind::Upload, &[id.as_str()]).await?;
+        let (count, bytes) = self.archives().measure(FileKind::Upload, &[id.as_str()]).await?;
         if count >= MAX_UPLOADS {
             return Err(Error::too_large(format!("a local sandbox holds at most {MAX_UPLOADS} uploads")));
         }
@@ -104,7 +104,7 @@ impl Environments {
     }
 
     pub(super) async fn download_bytes(&self, account: &AccountId) -> Result<u64> {
-        Ok(self.archives().measure(Kind::Download, &[account.as_str()]).await?.1)
+        Ok(self.archives().measure(FileKind::Download, &[account.as_str()]).await?.1)
     }
 
     pub(super) async fn pack(self: &Arc<Self>, live: &Arc<LiveSandbox>, directory: &str) -> Result<String> {

@@ -73,7 +73,7 @@ pub trait Archives: Send + Sync {
     async fn remove(&self, name: &ArchiveName) -> Result<()>;
 
     /// How many archives these directories hold together, and their size.
-    async fn measure(&self, kind: Kind, directories: &[&str]) -> Result<(usize, u64)>;
+    async fn measure(&self, kind: FileKind, directories: &[&str]) -> Result<(usize, u64)>;
 
     /// Gives a fork its parent's uploads, without copying their contents.
     async fn copy_uploads(&self, parent: &SandboxId, child: &SandboxId) -> Result<()>;
@@ -83,7 +83,7 @@ pub trait Archives: Send + Sync {
 
 /// What a directory of files holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum FileKind {
     Snapshot,
     Image,
     /// A directory for each local sandbox, kept until that ends.
@@ -94,7 +94,7 @@ pub enum Kind {
     Import,
 }
 
-impl Kind {
+impl FileKind {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Snapshot => "snapshot",
@@ -107,23 +107,23 @@ impl Kind {
 }
 
 pub struct ArchiveName {
-    pub(crate) kind: Kind,
+    pub(crate) kind: FileKind,
     pub(crate) directory: String,
     pub(crate) file: String,
 }
 
 impl ArchiveName {
     pub fn import(benchmark: &str) -> Self {
-        Self { kind: Kind::Import, directory: String::new(), file: format!("{benchmark}.tar.gz") }
+        Self { kind: FileKind::Import, directory: String::new(), file: format!("{benchmark}.tar.gz") }
     }
 
     pub fn upload(sandbox: &SandboxId, file: &str) -> Self {
-        Self { kind: Kind::Upload, directory: sandbox.to_string(), file: file.to_owned() }
+        Self { kind: FileKind::Upload, directory: sandbox.to_string(), file: file.to_owned() }
     }
 
     /// `file` comes from [`Self::new_download_file`].
     pub fn download(account: &AccountId, file: &str) -> Self {
-        Self { kind: Kind::Download, directory: account.to_string(), file: file.to_owned() }
+        Self { kind: FileKind::Download, directory: account.to_string(), file: file.to_owned() }
     }
 
     pub fn new_download_file(kept_until: Millis) -> String {

@@ -1,6 +1,7 @@
 //! All that differs between one host and a node of a cluster, behind one trait: [`Peers`].
 //!
-//! The server picks [`SingleHost`] or [`cluster::Cluster`] when it starts. No feature asks which it has.
+//! The server picks [`SingleHost`] or [`cluster::Cluster`] when it starts. A feature calls the trait and gets what suits
+//! either. Where a rule itself differs, it asks the question that matters, such as whether a missing file can be fetched.
 
 pub mod cluster;
 mod files;
@@ -16,7 +17,7 @@ use sandlot_core::clock::Millis;
 use sandlot_store::Vault;
 
 use self::cluster::{NodeRecord, Report};
-pub use self::files::{ArchiveName, Archives, Copies, Kind, Outputs};
+pub use self::files::{ArchiveName, Archives, Copies, FileKind, Outputs};
 pub use self::single_host::SingleHost;
 
 /// The other servers that share this one's database, of which there may be none.

@@ -142,6 +142,11 @@ impl LiveSandbox {
         if let Presence::Ending(ending) = self.state().presence() { Some(ending.clone()) } else { None }
     }
 
+    /// Known once the ending is decided, which is before the record has it.
+    pub fn end_reason(&self) -> Option<sandlot_api::sandboxes::EndReason> {
+        self.ending().map(|ending| ending.reason)
+    }
+
     /// Whether it has become another node's.
     pub fn has_left(&self) -> bool {
         matches!(self.state().presence(), Presence::Left)

@@ -12,8 +12,8 @@ use crate::{LiveSandbox, Sandboxes};
 #[async_trait]
 pub trait Observer: Send + Sync + 'static {
     /// At a start: the snapshots that the feature has records of, given those that are on the node. A named snapshot
-    /// that no observer claims is removed or set aside.
-    async fn claim_snapshots(&self, _on_node: &[sandlot_node::SnapshotId]) -> Result<Vec<SnapshotId>> {
+    /// that no observer names is removed or set aside.
+    async fn recorded_snapshots(&self, _on_node: &[sandlot_node::SnapshotId]) -> Result<Vec<SnapshotId>> {
         Ok(Vec::new())
     }
 

@@ -62,7 +62,7 @@ impl Sandboxes {
         let outcomes = join_all(all.iter().map(|live| self.reconcile_one(live, &findings))).await;
         // One sandbox must not keep the server down. Its record is unchanged, and calls on it report what is wrong.
         for (live, error) in all.iter().zip(outcomes).filter_map(|(live, outcome)| Some((live, outcome.err()?))) {
-            tracing::error!(sandbox = %live.id, %error, "could not take a sandbox over");
+            tracing::error!(sandbox = %live.id, %error, "could not adopt a sandbox");
         }
 
         let recorded: HashSet<_> = all.iter().map(|live| &live.node_id).collect();
@@ -99,7 +99,7 @@ impl Sandboxes {
         let held = self.node.inventory().snapshots;
         let mut wanted: HashSet<_> = all.iter().filter_map(|live| live.record().pause_snapshot).collect();
         for observer in self.observers() {
-            wanted.extend(observer.claim_snapshots(&held).await?);
+            wanted.extend(observer.recorded_snapshots(&held).await?);
         }
         let mut unrecorded = Vec::new();
         for id in held.iter().map(|id| SnapshotId::new(id.as_str())).filter(|id| !wanted.contains(id)) {

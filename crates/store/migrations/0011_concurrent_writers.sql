@@ -37,3 +37,8 @@ CREATE TABLE audit_counted (
     last_id TEXT NOT NULL
 );
 INSERT INTO audit_counted VALUES ('');
+
+-- A digest of what a template was made from. Its id, which names the snapshot, is new each time that it is made.
+ALTER TABLE templates ADD COLUMN recipe TEXT;
+UPDATE templates SET recipe = id;
+CREATE UNIQUE INDEX templates_by_recipe ON templates (recipe);

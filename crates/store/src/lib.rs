@@ -191,9 +191,9 @@ impl Store {
     }
 
     /// From now on a node writes only while its name belongs to this directory.
-    pub fn fence(&self, directory_id: &str) {
+    pub fn fence(&self, identity: &str) {
         if let Database::Postgres(database) = &self.database {
-            database.directory_id.get_or_init(|| directory_id.to_owned());
+            database.node_identity.get_or_init(|| identity.to_owned());
         }
     }
 

@@ -5,7 +5,7 @@ use sandlot_core::clock::{self, Millis};
 
 use crate::{Store, Transaction, query, query_scalar};
 
-/// `None` before the first start. It locks the row's place, so that only one of a cluster's nodes goes on to make it.
+/// `None` before the first start. It takes a lock, so that only one of a cluster's nodes goes on to make the row.
 pub async fn admin_account(transaction: &mut Transaction) -> Result<Option<String>> {
     transaction.lock("server", "").await?;
     query_scalar("SELECT admin_account_id FROM server").fetch_optional(transaction).await

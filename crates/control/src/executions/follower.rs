@@ -107,7 +107,7 @@ impl Follower {
         if self.live.has_left() {
             return self.run.left.cancel();
         }
-        let out_of_memory = self.live.record().end_reason == Some(EndReason::OutOfMemory);
+        let out_of_memory = self.live.end_reason() == Some(EndReason::OutOfMemory);
         self.run.finish(End { out_of_memory, ..self.run.abandoned(ended.to_string()) });
     }
 

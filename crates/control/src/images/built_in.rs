@@ -34,9 +34,10 @@ impl Recipe {
 }
 
 impl Images {
-    /// The image that another node has made of these recipes, if one has.
+    /// The image that another node has made of these recipes, if one has and it can be had.
     pub async fn fetch_built_in(&self, recipes: &[Recipe]) -> Result<Option<Image>> {
-        self.peers.copies().fetch_built_in(&self.digest_of(recipes)).await
+        let fetched = self.peers.copies().fetch_built_in(&self.digest_of(recipes)?).await;
+        Ok(fetched.inspect_err(|error| tracing::warn!(%error, "could not fetch a built-in image")).unwrap_or_default())
     }
 
     /// Builds each recipe on the default image, and stacks their files and variables in order.
@@ -49,7 +50,7 @@ impl Images {
             whole.stack(&self.build_steps(recipe, progress).await?);
         }
         let image = store.realize(whole, &Scope::BuiltIn).await?;
-        if let Err(error) = self.peers.copies().share_built_in(&self.digest_of(recipes), &image).await {
+        if let Err(error) = self.peers.copies().share_built_in(&self.digest_of(recipes)?, &image).await {
             tracing::warn!(%error, "could not share a built-in image; other nodes will build their own");
         }
         Ok(image)
@@ -66,10 +67,11 @@ impl Images {
     }
 
     /// The node's fingerprint is part of it, because an image holds the agent.
-    fn digest_of(&self, recipes: &[Recipe]) -> String {
+    fn digest_of(&self, recipes: &[Recipe]) -> Result<String> {
         let mut whole = digest::Context::new(&digest::SHA256);
         let mut add = |part: &[u8]| whole.update(digest::digest(&digest::SHA256, part).as_ref());
         add(self.sandboxes.host().fingerprint.as_bytes());
+        add(self.node.images().default_recipe()?.as_bytes());
         for recipe in recipes {
             add(recipe.dockerfile.as_bytes());
             for (path, content) in &recipe.files {
@@ -77,6 +79,6 @@ impl Images {
                 add(content);
             }
         }
-        hex::encode(whole.finish())
+        Ok(hex::encode(whole.finish()))
     }
 }

@@ -59,7 +59,7 @@ pub(super) async fn set_name(
     let now = clock::now();
     store::query(
         "INSERT INTO images (id, account_id, bytes, renamed_at, config) VALUES ($1, $2, $3, $4, $5)
-         ON CONFLICT DO NOTHING",
+         ON CONFLICT (id) DO UPDATE SET renamed_at = $4",
     )
     .bind(image.id.as_str())
     .bind(account.as_str())

@@ -164,7 +164,7 @@ impl Snapshots {
 #[async_trait]
 impl Observer for Snapshots {
     /// It also drops the records of snapshots that are lost.
-    async fn claim_snapshots(&self, on_node: &[sandlot_node::SnapshotId]) -> Result<Vec<SnapshotId>> {
+    async fn recorded_snapshots(&self, on_node: &[sandlot_node::SnapshotId]) -> Result<Vec<SnapshotId>> {
         let on_node: HashSet<_> = on_node.iter().map(sandlot_node::SnapshotId::as_str).collect();
         let (here, missing): (Vec<_>, Vec<_>) =
             table::ids(&self.store).await?.into_iter().partition(|id| on_node.contains(id.as_str()));

@@ -27,7 +27,7 @@ use sandlot_store::{Store, to_json};
 use crate::build_sandbox::BuildSandboxes;
 
 pub(crate) const TEMPLATE_PREFIX: &str = "tpl_";
-/// Of those that one node has made.
+/// The most that are kept of each node's making.
 const MAX_TEMPLATES: usize = 64;
 const UNUSED_FOR: Millis = 7 * 24 * 3600 * SECOND;
 /// Use is recorded this coarsely, to keep writes off the path of a create.
@@ -44,6 +44,16 @@ pub struct Template {
     pub account: Option<AccountId>,
 }
 
+impl Template {
+    /// The same for all templates that would come out alike.
+    fn recipe(&self, fingerprint: &str) -> Result<String> {
+        let identity = (fingerprint, &self.key, &self.image, self.resources, &self.account);
+        Ok(format!("{TEMPLATE_PREFIX}{:.32}", ids::digest(to_json(&identity)?)))
+    }
+}
+
+type Making = Shared<BoxFuture<'static, Result<SnapshotId>>>;
+
 pub struct Templates {
     store: Store,
     node: Arc<dyn Node>,
@@ -52,7 +62,8 @@ pub struct Templates {
     tasks: Tasks,
     builders: Arc<BuildSandboxes>,
     fingerprint: String,
-    in_progress: Mutex<HashMap<SnapshotId, Shared<BoxFuture<'static, Result<()>>>>>,
+    /// By recipe.
+    in_progress: Mutex<HashMap<String, Making>>,
 }
 
 impl Templates {
@@ -83,49 +94,49 @@ impl Templates {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let identity = (&self.fingerprint, &template.key, &template.image, template.resources, &template.account);
-        let id = SnapshotId::new(format!("{TEMPLATE_PREFIX}{:.32}", ids::digest(to_json(&identity)?)));
-        if !self.note_use(&id).await? {
-            self.tasks.check_not_shutting_down()?;
-            let begin = || {
-                let (templates, id) = (self.clone(), id.clone());
-                let operation = async move {
-                    let made = templates.make(&id, template, prepare).await;
-                    templates.in_progress.lock().remove(&id);
-                    made
-                };
-                self.tasks.detach(operation).boxed().shared()
-            };
-            let made = self.in_progress.lock().entry(id.clone()).or_insert_with(begin).clone();
-            made.await?;
+        let recipe = template.recipe(&self.fingerprint)?;
+        if let Some(id) = self.find(&recipe).await? {
+            return Ok(id);
         }
-        Ok(id)
+        self.tasks.check_not_shutting_down()?;
+        let begin = || {
+            let (templates, recipe) = (self.clone(), recipe.clone());
+            let operation = async move {
+                let made = templates.make(&recipe, template, prepare).await;
+                templates.in_progress.lock().remove(&recipe);
+                made
+            };
+            self.tasks.detach(operation).boxed().shared()
+        };
+        let made = self.in_progress.lock().entry(recipe.clone()).or_insert_with(begin).clone();
+        made.await
     }
 
-    /// False if there is no such template that this node can get.
-    async fn note_use(&self, id: &SnapshotId) -> Result<bool> {
-        let Some(used_at) = table::used_at(&self.store, id).await? else { return Ok(false) };
+    /// Brings the template to this node, and notes its use. `None` if there is none, or it cannot be had.
+    async fn find(&self, recipe: &str) -> Result<Option<SnapshotId>> {
+        let Some((id, used_at)) = table::find(&self.store, recipe).await? else { return Ok(None) };
+        if let Err(error) = self.peers.copies().fetch_snapshot(&id).await {
+            tracing::warn!(%error, "could not fetch a template; this node makes its own");
+        }
         let is_fresh = clock::now() - used_at < USE_RESOLUTION;
-        Ok(self.has_snapshot(id).await? && (is_fresh || table::mark_used(&self.store, id).await?))
+        let is_usable =
+            self.node.snapshot_directory(&id).is_some() && (is_fresh || table::mark_used(&self.store, &id).await?);
+        Ok(is_usable.then_some(id))
     }
 
-    async fn has_snapshot(&self, id: &SnapshotId) -> Result<bool> {
-        Ok(self.node.snapshot_directory(id).is_some() || self.peers.copies().is_shared(id).await?)
-    }
-
-    async fn make<F>(&self, id: &SnapshotId, template: Template, prepare: impl FnOnce(Guest) -> F) -> Result<()>
+    async fn make<F>(&self, recipe: &str, template: Template, prepare: impl FnOnce(Guest) -> F) -> Result<SnapshotId>
     where
         F: Future<Output = Result<()>>,
     {
         // Another call may have finished it since this one looked.
-        if self.note_use(id).await? {
-            return Ok(());
+        if let Some(id) = self.find(recipe).await? {
+            return Ok(id);
         }
         if let Some(account) = &template.account {
             self.accounts.check_storage(account, 0).await?;
         }
-        // Another node may have removed its record.
-        self.node.delete_snapshot(id).await?;
+        // A new id, so that no node mistakes its copy of an earlier one for this.
+        let id = &SnapshotId::new(ids::random::<String>(&format!("{recipe}-")));
         let sandbox =
             self.builders.start_unlisted(template.account.as_ref(), &template.image, template.resources).await?;
         let saved = async {
@@ -144,7 +155,7 @@ impl Templates {
         if recorded.is_err() {
             self.node.delete_snapshot(id).await?;
         }
-        recorded
+        recorded.map(|()| id.clone())
     }
 
     /// Removes the templates of an image, except `kept`.
@@ -182,14 +193,15 @@ impl Templates {
     async fn reconcile(&self) -> Result<()> {
         // The snapshots are listed before the records, so one that is made meanwhile is not taken for a leftover.
         let mut finished = self.node.inventory().snapshots;
-        finished.retain(|id| id.as_str().starts_with(TEMPLATE_PREFIX) && !self.in_progress.lock().contains_key(id));
+        let is_in_progress = |id: &str| self.in_progress.lock().keys().any(|recipe| id.starts_with(recipe));
+        finished.retain(|id| id.as_str().starts_with(TEMPLATE_PREFIX) && !is_in_progress(id.as_str()));
         let records = table::all(&self.store).await?;
         let recorded: HashSet<_> = records.iter().map(|record| &record.id).collect();
         for id in finished.iter().filter(|id| !recorded.contains(id)) {
             self.node.delete_snapshot(id).await?;
         }
         for record in records.iter().filter(|record| record.node.as_deref() == self.peers.node_name()) {
-            if !self.has_snapshot(&record.id).await? {
+            if self.node.snapshot_directory(&record.id).is_none() && !self.peers.copies().is_shared(&record.id).await? {
                 table::delete(&self.store, &record.id).await?;
             }
         }
@@ -200,11 +212,11 @@ impl Templates {
         self.reconcile().await?;
         let mut counts = HashMap::<_, usize>::new();
         for record in table::all(&self.store).await? {
-            let count = counts.entry(record.node).or_default();
+            let count = counts.entry(record.node.clone()).or_default();
             *count += 1;
             let allowed_idle = if *count <= MAX_TEMPLATES { UNUSED_FOR } else { IN_USE_FOR };
-            // Another node may still have the runtime that made it.
-            let is_useless = record.fingerprint != self.fingerprint && !self.peers.has_other_nodes();
+            // Only the node that made it can tell that its runtime has changed.
+            let is_useless = record.node.as_deref() == self.peers.node_name() && record.fingerprint != self.fingerprint;
             if is_useless || clock::now() - record.used_at > allowed_idle {
                 self.remove(&record.id).await?;
             }
@@ -215,7 +227,7 @@ impl Templates {
 
 #[async_trait]
 impl Observer for Templates {
-    async fn claim_snapshots(&self, on_node: &[SnapshotId]) -> Result<Vec<sandlot_api::SnapshotId>> {
+    async fn recorded_snapshots(&self, on_node: &[SnapshotId]) -> Result<Vec<sandlot_api::SnapshotId>> {
         let own = on_node.iter().map(SnapshotId::as_str).filter(|id| id.starts_with(TEMPLATE_PREFIX));
         Ok(own.map(sandlot_api::SnapshotId::new).collect())
     }

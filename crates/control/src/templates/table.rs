@@ -34,9 +34,10 @@ pub(super) async fn all(store: &Store) -> Result<Vec<TemplateRecord>> {
     store::query("SELECT * FROM templates ORDER BY used_at DESC").try_map(read).fetch_all(store.reader()).await
 }
 
-pub(super) async fn used_at(store: &Store, id: &SnapshotId) -> Result<Option<Millis>> {
-    let query = store::query_scalar("SELECT used_at FROM templates WHERE id = $1");
-    query.bind(id.as_str()).fetch_optional(store.reader()).await
+/// Its id, and when it was last used.
+pub(super) async fn find(store: &Store, recipe: &str) -> Result<Option<(SnapshotId, Millis)>> {
+    let query = store::query_as::<(String, Millis)>("SELECT id, used_at FROM templates WHERE recipe = $1");
+    Ok(query.bind(recipe).fetch_optional(store.reader()).await?.map(|(id, used_at)| (SnapshotId::new(id), used_at)))
 }
 
 /// False if there is no such template.
@@ -45,7 +46,7 @@ pub(super) async fn mark_used(store: &Store, id: &SnapshotId) -> Result<bool> {
     Ok(update.execute(store.writer()).await?.rows_affected() > 0)
 }
 
-/// Another node may have stored the same one meanwhile.
+/// It replaces one of the same recipe, whose snapshot then has no record.
 pub(super) async fn upsert(
     store: &Store,
     id: &SnapshotId,
@@ -55,8 +56,8 @@ pub(super) async fn upsert(
     node: Option<&str>,
 ) -> Result<()> {
     store::query(
-        "INSERT INTO templates (id, account_id, image_id, fingerprint, bytes, used_at, node)
-         VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO UPDATE SET used_at = $6",
+        "INSERT INTO templates (id, account_id, image_id, fingerprint, bytes, used_at, node, recipe)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (recipe) DO UPDATE SET id = $1, bytes = $5, used_at = $6, node = $7",
     )
     .bind(id.as_str())
     .bind(template.account.as_ref().map(AccountId::as_str))
@@ -65,6 +66,7 @@ pub(super) async fn upsert(
     .bind(bytes.cast_signed())
     .bind(clock::now())
     .bind(node)
+    .bind(template.recipe(fingerprint)?)
     .execute(store.writer())
     .await
     .map(drop)

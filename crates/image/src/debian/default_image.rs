@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{SUITE, keyring, keys_directory, mmdebstrap, run};
 use crate::config::DEFAULT_PATH;
@@ -65,22 +65,44 @@ fn default_config() -> Config {
     config
 }
 
+/// The layer of our own files, and its digest.
+fn extras() -> Result<(Vec<u8>, String)> {
+    let layer = files_layer().context("making the default image's files")?;
+    let digest = sha256(&layer[..]).context("making the default image's files")?;
+    Ok((layer, digest))
+}
+
 impl Store {
+    /// Names what the default image is made of. Two builds of one recipe differ, and so have different ids.
+    pub fn default_recipe(&self) -> Result<String> {
+        let recipe = image_id(&Scope::BuiltIn, &format!("{BASE_LAYER} {}", extras()?.1), &default_config());
+        Ok(format!("default-{recipe}"))
+    }
+
+    /// The file that holds the default image's id.
+    fn default_pointer(&self) -> Result<PathBuf> {
+        Ok(self.directory(&Scope::BuiltIn).join(self.default_recipe()?))
+    }
+
+    pub fn cached_default_image(&self) -> Option<Image> {
+        self.get(&fs::read_to_string(self.default_pointer().ok()?).ok()?.parse().ok()?).ok()
+    }
+
+    /// For an image in the cache that was built from [`Self::default_recipe`].
+    pub fn set_default_image(&self, image: &Image) -> Result<()> {
+        let pointer = self.default_pointer()?;
+        fs::write(&pointer, image.id.as_str()).context(format!("writing {}", pointer.display()))
+    }
+
     /// Builds the image on first use, which takes minutes and needs root. After that it is a look-up.
     pub async fn default_image(&self, progress: Progress) -> Result<Image> {
-        let config = default_config();
-        let extras = files_layer().context("making the default image's files")?;
-        let extras_digest = sha256(&extras[..]).context("making the default image's files")?;
-        let recipe = image_id(&Scope::BuiltIn, &format!("{BASE_LAYER} {extras_digest}"), &config);
-        let pointer = self.directory(&Scope::BuiltIn).join(format!("default-{recipe}"));
-        let built = || self.get(&fs::read_to_string(&pointer).ok()?.parse().ok()?).ok();
-        if let Some(image) = built() {
+        if let Some(image) = self.cached_default_image() {
             return Ok(image);
         }
         progress.say("Preparing the default image. This happens once and takes a few minutes.");
         let layers = self.settings.cache_dir.join("layers");
         let _lock = files::lock(layers.join(format!("{BASE_LAYER}.lock"))).await?;
-        if let Some(image) = built() {
+        if let Some(image) = self.cached_default_image() {
             return Ok(image);
         }
         let layer = layers.join(format!("{BASE_LAYER}.tar"));
@@ -89,6 +111,7 @@ impl Store {
         }
         progress.say("Writing the root file system");
         let mut draft = self.draft(&Scope::BuiltIn)?;
+        let (store, config, (extras, extras_digest)) = (self.clone(), default_config(), extras()?);
         files::blocking(move || {
             let open = || File::open(&layer).context(format!("reading {}", layer.display()));
             // Two bootstraps differ, so the id comes from the bytes and not from the recipe.
@@ -96,8 +119,7 @@ impl Store {
             draft.tree.apply_layer(open()?).map_err(|error| error.about(layer.display()))?;
             draft.tree.apply_layer(&extras[..])?;
             let image = draft.publish(image_id(&Scope::BuiltIn, &content, &config), config)?;
-            fs::write(&pointer, image.id.as_str()).context(format!("writing {}", pointer.display()))?;
-            Ok(image)
+            store.set_default_image(&image).map(|()| image)
         })
         .await
     }

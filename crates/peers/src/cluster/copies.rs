@@ -16,7 +16,7 @@ use sandlot_store::Transaction;
 
 use super::built_in;
 use super::shared_files::SharedFiles;
-use crate::{Copies, Kind};
+use crate::{Copies, FileKind};
 
 const UNUSED_FOR: Duration = Duration::from_hours(24);
 
@@ -25,7 +25,7 @@ pub(super) struct NodeCopies {
     node: Arc<dyn Node>,
     runtime: String,
     tasks: Tasks,
-    last_used: Mutex<HashMap<(Kind, String), Instant>>,
+    last_used: Mutex<HashMap<(FileKind, String), Instant>>,
     /// By id, held while one is sent, fetched or removed.
     locks: KeyedLock,
 }
@@ -37,35 +37,27 @@ impl NodeCopies {
 
     /// Finds out which of the node's files are copies, and begins to remove stale ones.
     pub async fn start(self: &Arc<Self>) -> Result<()> {
-        let snapshots = self.node.inventory().snapshots.into_iter().map(|id| (Kind::Snapshot, id.to_string()));
-        let images = self.node.images().account_images().into_iter().map(|id| (Kind::Image, id.to_string()));
+        let snapshots = self.node.inventory().snapshots.into_iter().map(|id| (FileKind::Snapshot, id.to_string()));
+        let images = self.node.images().account_images().into_iter().map(|id| (FileKind::Image, id.to_string()));
         for (kind, id) in snapshots.chain(images) {
             if self.files.has(kind, &id).await? {
                 self.add(kind, &id);
             }
         }
         self.tasks.every_minute("remove files that nothing needs", self, |copies| async move {
-            let forgotten = built_in::forget_unused(&copies.files.store).await;
+            let forgotten = built_in::forget_unused(&copies.files).await;
             copies.remove_stale().await.and(forgotten).and(copies.files.collect_garbage().await)
         });
         Ok(())
     }
 
-    fn add(&self, kind: Kind, id: &str) {
+    fn add(&self, kind: FileKind, id: &str) {
         self.last_used.lock().insert((kind, id.to_owned()), Instant::now());
     }
 
     /// Marks a copy as used. Returns false if the node's files of this id are not known to be a copy.
-    fn touch(&self, kind: Kind, id: &str) -> bool {
+    fn touch(&self, kind: FileKind, id: &str) -> bool {
         self.last_used.lock().get_mut(&(kind, id.to_owned())).map(|used| *used = Instant::now()).is_some()
-    }
-
-    async fn put_image(&self, image: &Image) -> Result<()> {
-        let id = image.id.as_str();
-        if !self.files.renew(Kind::Image, id).await? {
-            self.files.put_directory(Kind::Image, id, image.root.parent().unwrap_or(&image.root), "").await?;
-        }
-        Ok(())
     }
 
     async fn remove_stale(&self) -> Result<()> {
@@ -76,7 +68,7 @@ impl NodeCopies {
             let is_unused = self.last_used.lock().get(&copy).is_some_and(|used| used.elapsed() > UNUSED_FOR);
             if is_unused || !self.files.has(*kind, id).await? {
                 match kind {
-                    Kind::Image => self.node.images().remove(&id.parse()?).await?,
+                    FileKind::Image => self.node.images().remove(&id.parse()?).await?,
                     _ => self.node.delete_snapshot(&SnapshotId::new(id)).await?,
                 }
                 self.last_used.lock().remove(&copy);
@@ -94,45 +86,45 @@ impl Copies for Arc<NodeCopies> {
 
     async fn share_snapshot(&self, id: &SnapshotId) -> Result<()> {
         let _lock = self.locks.lock(id.as_str()).await;
-        if !self.files.renew(Kind::Snapshot, id.as_str()).await? {
+        if !self.files.renew(FileKind::Snapshot, id.as_str()).await? {
             let path = self.node.snapshot_directory(id);
             let path = path.ok_or_else(|| sandlot_node::Error::Missing(format!("snapshot {id}")))?;
-            self.files.put_directory(Kind::Snapshot, id.as_str(), &path, &self.runtime).await?;
+            self.files.put_directory(FileKind::Snapshot, id.as_str(), &path, &self.runtime).await?;
         }
-        self.add(Kind::Snapshot, id.as_str());
+        self.add(FileKind::Snapshot, id.as_str());
         Ok(())
     }
 
     async fn is_shared(&self, id: &SnapshotId) -> Result<bool> {
-        self.files.has(Kind::Snapshot, id.as_str()).await
+        self.files.has(FileKind::Snapshot, id.as_str()).await
     }
 
     async fn fetch_snapshot(&self, id: &SnapshotId) -> Result<()> {
         let _lock = self.locks.lock(id.as_str()).await;
         if self.node.snapshot_directory(id).is_some() {
-            self.touch(Kind::Snapshot, id.as_str());
-        } else if let Some(fetched) = self.files.get_directory(Kind::Snapshot, id.as_str()).await? {
+            self.touch(FileKind::Snapshot, id.as_str());
+        } else if let Some(fetched) = self.files.get_directory(FileKind::Snapshot, id.as_str()).await? {
             self.node.import_snapshot(id, fetched.path()).await?;
-            self.add(Kind::Snapshot, id.as_str());
+            self.add(FileKind::Snapshot, id.as_str());
         }
         Ok(())
     }
 
     async fn unshare_snapshot(&self, id: &SnapshotId) -> bool {
         // After a failure, the garbage collection removes it.
-        let is_needed = self.files.remove_unless_needed(Kind::Snapshot, id.as_str()).await.unwrap_or(true);
-        !is_needed || !self.touch(Kind::Snapshot, id.as_str())
+        let is_needed = self.files.remove_unless_needed(FileKind::Snapshot, id.as_str()).await.unwrap_or(true);
+        !is_needed || !self.touch(FileKind::Snapshot, id.as_str())
     }
 
     async fn share_image(&self, image: &Image) -> Result<()> {
         let _lock = self.locks.lock(image.id.as_str()).await;
-        self.put_image(image).await?;
-        self.add(Kind::Image, image.id.as_str());
+        self.files.put_image(image).await?;
+        self.add(FileKind::Image, image.id.as_str());
         Ok(())
     }
 
     async fn hold_image(&self, transaction: &mut Transaction, id: &ImageId) -> Result<bool> {
-        self.files.hold(transaction, Kind::Image, id.as_str()).await
+        self.files.hold(transaction, FileKind::Image, id.as_str()).await
     }
 
     async fn fetch_image(&self, id: &ImageId) -> Result<Image> {
@@ -140,33 +132,26 @@ impl Copies for Arc<NodeCopies> {
         let fetch = async move {
             let _lock = copies.locks.lock(id.as_str()).await;
             if matches!(images.get(&id), Err(sandlot_image::Error::NotFound(_)))
-                && let Some(fetched) = copies.files.get_directory(Kind::Image, id.as_str()).await?
+                && let Some(fetched) = copies.files.get_directory(FileKind::Image, id.as_str()).await?
             {
                 images.insert(&id, fetched.path())?;
-                copies.add(Kind::Image, id.as_str());
+                copies.add(FileKind::Image, id.as_str());
             }
-            copies.touch(Kind::Image, id.as_str());
+            copies.touch(FileKind::Image, id.as_str());
             Ok(images.get(&id)?)
         };
         self.tasks.detach(fetch).await
     }
 
     async fn unshare_image(&self, id: &ImageId) -> Result<()> {
-        self.files.remove_unless_needed(Kind::Image, id.as_str()).await.map(drop)
+        self.files.remove_unless_needed(FileKind::Image, id.as_str()).await.map(drop)
     }
 
     async fn share_built_in(&self, recipe: &str, image: &Image) -> Result<()> {
-        self.put_image(image).await?;
-        built_in::record(&self.files.store, recipe, &image.id).await
+        built_in::share(&self.files, recipe, image).await
     }
 
     async fn fetch_built_in(&self, recipe: &str) -> Result<Option<Image>> {
-        let Some(id) = built_in::find(&self.files.store, recipe).await? else { return Ok(None) };
-        let (images, _lock) = (self.node.images(), self.locks.lock(id.as_str()).await);
-        if let Ok(image) = images.get(&id) {
-            return Ok(Some(image));
-        }
-        let Some(fetched) = self.files.get_directory(Kind::Image, id.as_str()).await? else { return Ok(None) };
-        Ok(Some(images.insert_built_in(&id, fetched.path()).await?))
+        built_in::fetch(&self.files, &self.node.images(), recipe).await
     }
 }

@@ -10,7 +10,7 @@ use tempfile::TempPath;
 
 use super::bucket::Bucket;
 use super::shared_files::SharedFiles;
-use crate::{ArchiveName, Archives, Kind, Outputs};
+use crate::{ArchiveName, Archives, FileKind, Outputs};
 
 const OUTPUT_PREFIX: &str = "output";
 
@@ -49,15 +49,15 @@ impl Archives for SharedFiles {
         self.remove_file(name).await
     }
 
-    async fn measure(&self, kind: Kind, directories: &[&str]) -> Result<(usize, u64)> {
+    async fn measure(&self, kind: FileKind, directories: &[&str]) -> Result<(usize, u64)> {
         self.count(kind, directories).await
     }
 
     async fn copy_uploads(&self, parent: &SandboxId, child: &SandboxId) -> Result<()> {
-        self.duplicate(Kind::Upload, parent.as_str(), child.as_str()).await
+        self.duplicate(FileKind::Upload, parent.as_str(), child.as_str()).await
     }
 
     async fn remove_uploads(&self, sandbox: &SandboxId) -> Result<()> {
-        self.remove_unless_needed(Kind::Upload, sandbox.as_str()).await.map(drop)
+        self.remove_unless_needed(FileKind::Upload, sandbox.as_str()).await.map(drop)
     }
 }

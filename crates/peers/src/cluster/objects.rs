@@ -20,7 +20,7 @@ const PREFIX: &str = "objects";
 const LINGER: Duration = Duration::from_hours(6);
 const CONCURRENT_TRANSFERS: usize = 4;
 const REMOVED_AT_ONCE: i64 = 500;
-/// Any number of transactions may add files at once. One that removes files runs alone, and so sees all that is needed.
+/// Any number of transactions may add files at once. One that removes objects runs alone, and so sees all that is needed.
 const LOCK: &str = "shared files";
 
 pub(super) async fn keep_from_removal(transaction: &mut Transaction) -> Result<()> {

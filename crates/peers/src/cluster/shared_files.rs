@@ -9,6 +9,7 @@ use std::path::Path;
 use futures_util::future::try_join_all;
 use sandlot_core::clock::{Millis, SECOND};
 use sandlot_core::{Error, Result};
+use sandlot_image::Image;
 use sandlot_node::transfer::Outgoing;
 use sandlot_store::{self as store, Executor, FromRow, Row, Store, Transaction};
 use tempfile::TempDir;
@@ -16,7 +17,7 @@ use tempfile::TempDir;
 use super::NodeSettings;
 use super::bucket::Bucket;
 use super::objects::{Objects, begin_adding, begin_removing, disk_failed, keep_from_removal};
-use crate::{ArchiveName, Kind};
+use crate::{ArchiveName, FileKind};
 
 /// How long a directory is kept for the record that is about to need it.
 const GRACE: Millis = 600 * SECOND;
@@ -78,7 +79,7 @@ pub async fn shared_among(transaction: &mut Transaction, snapshots: &[&str]) -> 
     query.bind(snapshots.join(" ")).fetch_all(transaction).await
 }
 
-async fn has(executor: impl Executor<'_>, kind: Kind, directory: &str) -> Result<bool> {
+async fn has(executor: impl Executor<'_>, kind: FileKind, directory: &str) -> Result<bool> {
     let found = store::query("SELECT 1 FROM shelf_files WHERE kind = $1 AND folder = $2 LIMIT 1");
     Ok(found.bind(kind.as_str()).bind(directory).fetch_optional(executor).await?.is_some())
 }
@@ -99,7 +100,14 @@ impl SharedFiles {
         &self.objects.bucket
     }
 
-    async fn list(&self, kind: Kind, directory: &str) -> Result<Vec<Entry>> {
+    /// A transaction that has one directory to itself.
+    async fn begin_in(&self, directory: &str) -> Result<Transaction> {
+        let mut transaction = begin_adding(&self.store).await?;
+        transaction.lock("shared directory", directory).await?;
+        Ok(transaction)
+    }
+
+    async fn list(&self, kind: FileKind, directory: &str) -> Result<Vec<Entry>> {
         let entries = store::query_as(
             "SELECT f.*, o.digest FROM shelf_files f LEFT JOIN shelf_objects o ON o.key = f.object_key
              WHERE f.kind = $1 AND f.folder = $2",
@@ -108,7 +116,7 @@ impl SharedFiles {
     }
 
     /// How many files the directories hold, and their size.
-    pub async fn count(&self, kind: Kind, directories: &[&str]) -> Result<(usize, u64)> {
+    pub async fn count(&self, kind: FileKind, directories: &[&str]) -> Result<(usize, u64)> {
         let totals = store::query_as::<(i64, i64)>(
             "SELECT COUNT(*), CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM shelf_files
              WHERE kind = $1 AND folder = ANY(string_to_array($2, ' '))",
@@ -122,19 +130,19 @@ impl SharedFiles {
         Ok(self.list(name.kind, &name.directory).await?.into_iter().find(|entry| entry.name == name.file))
     }
 
-    pub async fn has(&self, kind: Kind, directory: &str) -> Result<bool> {
+    pub async fn has(&self, kind: FileKind, directory: &str) -> Result<bool> {
         has(self.store.reader(), kind, directory).await
     }
 
     /// Returns whether the directory is there. If so, it stays until the transaction ends.
-    pub async fn hold(&self, transaction: &mut Transaction, kind: Kind, directory: &str) -> Result<bool> {
+    pub async fn hold(&self, transaction: &mut Transaction, kind: FileKind, directory: &str) -> Result<bool> {
         keep_from_removal(transaction).await?;
         has(transaction, kind, directory).await
     }
 
     /// Starts a directory's [`GRACE`] again, and returns whether it is there.
-    pub async fn renew(&self, kind: Kind, directory: &str) -> Result<bool> {
-        let mut transaction = begin_adding(&self.store).await?;
+    pub async fn renew(&self, kind: FileKind, directory: &str) -> Result<bool> {
+        let mut transaction = self.begin_in(directory).await?;
         let renew = store::query("UPDATE shelf_files SET put_at = now_ms() WHERE kind = $1 AND folder = $2");
         let renewed = renew.bind(kind.as_str()).bind(directory).execute(&mut transaction).await?;
         transaction.commit().await?;
@@ -142,10 +150,18 @@ impl SharedFiles {
     }
 
     /// The files in `path` must never change.
-    pub async fn put_directory(&self, kind: Kind, directory: &str, path: &Path, runtime: &str) -> Result<()> {
+    pub async fn put_directory(&self, kind: FileKind, directory: &str, path: &Path, runtime: &str) -> Result<()> {
         let files = Outgoing::all_in(path).map_err(disk_failed)?;
         let entries = try_join_all(files.into_iter().map(|file| self.send(file, kind))).await?;
         self.record(kind, directory, entries, runtime).await
+    }
+
+    pub async fn put_image(&self, image: &Image) -> Result<()> {
+        let id = image.id.as_str();
+        if !self.renew(FileKind::Image, id).await? {
+            self.put_directory(FileKind::Image, id, image.root.parent().unwrap_or(&image.root), "").await?;
+        }
+        Ok(())
     }
 
     /// Replaces the file of its name.
@@ -154,24 +170,21 @@ impl SharedFiles {
         self.record(name.kind, &name.directory, vec![self.send(file, name.kind).await?], "").await
     }
 
-    async fn send(&self, file: Outgoing, kind: Kind) -> Result<Entry> {
+    async fn send(&self, file: Outgoing, kind: FileKind) -> Result<Entry> {
         // An image becomes part of snapshots.
-        let is_common = kind == Kind::Image || kind == Kind::Snapshot && file.has_other_links;
+        let is_common = kind == FileKind::Image || kind == FileKind::Snapshot && file.has_other_links;
         let key = if file.link_target.is_some() { None } else { Some(self.objects.put(&file, is_common).await?) };
         let Outgoing { name, bytes, mode, link_target, .. } = file;
         Ok(Entry { name, bytes, key, digest: None, link_target, mode, is_common })
     }
 
-    async fn record(&self, kind: Kind, directory: &str, mut entries: Vec<Entry>, runtime: &str) -> Result<()> {
+    async fn record(&self, kind: FileKind, directory: &str, mut entries: Vec<Entry>, runtime: &str) -> Result<()> {
         // Other nodes lock the rows of the same common objects, and one order for all avoids a deadlock.
         entries.sort_by(|one, other| one.key.cmp(&other.key));
-        let mut transaction = begin_adding(&self.store).await?;
-        if matches!(kind, Kind::Snapshot | Kind::Image) {
-            // Two nodes may make the same template or image at once, and their files must not be mixed.
-            transaction.lock("shared directory", directory).await?;
-            if has(&mut transaction, kind, directory).await? {
-                return Ok(());
-            }
+        let mut transaction = self.begin_in(directory).await?;
+        // Two nodes may make the same image at once, and their files must not be mixed.
+        if kind == FileKind::Image && has(&mut transaction, kind, directory).await? {
+            return Ok(());
         }
         for entry in entries {
             if let Some(key) = &entry.key {
@@ -198,7 +211,7 @@ impl SharedFiles {
     }
 
     /// The caller renames the directory into place.
-    pub async fn get_directory(&self, kind: Kind, directory: &str) -> Result<Option<TempDir>> {
+    pub async fn get_directory(&self, kind: FileKind, directory: &str) -> Result<Option<TempDir>> {
         let entries = self.list(kind, directory).await?;
         if entries.is_empty() { Ok(None) } else { self.receive(&entries).await.map(Some) }
     }
@@ -224,8 +237,8 @@ impl SharedFiles {
     }
 
     /// Gives `to` the files of `from`, without copying their contents.
-    pub async fn duplicate(&self, kind: Kind, from: &str, to: &str) -> Result<()> {
-        let mut transaction = begin_adding(&self.store).await?;
+    pub async fn duplicate(&self, kind: FileKind, from: &str, to: &str) -> Result<()> {
+        let mut transaction = self.begin_in(from).await?;
         let copy = store::query(
             "INSERT INTO shelf_files
              SELECT kind, $3, name, object_key, link_target, mode, bytes, is_common, node, runtime, now_ms()
@@ -242,7 +255,7 @@ impl SharedFiles {
     }
 
     /// Returns whether the directory stays, because a record needs it.
-    pub async fn remove_unless_needed(&self, kind: Kind, directory: &str) -> Result<bool> {
+    pub async fn remove_unless_needed(&self, kind: FileKind, directory: &str) -> Result<bool> {
         if !self.has(kind, directory).await? {
             return Ok(false);
         }
@@ -254,7 +267,9 @@ impl SharedFiles {
              ended AS (UPDATE shelf_objects SET kept_until = 0 WHERE $1 = 'image' AND key IN (SELECT * FROM gone))
              SELECT 1 FROM gone LIMIT 1",
         );
-        let mut transaction = begin_removing(&self.store).await?;
+        // An image's objects may be common to other directories. Other removals are frequent, and wait only for their own.
+        let mut transaction =
+            if kind == FileKind::Image { begin_removing(&self.store).await? } else { self.begin_in(directory).await? };
         let removed = remove.bind(kind.as_str()).bind(directory).fetch_optional(&mut transaction).await?;
         transaction.commit().await?;
         Ok(removed.is_none())

@@ -17,7 +17,7 @@ use sandlot_core::clock::{self, Millis};
 use sandlot_node::transfer::unless_gone;
 use tempfile::TempPath;
 
-use crate::{ArchiveName, Archives, Kind};
+use crate::{ArchiveName, Archives, FileKind};
 
 pub(super) struct ArchiveDirectory(pub PathBuf);
 
@@ -31,7 +31,7 @@ fn entries(directory: &Path) -> io::Result<impl Iterator<Item = fs::DirEntry> + 
 }
 
 impl ArchiveDirectory {
-    fn directory(&self, kind: Kind, directory: &str) -> PathBuf {
+    fn directory(&self, kind: FileKind, directory: &str) -> PathBuf {
         self.0.join(format!("{}s", kind.as_str())).join(directory)
     }
 
@@ -40,7 +40,7 @@ impl ArchiveDirectory {
     }
 
     pub async fn remove_expired_downloads(&self) -> Result<()> {
-        let downloads = self.directory(Kind::Download, "");
+        let downloads = self.directory(FileKind::Download, "");
         blocking(move || {
             for account in entries(&downloads)? {
                 for download in entries(&account.path())? {
@@ -62,7 +62,7 @@ impl Archives for ArchiveDirectory {
         let (kind, directory, path) = (name.kind, self.directory(name.kind, &name.directory), self.path(name));
         blocking(move || {
             // The others can be asked for again after a power cut.
-            if kind == Kind::Import {
+            if kind == FileKind::Import {
                 File::open(&file)?.sync_all()?;
             }
             fs::create_dir_all(directory)?;
@@ -85,7 +85,7 @@ impl Archives for ArchiveDirectory {
         blocking(|| unless_gone(fs::remove_file(path)).map(drop)).await
     }
 
-    async fn measure(&self, kind: Kind, directories: &[&str]) -> Result<(usize, u64)> {
+    async fn measure(&self, kind: FileKind, directories: &[&str]) -> Result<(usize, u64)> {
         let directories: Vec<_> = directories.iter().map(|directory| self.directory(kind, directory)).collect();
         blocking(move || {
             let mut sizes = Vec::new();
@@ -98,7 +98,7 @@ impl Archives for ArchiveDirectory {
     }
 
     async fn copy_uploads(&self, parent: &SandboxId, child: &SandboxId) -> Result<()> {
-        let [from, to] = [parent, child].map(|sandbox| self.directory(Kind::Upload, sandbox.as_str()));
+        let [from, to] = [parent, child].map(|sandbox| self.directory(FileKind::Upload, sandbox.as_str()));
         blocking(move || {
             for upload in entries(&from)? {
                 fs::create_dir_all(&to)?;
@@ -110,7 +110,7 @@ impl Archives for ArchiveDirectory {
     }
 
     async fn remove_uploads(&self, sandbox: &SandboxId) -> Result<()> {
-        let directory = self.directory(Kind::Upload, sandbox.as_str());
+        let directory = self.directory(FileKind::Upload, sandbox.as_str());
         blocking(|| unless_gone(fs::remove_dir_all(directory)).map(drop)).await
     }
 }

@@ -171,7 +171,8 @@ pub async fn using_image(store: &Store, image: &str) -> Result<Option<String>> {
 pub(crate) async fn bytes_elsewhere(store: &Store, account: &AccountId, node: Option<&str>) -> Result<u64> {
     let bytes = store::query_scalar(
         "SELECT CAST(COALESCE(SUM(CASE status WHEN 'paused' THEN paused_bytes ELSE disk_bytes END), 0) AS BIGINT)
-         FROM sandboxes WHERE account_id = $1 AND ended_at IS NULL AND node IS DISTINCT FROM $2",
+         FROM sandboxes INDEXED BY sandboxes_live
+         WHERE account_id = $1 AND ended_at IS NULL AND node IS DISTINCT FROM $2",
     );
     bytes.bind(account.as_str()).bind(node).fetch_one(store.reader()).await.map(i64::cast_unsigned)
 }

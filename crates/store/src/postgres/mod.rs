@@ -16,8 +16,8 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Either, Executor, PgConnec
 use tokio::time::Instant;
 
 use self::pool::{MAX_CONNECTION_WAIT, Pool};
-use self::transaction::Slots;
 pub(crate) use self::transaction::Transaction;
+use self::transaction::WriteSlots;
 use crate::error::{for_caller, unusable};
 use crate::query::{Outcome, Statement, Value};
 use crate::{MAX_WAIT, Role, Row, migrations, pairing};
@@ -28,10 +28,10 @@ const SHARED_SESSIONS: &str = "its pooler shares sessions between clients; use s
 #[derive(Clone)]
 pub(crate) struct Postgres {
     pub pool: Arc<Pool>,
-    slots: Arc<Slots>,
+    slots: Arc<WriteSlots>,
     role: Role,
     /// The id of a node's data directory. Once another has taken the node's name, this one can write no more.
-    pub directory_id: Arc<OnceLock<String>>,
+    pub node_identity: Arc<OnceLock<String>>,
 }
 
 /// The options, and a name for messages that has no password in it.
@@ -110,7 +110,7 @@ impl Postgres {
             transaction::wait_for_earlier_commits(connection.inner(), writer).await.map_err(for_caller)?;
         }
         connection.release();
-        Ok(Self { pool, slots: Arc::default(), role, directory_id: Arc::default() })
+        Ok(Self { pool, slots: Arc::default(), role, node_identity: Arc::default() })
     }
 
     /// In one round trip, with no transaction around it.

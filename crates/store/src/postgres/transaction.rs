@@ -1,6 +1,6 @@
 //! Transactions in PostgreSQL, and finding out whether one committed when the answer was lost.
 //!
-//! Each transaction has a *slot* to itself, and a server's leaves a random number in the slot's row of `write_slots`.
+//! Each transaction has a *write slot* to itself, and a server's leaves a random number in the slot's row of `write_slots`.
 //! No two wait for the same row, and the number is there afterwards only if the transaction committed.
 
 use std::collections::HashSet;
@@ -21,37 +21,37 @@ use crate::query::{Outcome, Statement};
 /// connection from the holder, which needs a second one to read.
 const SLOTS: usize = MAX_CONNECTIONS - 4;
 
-/// The share of the node's row keeps the node from being replaced or given up in the middle of a transaction.
+/// A shared lock on the node's row keeps the node from being replaced or given up in the middle of a transaction.
 const TAKE_SLOT: &str = "INSERT INTO write_slots SELECT $1, $2, $3, $4
     WHERE COALESCE((SELECT folder_id = $5 FROM nodes WHERE name = $1 FOR KEY SHARE), TRUE)
     ON CONFLICT (writer, slot) DO UPDATE SET last_write = $3, commits = write_slots.commits + $4";
 
-pub(super) struct Slots {
+pub(super) struct WriteSlots {
     free: Mutex<Vec<i64>>,
     permits: Arc<Semaphore>,
 }
 
-impl Default for Slots {
+impl Default for WriteSlots {
     fn default() -> Self {
         Self { free: Mutex::new((0..SLOTS as i64).collect()), permits: Arc::new(Semaphore::new(SLOTS)) }
     }
 }
 
-struct Slot {
+struct WriteSlot {
     number: i64,
-    slots: Arc<Slots>,
+    slots: Arc<WriteSlots>,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Slot {
-    async fn take(slots: &Arc<Slots>) -> sqlx::Result<Self> {
+impl WriteSlot {
+    async fn take(slots: &Arc<WriteSlots>) -> sqlx::Result<Self> {
         let permit = slots.permits.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)?;
         let number = slots.free.lock().pop().ok_or(sqlx::Error::PoolClosed)?;
         Ok(Self { number, slots: slots.clone(), _permit: permit })
     }
 }
 
-impl Drop for Slot {
+impl Drop for WriteSlot {
     fn drop(&mut self) {
         self.slots.free.lock().push(self.number);
     }
@@ -66,7 +66,7 @@ struct Receipt {
 
 pub(crate) struct Transaction {
     /// `None` once it has ended.
-    open: Option<(Connection, Slot)>,
+    open: Option<(Connection, WriteSlot)>,
     receipt: Option<Receipt>,
     /// The locks that it holds: the statement that took each, and its name.
     pub locks: HashSet<(&'static str, String)>,
@@ -81,7 +81,7 @@ impl Postgres {
         };
         let last_write: i64 = rand::random();
         let take = sqlx::query(TAKE_SLOT).bind(writer).bind(slot.number).bind(last_write);
-        let take = take.bind(i64::from(is_counted)).bind(self.directory_id.get());
+        let take = take.bind(i64::from(is_counted)).bind(self.node_identity.get());
         if within(MAX_WAIT, take.execute(connection.inner())).await?.rows_affected() == 0 {
             return Err(io::Error::other("another data directory has taken this node's name").into());
         }
@@ -96,7 +96,7 @@ impl Postgres {
     async fn begin_with(&self, sql: &'static str) -> sqlx::Result<Transaction> {
         let asked_at = Instant::now();
         within(MAX_WAIT, async {
-            let slot = Slot::take(&self.slots).await?;
+            let slot = WriteSlot::take(&self.slots).await?;
             let mut connection = self.pool.acquire(asked_at).await?;
             connection.inner().execute(sqlx::raw_sql(sql)).await?;
             Ok(Transaction { open: Some((connection, slot)), receipt: None, locks: HashSet::new() })
@@ -149,7 +149,7 @@ impl Drop for Transaction {
 }
 
 impl Receipt {
-    async fn is_in(&self, slot: &Slot) -> sqlx::Result<bool> {
+    async fn is_in(&self, slot: &WriteSlot) -> sqlx::Result<bool> {
         let mut connection = self.pool.acquire(Instant::now()).await?;
         // The lock waits for the transaction, if that is still going.
         let last = sqlx::query_scalar("SELECT last_write FROM write_slots WHERE writer = $1 AND slot = $2 FOR UPDATE");
