@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,40 @@ def test_the_pool_follows_demand_for_another_size_and_for_a_snapshot(new_server)
     pooled(server, 3)
     ok(server.api.delete(f"/snapshots/{snapshot}"))
     assert len(pooled(server, 2)) == 2
+
+
+def cpu_share(server, slot):
+    """In tenths of what one CPU of a sandbox gets."""
+    for group in leaks.cgroups(server.data_dir):
+        for file, one_cpu in [(group / "cpu.weight", 100), (group / "cpu.shares", 1024)]:
+            if group.name == slot.name and file.exists():
+                return round(10 * int(file.read_text()) / one_cpu)
+    raise AssertionError(f"{slot} has no control group")
+
+
+@pytest.mark.one_backend
+def test_a_burst_grows_the_pool_and_a_shortage_of_memory_shrinks_it(new_server):
+    server = new_server(pool=1, reserve_memory_mib=1024)
+    pooled(server, 1)
+    with ThreadPoolExecutor(6) as threads:
+        burst = list(threads.map(lambda _: server.create(), range(6)))
+    for sandbox in burst:
+        sandbox.destroy()
+
+    # A refill may get in between two of the creates.
+    until(lambda: ok(server.api.get("/admin/host"))["pooled_sandboxes"] >= 3, "the pool to grow")
+    with leaks.memory_capped(server.data_dir, 1024 << 20):
+        pooled(server, 1)
+
+
+@pytest.mark.one_backend
+def test_a_sandboxs_share_of_the_cpu_follows_its_size_and_a_refill_gets_less(new_server):
+    server = new_server(pool=1)
+    [member] = pooled(server, 1)
+    assert cpu_share(server, member) == 1
+
+    for sandbox in [server.create(), server.create(cpus=1)]:
+        assert cpu_share(server, server.slot(sandbox.id)[0]) == 10 * sandbox.get()["resources"]["cpus"]
 
 
 @pytest.mark.one_backend

@@ -116,6 +116,10 @@ def a_hundred(scratch: Path) -> Iterator[Row]:
             bare = _hundred(functools.partial(seconds, bare_run), gap)
             without = _hundred(functools.partial(_create_and_node, unpooled), gap)
             with_pool = _hundred(functools.partial(_create_and_node, pooled), gap)
+            if gap == 0:
+                time.sleep(60)
+                later = _hundred(functools.partial(_create_and_node, pooled), gap)
         name, baseline = f"gVisor: create and `node -v`, 100 {mode}", "`runsc run node -v`, likewise"
         yield Row(f"{name}, pool of {DEFAULT_POOL}", with_pool, baseline, bare, aim)
         yield Row(f"{name}, no pool", without, baseline, bare)
+    yield Row("gVisor: the same 100 at once a minute later, with the pool", later, baseline, bare, 0.6)

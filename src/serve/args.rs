@@ -79,7 +79,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value_t = choose::Settings::default().kvm_probe_time.into(), help_heading = "Backend")]
     kvm_probe_time: Duration,
 
-    /// Ready sandboxes of the default image and size; 0 turns the pool off
+    /// Ready sandboxes of the default image and size, to which bursts add more; 0 turns the pool off
     #[arg(long, value_name = "N", default_value_t = node().pool, help_heading = "Capacity")]
     pool: usize,
     /// Sandboxes that may run at once

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::backend::{Backend, guest_traits};
 use crate::disk::{DataDisk, Level};
 use crate::guest::Setup;
-use crate::host::{Process, blocking};
+use crate::host::{Priority, Process, blocking};
 use crate::machine::{Machine, new_token};
 use crate::network::Gateway;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot, Slots};
@@ -35,7 +35,7 @@ pub struct Launcher {
 impl Launcher {
     /// Returns once the guest answers.
     pub async fn boot(&self, root: &Path, resources: Resources) -> Result<Machine> {
-        let slot = self.slot(resources).await?;
+        let slot = self.slot(resources, Priority::Cpus(resources.cpus)).await?;
         let booted = guard(&slot, self.deadline(), None, "booting the guest", self.backend.boot(&slot, root)).await;
         let machine = self.machine(slot, booted, &new_token()).await?;
         let ready = self.set_up(&machine).await;
@@ -43,13 +43,13 @@ impl Launcher {
     }
 
     /// The guest still has the snapshot's identity. The flag says that its memory was lost.
-    pub async fn restore(&self, snapshot: &Reading) -> Result<(Machine, bool)> {
+    pub async fn restore(&self, snapshot: &Reading, priority: Priority) -> Result<(Machine, bool)> {
         let Manifest { backend, resources, token, .. } = &snapshot.manifest;
         // Another backend's snapshot is of use only if its disk can be booted here.
         if !(guest_traits(backend).disk_boots_alone && self.backend.traits().guest.disk_boots_alone) {
             self.require_backend(backend, "the snapshot was made")?;
         }
-        let slot = self.slot(*resources).await?;
+        let slot = self.slot(*resources, priority).await?;
         let restore = async {
             failpoints::reach("restore guest")?;
             self.backend.restore(&slot, &snapshot.dir).await
@@ -141,9 +141,12 @@ impl Launcher {
         Ok(())
     }
 
-    async fn slot(&self, resources: Resources) -> Result<Slot> {
+    async fn slot(&self, resources: Resources, priority: Priority) -> Result<Slot> {
         self.check_room()?;
-        self.slots.create(resources, self.backend.limits(resources), self.backend.traits().guest.wire).await
+        let slot =
+            self.slots.create(resources, self.backend.limits(resources), self.backend.traits().guest.wire).await?;
+        slot.cgroup.set_priority(priority);
+        Ok(slot)
     }
 
     async fn machine(&self, slot: Slot, started: Result<Process>, token: &str) -> Result<Machine> {

@@ -10,17 +10,21 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::host::Priority;
 use crate::idle_detector::IdleDetector;
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::pool::Pool;
-use crate::snapshots::Snapshots;
+use crate::snapshots::{Reading, Snapshots};
 use crate::templates::Templates;
 use crate::{Context, Error, Origin, Resources, Result, SnapshotId};
 
 /// How long a start waits for its turn before it is refused.
 const QUEUE_DEADLINE: Duration = Duration::from_secs(120);
 const REFILL_RETRY: Duration = Duration::from_secs(5);
+/// The members that demand adds may take one part in this many of the memory that is free for guests.
+const POOL_MEMORY_PARTS: u64 = 10;
+const SHRINK_EVERY: Duration = Duration::from_secs(2);
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -38,18 +42,20 @@ pub struct Provisioner {
     /// Limits the restores that run at once, since more would only make each slower.
     restore_permits: Semaphore,
     idle_detector: IdleDetector,
+    cpus: u32,
 }
 
 impl Provisioner {
     pub fn new(launcher: Arc<Launcher>, templates: Templates, snapshots: Arc<Snapshots>, cpus: u32) -> Self {
         Self {
-            pool: Mutex::new(Pool::new(launcher.settings.pool)),
+            pool: Mutex::new(Pool::new(launcher.settings.pool, launcher.settings.max_sandboxes)),
             launcher,
             templates,
             snapshots,
             demand: Notify::new(),
             restore_permits: Semaphore::new(2 * cpus as usize),
             idle_detector: IdleDetector::default(),
+            cpus,
         }
     }
 
@@ -77,6 +83,7 @@ impl Provisioner {
         let member = self.pool.lock().take(&kind, Instant::now());
         self.demand.notify_one();
         if let Some(member) = member {
+            member.slot.cgroup.set_priority(Priority::Cpus(member.slot.resources.cpus));
             member.set_frozen(false);
             match self.renewed(member, hostname, processes).await {
                 Ok(machine) => return Ok((machine, false)),
@@ -100,23 +107,28 @@ impl Provisioner {
         cancel: &CancellationToken,
     ) -> Result<(Machine, bool, tokio::sync::SemaphorePermit<'_>)> {
         let wait = async {
-            let snapshot = match kind.clone() {
-                Kind::Snapshot(id) => self.snapshots.read(id.as_str()).await?,
-                Kind::Image(image, resources) => {
-                    // A task of its own: a boot is finished for the next caller even if this one leaves.
-                    let provisioner = self.clone();
-                    let template = tokio::spawn(async move { provisioner.templates.get(&image, resources).await });
-                    template.await.context("making a template")??
-                }
-            };
+            let snapshot = self.snapshot_of(kind).await?;
             let busy = |_| Error::AtCapacity("too many sandboxes are starting at once".to_owned());
             let permit =
                 timeout(QUEUE_DEADLINE, self.restore_permits.acquire()).await.map_err(busy)?.context("queueing")?;
             Ok((snapshot, permit))
         };
         let (snapshot, permit) = cancel.run_until_cancelled(wait).await.unwrap_or(Err(Error::NotRunning))?;
-        let (machine, memory_lost) = self.launcher.restore(&snapshot).await?;
+        let (machine, memory_lost) =
+            self.launcher.restore(&snapshot, Priority::Cpus(snapshot.manifest.resources.cpus)).await?;
         Ok((machine, memory_lost, permit))
+    }
+
+    async fn snapshot_of(self: &Arc<Self>, kind: &Kind) -> Result<Reading> {
+        match kind.clone() {
+            Kind::Snapshot(id) => self.snapshots.read(id.as_str()).await,
+            Kind::Image(image, resources) => {
+                // A task of its own: a boot is finished for the next caller even if this one leaves.
+                let provisioner = self.clone();
+                let template = tokio::spawn(async move { provisioner.templates.get(&image, resources).await });
+                template.await.context("making a template")?
+            }
+        }
     }
 
     pub async fn forget(&self, snapshot: SnapshotId) {
@@ -127,7 +139,8 @@ impl Provisioner {
     /// Keeps the pool filled until `stop`, and then empties it.
     pub async fn refill(self: Arc<Self>, stop: CancellationToken) {
         // Side by side, because under steady demand the pool is never full.
-        tokio::join!(self.keep_filled(&stop), self.keep_clean(&stop));
+        let refills = join_all((0..self.cpus).map(|_| self.keep_filled(&stop)));
+        tokio::join!(refills, self.keep_clean(&stop), self.keep_within_budget(&stop));
         let members = self.pool.lock().close();
         self.dispose(members).await;
     }
@@ -141,14 +154,37 @@ impl Provisioner {
         }
     }
 
+    async fn keep_within_budget(&self, stop: &CancellationToken) {
+        while stop.run_until_cancelled(sleep(SHRINK_EVERY)).await.is_some() {
+            let budget = self.budget_bytes();
+            let surplus = self.pool.lock().surplus(Instant::now(), budget);
+            self.dispose(surplus).await;
+        }
+    }
+
+    fn budget_bytes(&self) -> u64 {
+        let free_mib =
+            self.launcher.slots.memory().available_mib.saturating_sub(self.launcher.settings.reserve_memory_mib);
+        ((free_mib << 20) + self.pool.lock().extra_bytes()) / POOL_MEMORY_PARTS
+    }
+
     async fn keep_filled(self: &Arc<Self>, stop: &CancellationToken) {
         while stop.run_until_cancelled(self.idle_detector.until_idle()).await.is_some() {
-            let shortage = self.pool.lock().shortage();
+            let budget = self.budget_bytes();
+            let shortage = self.pool.lock().begin_refill(budget);
             let Some(kind) = shortage else {
                 stop.run_until_cancelled(self.demand.notified()).await;
                 continue;
             };
-            if let Err(error) = self.add_member(&kind, stop).await {
+            // There may be work for another refill too.
+            self.demand.notify_one();
+            let (made, error) = match self.make_member(&kind, stop).await {
+                Ok(machine) => (Some((machine.slot.cgroup.private_memory_bytes(), machine)), None),
+                Err(error) => (None, Some(error)),
+            };
+            let unwanted = self.pool.lock().end_refill(&kind, made.map(|(bytes, machine)| (machine, bytes)));
+            self.dispose(unwanted.into_iter().collect()).await;
+            if let Some(error) = error {
                 let members = self.pool.lock().forget(&kind);
                 self.dispose(members).await;
                 if !matches!(error, Error::Missing(_) | Error::NotRunning) {
@@ -161,13 +197,15 @@ impl Provisioner {
         }
     }
 
-    async fn add_member(self: &Arc<Self>, kind: &Kind, stop: &CancellationToken) -> Result<()> {
+    async fn make_member(self: &Arc<Self>, kind: &Kind, stop: &CancellationToken) -> Result<Machine> {
         if let Kind::Snapshot(id) = kind
             && !self.snapshots.read(id.as_str()).await?.manifest.reusable
         {
             return Err(Error::Missing(format!("a reusable snapshot {id}")));
         }
-        let (machine, memory_lost, _permit) = self.restore(kind, stop).await?;
+        let snapshot = stop.run_until_cancelled(self.snapshot_of(kind)).await.unwrap_or(Err(Error::NotRunning))?;
+        let (machine, memory_lost) = self.launcher.restore(&snapshot, Priority::Background).await?;
+        drop(snapshot);
         let machine = self.renewed(machine, "sandlot", true).await?;
         let warmed = match kind {
             Kind::Image(..) => machine.warm(self.launcher.deadline()).await,
@@ -177,18 +215,15 @@ impl Provisioner {
         };
         let machine = self.launcher.unless_failed(machine, warmed).await?;
         // A snapshot's processes must not run on before it is claimed. A template's guest is only idle.
-        machine.set_frozen(machine.traits.freeze_when_idle || matches!(kind, Kind::Snapshot(_)));
-        let unwanted = self.pool.lock().put(kind, machine);
-        self.dispose(unwanted.into_iter().collect()).await;
-        Ok(())
+        machine.set_frozen(self.launcher.backend.traits().spins_when_idle || matches!(kind, Kind::Snapshot(_)));
+        Ok(machine)
     }
 
     pub async fn clean_up(&self) {
         let kinds = self.pool.lock().kinds();
         let removed = kinds.iter().filter(|kind| matches!(kind, Kind::Image(id, _) if !self.templates.has_image(id)));
-        let mut surplus: Vec<_> = removed.flat_map(|kind| self.pool.lock().forget(kind)).collect();
-        surplus.extend(self.pool.lock().surplus(Instant::now()));
-        self.dispose(surplus).await;
+        let members: Vec<_> = removed.flat_map(|kind| self.pool.lock().forget(kind)).collect();
+        self.dispose(members).await;
         self.launcher.slots.clean_up().await;
         if let Err(error) = self.templates.evict().await {
             tracing::warn!(%error, "old templates were not removed");

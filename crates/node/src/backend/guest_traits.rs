@@ -12,7 +12,7 @@ pub struct GuestTraits {
     /// Linux itself runs the guest. The agent is told so, and derives from it what it must do in the kernel's place.
     pub runs_linux: bool,
     pub freezer: Freezer,
-    /// The runtime uses CPU even while its guest has nothing to do, so such a guest is frozen.
+    /// A sandbox with no user process is frozen. Neither its runtime nor the questions of its supervisor then cost any CPU.
     pub freeze_when_idle: bool,
     /// The guest's clock stands still while it is frozen or saved, and must be set afterwards.
     pub clock_stops: bool,

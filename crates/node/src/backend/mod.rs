@@ -61,6 +61,8 @@ pub struct Traits {
     /// Runtime version and whatever else a template depends on.
     pub fingerprint: String,
     pub guest: &'static GuestTraits,
+    /// A guest that it boots uses CPU even if nobody calls it. Thawing costs time, so only such guests are frozen in the pool.
+    pub spins_when_idle: bool,
     /// The longest that a boot may take on a busy host.
     pub boot_deadline: Duration,
 }

@@ -30,6 +30,15 @@ pub struct Limits {
     pub tasks: u32,
 }
 
+/// A guest's share of the CPU when the host has too little for all of its guests.
+#[derive(Clone, Copy, Debug)]
+pub enum Priority {
+    /// In proportion to its size.
+    Cpus(u32),
+    /// A tenth of one CPU's share, for a guest that nobody waits for.
+    Background,
+}
+
 /// In a Kubernetes pod, the files that join the top of each v1 hierarchy that we do not use. A pod's end
 /// kills whatever is in its group of any hierarchy, and guests are to outlive it.
 fn unused_hierarchy_join_files() -> Vec<PathBuf> {
@@ -181,6 +190,19 @@ impl Cgroup {
             self.write("memory", "memory.limit_in_bytes", limits.memory_bytes)?;
             let _ = self.write("memory", "memory.memsw.limit_in_bytes", limits.memory_bytes);
             Ok(())
+        }
+    }
+
+    /// After a failure the group keeps the share that it had.
+    pub fn set_priority(&self, priority: Priority) {
+        let (file, one_cpu, most) =
+            if self.unified { ("cpu.weight", 100, 10_000) } else { ("cpu.shares", 1024, 262_144) };
+        let weight = match priority {
+            Priority::Cpus(cpus) => cpus.saturating_mul(one_cpu).min(most),
+            Priority::Background => one_cpu / 10,
+        };
+        if let Err(error) = self.write("cpu", file, weight) {
+            tracing::warn!(%error, "could not set a guest's share of the CPU");
         }
     }
 

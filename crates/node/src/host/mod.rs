@@ -7,7 +7,7 @@ mod pins;
 mod process;
 pub mod programs;
 
-pub use cgroup::{Cgroup, Cgroups, Limits};
+pub use cgroup::{Cgroup, Cgroups, Limits, Priority};
 pub use pins::Pins;
 pub use process::{Process, confined};
 

@@ -96,6 +96,7 @@ impl Gvisor {
                 name: NAME,
                 fingerprint: format!("{} {}", runsc.version, cpu_features()),
                 guest: &GUEST,
+                spins_when_idle: runsc.generation == Generation::Legacy,
                 boot_deadline: Duration::from_secs(60),
             },
             programs: runsc.pin(pins)?,

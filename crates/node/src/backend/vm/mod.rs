@@ -142,6 +142,7 @@ impl<V: Vmm> Vm<V> {
                 kernel.release
             ),
             guest: &GUEST,
+            spins_when_idle: false,
             boot_deadline: Duration::from_secs(300),
         };
         Ok(Self { vmm, traits, maker, kernel: pins.pin(&kernel.elf())?, initrd, mkfs })
