@@ -141,8 +141,6 @@ def acquiring(**body):
         (acquiring(server_names=[]), ["body", "server_names"], "too_short", "at least 1"),
         (acquiring(server_names="all"), ["body", "server_names"], "literal_error", "'ALL'"),
         (acquiring(server_names=["git", "nope"]), ["body", "server_names", 1], "enum", "'filesystem'"),
-        (acquiring(server_names=["canvas"]), ["body", "server_names", 0], "value_error", "not available yet"),
-        (acquiring(server_names=["google_cloud"]), ["body", "server_names", 0], "value_error", "not available yet"),
         (acquiring(benchmark="Atlas"), ["body", "benchmark"], "enum", "'MCP_Mark' or 'Toolathlon'"),
         (acquiring(ttl_seconds=59), ["body", "ttl_seconds"], "greater_than_equal", "60"),
         (acquiring(ttl_seconds=86401), ["body", "ttl_seconds"], "less_than_equal", "86400"),
@@ -157,6 +155,18 @@ def acquiring(**body):
             ["body", "execution_name"],
             "value_error",
             "slash",
+        ),
+        (
+            ("POST", f"/canvas/{NOBODY}/initialize", {"json": {"courses": [{"name": "Sand"}]}}),
+            ["body", "courses", 0, "course_code"],
+            "missing",
+            "required",
+        ),
+        (
+            ("POST", f"/google_cloud/{NOBODY}/initialize", {"json": {"log_buckets": [{"name": 7}]}}),
+            ["body", "log_buckets", 0, "name"],
+            "string_type",
+            "string",
         ),
         (
             ("POST", f"/poste_email_toolathlon/{NOBODY}/initialize", {"json": {"users": {"a@b.c": {"emails": 1}}}}),
@@ -278,11 +288,14 @@ def test_an_operator_adds_a_benchmark_whose_data_is_fetched_at_its_pin_or_else_i
     )
     # The guest's own loopback, where nothing listens.
     (benchmarks / "Lost.toml").write_text(f'{source}git = "http://127.0.0.1:9/data.git"\n')
+    (tmp_path / "catalogue/servers").mkdir()
+    (tmp_path / "catalogue/servers/git.toml").write_text('unavailable = "it is not wanted here"\n')
     server = new_server(catalogue_dir=benchmarks.parent)
     cli = logged_in(server, tmp_path)
+    assert "not wanted here" in ok(request(server, "POST", json={"server_names": ["git"]}), 422)["detail"][0]["msg"]
 
     refusal = ok(request(server, "POST", json={"server_names": SERVERS, "benchmark": "Lost"}), 503)["detail"]
-    assert "`sandlot env import Lost FOLDER`" in refusal
+    assert "`sandlot env import Lost DIRECTORY`" in refusal
     assert "sandlot env import Lost" in cli.refused("env", "prepare", *SERVERS, "--benchmark", "Lost")
     (tmp_path / "empty").mkdir()
     assert "no file" in cli.refused("env", "import", "Lost", "empty")
@@ -302,7 +315,7 @@ def test_an_operator_adds_a_benchmark_whose_data_is_fetched_at_its_pin_or_else_i
     assert (prepared.stdout, prepared.stderr) == (b"Ready to acquire\n", b"")
 
     local = acquire(server, SERVERS, benchmark="Mine")
-    assert [entry["metadata"]["stand_in"] for entry in local.servers.values()] == [False, True]
+    assert local.servers["localmemory"]["metadata"]["note"] == "changed"
     local.call("filesystem", "write_file", path="/data/table.csv", content="spoilt")
     ok(local.request("POST", "/reset"))
     assert local.sandbox.run("cat table.csv; echo; git -C repos/tasks log --format=%s") == "pinned\npinned"

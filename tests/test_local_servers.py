@@ -1,28 +1,28 @@
 """The real servers of the catalogue, in every variant."""
 
-import base64
-import configparser
+import imaplib
 import io
 import json
+import smtplib
+import socket
+import tomllib
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from clients.cli import logged_in
-from harness import ok
-from local.client import BUILD_SECONDS, HERE, acquire, request
+from harness import ok, until
+from harness.server import ROOT
+from local.client import BUILD_SECONDS, EXPECTED_TOOLS, HERE, acquire, acting_as, keyless, request, signatures
 
 pytestmark = [pytest.mark.one_backend, pytest.mark.timeout(BUILD_SECONDS)]
 
-EXPECTED = configparser.ConfigParser(delimiters="=")
-EXPECTED.optionxform = str
-EXPECTED.read(HERE / "tools.ini")
 MAIL = "poste_email_toolathlon"
 SHARED = ["filesystem", "git", "terminal", "arxiv", "code-executor", "localmemory"]
 SETS = {
     "MCP_Atlas": [*SHARED, "desktop-commander", "code-runner"],
-    "Toolathlon": [*SHARED, "excel", "word", "powerpoint", "pdf-tools", "playwright", MAIL],
+    "Toolathlon": [*SHARED, "excel", "word", "powerpoint", "pdf-tools", "playwright", MAIL, "canvas", "google_cloud"],
     # It changes nothing, so this covers the defaults too.
     "MCP_Mark": "ALL",
 }
@@ -36,24 +36,6 @@ PDF = """%PDF-1.1
 def pdf():
     offsets = "".join(f"{PDF.index(f'{number} 0 obj'):010} 00000 n \n" for number in (1, 2, 3))
     return f"{PDF}xref\n0 4\n{0:010} 65535 f \n{offsets}trailer <</Root 1 0 R/Size 4>>\nstartxref\n{len(PDF)}\n%%EOF\n"
-
-
-def type_of(schema):
-    kinds = schema.get("type") or [type_of(option) for option in schema.get("anyOf", [])] or "any"
-    return kinds if isinstance(kinds, str) else "|".join(kinds)
-
-
-def signature(tool):
-    schema = tool["inputSchema"]
-    return " ".join(
-        f"{name}{'' if name in schema.get('required', []) else '?'}:{type_of(argument)}"
-        for name, argument in schema.get("properties", {}).items()
-    )
-
-
-def mailbox(address, name="Somebody"):
-    config = {"email": address, "password": "secret", "name": name}
-    return {"x-email-config": base64.b64encode(json.dumps(config).encode()).decode()}
 
 
 def real_calls(benchmark):
@@ -76,6 +58,8 @@ def real_calls(benchmark):
         "localmemory": ("create_entities", {"entities": [entity]}, "castle"),
         "playwright": ("browser_navigate", {"url": page}, "Sand42"),
         MAIL: ("get_folders", {}, "Drafts"),
+        "canvas": ("canvas_health_check", {}, "Administrator"),
+        "google_cloud": ("bigquery_run_query", {"query": "SELECT 6 * 7 AS answer"}, "42"),
     }
 
 
@@ -83,7 +67,17 @@ def real_calls(benchmark):
 def atlas(server, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/Top Sandcastles.csv").write_text("name,height\nkeep,3\n")
+    for source in tomllib.loads((ROOT / "catalogue/benchmarks/MCP_Atlas.toml").read_text())["data"][1:]:
+        (tmp_path / "data" / source["to"] / ".git").mkdir(parents=True)
+        (tmp_path / "data" / source["to"] / ".git/HEAD").write_text("ref: refs/heads/main\n")
     logged_in(server, tmp_path)("env", "import", "MCP_Atlas", "data")
+
+
+def test_an_atlas_directory_without_its_repositories_is_refused_and_they_are_named(server, atlas, tmp_path):
+    (tmp_path / "data/repos/slackr/.git/HEAD").unlink()
+    (tmp_path / "data/repos/storyteller").rename(tmp_path / "data/storyteller")
+    refusal = logged_in(server, tmp_path).refused("env", "import", "MCP_Atlas", "data")
+    assert "repos/slackr (https://" in refusal and "repos/storyteller" in refusal and "snake-game" not in refusal
 
 
 @pytest.mark.slow
@@ -98,19 +92,24 @@ def test_every_server_lists_the_tools_that_its_benchmark_expects_and_completes_a
     local.sandbox.run(argv=["python3", "-c", (HERE / "arxiv_feed.py").read_text()], user="root")
     for name in local.servers:
         variant = f"{name} {benchmark}"
-        expected = dict(EXPECTED[variant if variant in EXPECTED else name])
-        assert {tool["name"]: signature(tool) for tool in local.tools(name)} == expected, name
+        expected = dict(EXPECTED_TOOLS[variant if variant in EXPECTED_TOOLS else name])
+        assert signatures(local.tools(name)) == expected, name
         tool, arguments, words = calls[name]
         assert words in local.call(name, tool, **arguments), local.log(name)
     stand_ins = {name for name, entry in local.servers.items() if entry["metadata"]["stand_in"]}
-    others = {"MCP_Atlas": {"desktop-commander"}, "Toolathlon": {"terminal", "playwright"}, "MCP_Mark": set()}
-    assert stand_ins == {"code-executor"} | others[benchmark]
+    same = {"git", "terminal", "desktop-commander", "arxiv", "excel", "powerpoint", "code-runner", "playwright"}
+    changed = {"MCP_Atlas": {"desktop-commander"}, "Toolathlon": {"git", "playwright"}, "MCP_Mark": set()}
+    assert stand_ins == set(local.servers) - same | changed[benchmark]
 
 
 @pytest.mark.slow
 def test_atlas_has_a_read_only_terminal_its_own_executor_and_calls_that_do_not_trample_each_other(server, atlas):
     local = acquire(server, SETS["MCP_Atlas"], benchmark="MCP_Atlas")
     assert "not allowed" in local.call("terminal", "run_command", command="touch x")
+    assert "not allowed" in local.call("terminal", "run_command", command="ls -l")
+    assert "Top Sandcastles.csv" in local.call("terminal", "run_command", command="ls")
+    blocked = local.attempt("desktop-commander", "start_process", command="dd --version", timeout_ms=9000)
+    assert "not allowed" in json.dumps(blocked)
 
     def executor(tool, **arguments):
         return json.loads(local.call("code-executor", tool, **arguments))
@@ -155,6 +154,15 @@ def test_excel_writes_a_workbook_that_filesystem_lists_git_commits_and_dump_retu
     with zipfile.ZipFile(io.BytesIO(local.dump()["report/sales.xlsx"])) as workbook:
         assert any(b"buckets" in workbook.read(name) for name in workbook.namelist())
 
+    read = "import pandas; print(pandas.read_excel('report/sales.xlsx', 'Sales', header=None)[1][0] * 100)"
+    assert "1200" in local.call("code-executor", "python_execute", code=read)
+    local.initialize({"read.py": read})
+    assert "1200" in local.call("terminal", "run_command", command="python read.py")
+    local.call("word", "create_document", filename="/data/letter.docx")
+    local.call("word", "add_paragraph", filename="/data/letter.docx", text="Twelve buckets", bold=True)
+    assert "successfully" in local.call("word", "convert_to_pdf", filename="/data/letter.docx")
+    assert "Twelve buckets" in local.call("pdf-tools", "read_pdf_pages", pdf_file_path="/data/letter.pdf")
+
     slow = local.call("code-executor", "python_execute", code="print(1); __import__('time').sleep(99)", timeout=1)
     assert slow == "=== EXECUTION TIMEOUT ===\nExecution timed out after 1 seconds"
     failed = local.call("code-executor", "python_execute", code="exit('no')")
@@ -194,13 +202,16 @@ def test_mail_is_initialized_read_sent_between_mailboxes_and_dumped(server):
     assert [(email["folder"], email | letter == email) for email in dumped] == [("INBOX", True), ("Old bills", True)]
 
     assert "Café order" in local.call(MAIL, "get_emails")
-    local.call(MAIL, "send_email", mailbox("bob@example.net", "Bob"), to="ada@example.org", subject="Re", body="Three")
+    local.call(
+        MAIL, "send_email", acting_as("bob@example.net", "Bob"), to="ada@example.org", subject="Re", body="Three"
+    )
     assert "From: bob@example.net" in local.call(MAIL, "get_emails")
-    assert "Café order" not in local.call(MAIL, "get_emails", mailbox("bob@example.net", "Bob"))
+    assert "Café order" not in local.call(MAIL, "get_emails", acting_as("bob@example.net", "Bob"))
 
     script = """
 import imaplib, json, smtplib, sys
 access = json.load(sys.stdin)
+access |= access["in_sandbox"]
 with smtplib.SMTP(access["smtp_server"], access["smtp_port"]) as smtp:
     smtp.login(access["email"], access["password"])
     smtp.sendmail(access["email"], access["email"], "Subject: Note\\r\\n\\r\\nTo self")
@@ -215,3 +226,82 @@ with imaplib.IMAP4(access["imap_server"], access["imap_port"]) as imap:
     assert "is empty" in local.call(MAIL, "get_emails")
     mailboxes = ok(request(server, "GET", f"/{MAIL}/{local.id}/dump"))["data"]["users"].values()
     assert [box["emails"] for box in mailboxes if box["emails"]] == []
+
+
+def test_mail_is_imported_from_a_string_and_each_tool_acts_in_the_folder_that_it_names(server):
+    local = acquire(server, ["powerpoint", MAIL])
+
+    def mail(tool, **arguments):
+        return local.call(MAIL, tool, **arguments)
+
+    def subjects():
+        found = {}
+        for email in local.dump_data(MAIL)["users"]["user@example.com"]["emails"]:
+            found.setdefault(email["folder"], []).append(email["subject"] + "!" * email["is_important"])
+        return found
+
+    assert signatures(local.tools(MAIL)) == dict(EXPECTED_TOOLS[MAIL])
+    letters = [
+        {"email_id": str(number), "subject": subject, "folder": folder, "from_addr": "shop@example.com", "to_addr": "x"}
+        for number, (folder, subject) in enumerate([("INBOX", "New"), *[("Old bills", letter) for letter in "ABCDE"]])
+    ]
+    assert "imported 6/6" in mail("import_emails", json_string=json.dumps({"emails": letters}))
+    assert "Invalid JSON" in mail("import_emails", json_string="/data/backup.json")
+    old = {"folder": "Old bills"}
+    assert "Subject: A" in mail("read_email", email_id="1", **old)
+    assert "Subject: New" in mail("read_email", email_id="1")
+    assert "Subject: B" in mail("get_email_headers", email_id="2", **old)
+    assert "Error" in mail("read_email", email_id="1", folder="Nowhere")
+    mail("reply_email", email_id="1", body="Paid", **old)
+    mail("forward_email", email_id="2", to="bob@example.net", **old)
+    mail("mark_emails", email_ids=["1"], status="important", **old)
+    mail("delete_email", email_id="5", **old)
+    mail("delete_emails", email_ids=["4"], **old)
+    mail("move_email", email_id="3", target_folder="Trash", source_folder="Old bills")
+    mail("move_emails", email_ids=["2"], target_folder="Trash", source_folder="Old bills")
+    assert subjects() == {"INBOX": ["New"], "Old bills": ["A!"], "Sent": ["Re: A", "Fwd: B"], "Trash": ["C", "B"]}
+
+
+@pytest.mark.one_machine
+def test_mail_is_reached_from_the_address_that_acquired_it_and_from_no_other(new_server):
+    server = new_server()
+    local = acquire(server, ["powerpoint", MAIL])
+
+    def send_and_count(local):
+        access = local.servers[MAIL]["auth_data"]
+        with smtplib.SMTP(access["smtp_server"], access["smtp_port"], timeout=120) as smtp:
+            smtp.login(access["email"], access["password"])
+            smtp.sendmail(access["email"], access["email"], "Subject: From the harness\r\n\r\nHello")
+        with imaplib.IMAP4(access["imap_server"], access["imap_port"], timeout=120) as imap:
+            imap.login(access["email"], access["password"])
+            return int(imap.select()[1][0])
+
+    def greeting(source):
+        with socket.create_connection(("127.0.0.1", port), 120, (source, 0)) as connection:
+            return connection.recv(4)
+
+    port = local.servers[MAIL]["auth_data"]["imap_port"]
+    assert send_and_count(local) == 1 and "From the harness" in local.call(MAIL, "get_emails")
+    assert (greeting("127.0.0.1"), greeting("127.0.0.2")) == (b"* OK", b"")
+    [child] = local.fork()
+    assert [send_and_count(each) for each in (child, child, local)] == [2, 3, 2]
+
+    local.sandbox.post("/pause")
+    server.kill()
+    server.start()
+    assert ok(local.request("GET"))["servers"] == local.reply["servers"]
+    assert send_and_count(local) == 3
+    ok(local.request("POST", "/reset"))
+    assert send_and_count(local) == 1
+
+    def is_closed():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) != 0
+
+    ok(local.request("DELETE"))
+    until(is_closed, server.log)
+
+    headers = {"authorization": f"Bearer {server.key}", "x-forwarded-for": "192.0.2.7"}
+    proxied = ok(keyless.post(f"{server.url}/local-sandbox/{child.id}/fork", headers=headers), 201)
+    access = proxied["local_sandboxes"][0]["servers"][1]["auth_data"]
+    assert access | access["in_sandbox"] == access

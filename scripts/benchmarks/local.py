@@ -8,6 +8,7 @@ import time
 import tomllib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,7 +18,10 @@ from benchmarks.server import Server, serving
 
 RUNS = 10
 CATALOGUE = Path(__file__).parents[2] / "catalogue"
-NAMES = ["filesystem", "git", "terminal", "arxiv", "code-executor", "localmemory", "desktop-commander", "code-runner"]
+ATLAS = tomllib.loads((CATALOGUE / "benchmarks/MCP_Atlas.toml").read_text())
+[NAMES] = ATLAS["sets"]
+# Sets that have no template, as each of Toolathlon's tasks asks for. The smallest is the worst case.
+SUBSETS = [["filesystem"], ["filesystem", "terminal", "git", "localmemory"]]
 LIST_TOOLS = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
 # Runs in the guest and prints its own time, so the baseline holds neither a create nor a round trip.
 COLD_START = """
@@ -44,52 +48,61 @@ for child in children:
 """
 
 
-def _launches() -> list[dict[str, Any]]:
-    changes = tomllib.loads((CATALOGUE / "benchmarks/MCP_Atlas.toml").read_text())["servers"]
-    pairs = [(tomllib.loads((CATALOGUE / f"servers/{name}.toml").read_text()), changes.get(name, {})) for name in NAMES]
+def _launches(names: list[str]) -> list[dict[str, Any]]:
+    changes = ATLAS["servers"]
+    pairs = [(tomllib.loads((CATALOGUE / f"servers/{name}.toml").read_text()), changes.get(name, {})) for name in names]
     return [base | changed | {"env": base.get("env", {}) | changed.get("env", {})} for base, changed in pairs]
 
 
-def _import_data(server: Server) -> None:
+def _prepare(server: Server) -> None:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         tar.addfile(tarfile.TarInfo("table.csv"))
+        for source in ATLAS["data"][1:]:
+            tar.addfile(tarfile.TarInfo(f"{source['to']}/.git/HEAD"))
     route, key = "/v1/catalogue/benchmarks/MCP_Atlas/data", {"authorization": f"Bearer {server.key}"}
     status, reply = server.send("PUT", route, gzip.compress(packed.getvalue(), mtime=0), key)
     if status != 200:
         raise RuntimeError(f"the import failed: {reply!r}")
+    body = json.dumps({"benchmark": "MCP_Atlas"}).encode()
+    _, reply = server.send("POST", "/v1/catalogue/prepare", body, key | {"content-type": "application/json"})
+    if b"event: done" not in reply:
+        raise RuntimeError(f"preparing failed: {reply[-2000:]!r}")
 
 
 def on_gvisor(scratch: Path) -> Iterator[Row]:
     with serving(scratch, "gvisor") as server, ThreadPoolExecutor(len(NAMES)) as threads:
-        _import_data(server)
+        _prepare(server)
 
-        def acquire() -> Any:
-            return server.call("POST", "/local-sandbox", server_names=NAMES, benchmark="MCP_Atlas")
+        def acquire(names: list[str]) -> Any:
+            return server.call("POST", "/local-sandbox", server_names=names, benchmark="MCP_Atlas")
 
         def list_tools(entry: Any) -> None:
             _, reply = server.send("POST", urlsplit(entry["mcp_server_url"]).path, LIST_TOOLS.encode(), {})
             if not json.loads(reply).get("result", {}).get("tools"):
                 raise RuntimeError(f"{entry['server_name']} listed no tools: {reply!r}")
 
-        def restored() -> float:
+        def acquired(names: list[str]) -> float:
             server.settle()
             began = time.perf_counter()
-            acquired = acquire()
-            list(threads.map(list_tools, acquired["servers"]))
+            sandbox = acquire(names)
+            list(threads.map(list_tools, sandbox["servers"]))
             taken = time.perf_counter() - began
-            server.destroy(acquired["local_sandbox_id"])
+            server.destroy(sandbox["local_sandbox_id"])
             return taken
 
-        def cold() -> float:
-            sandbox = acquire()["local_sandbox_id"]
+        def cold(names: list[str]) -> float:
+            sandbox = acquire(NAMES)["local_sandbox_id"]
             server.settle()
-            body = {"argv": ["python3", "-c", COLD_START], "stdin": json.dumps(_launches()), "timeout_ms": 600_000}
+            body = {"argv": ["python3", "-c", COLD_START], "stdin": json.dumps(_launches(names)), "timeout_ms": 600_000}
             execution = server.call("POST", f"/v1/sandboxes/{sandbox}/exec", **body)
             server.destroy(sandbox)
             if execution["exit_code"] != 0:
                 raise RuntimeError(f"a cold start failed: {execution['stderr']}")
             return float(execution["stdout"])
 
-        ours, baseline = in_turns(RUNS, restored, cold)
-        yield Row(f"gVisor: acquire {len(NAMES)} MCP servers and list their tools", ours, "Cold start", baseline, 0.3)
+        ours, baseline = in_turns(RUNS, partial(acquired, NAMES), partial(cold, NAMES))
+        yield Row(f"gVisor: acquire {len(NAMES)} MCP servers and list their tools", ours, "Cold start", baseline, 0.2)
+        for names in SUBSETS:
+            ours, baseline = in_turns(RUNS, partial(acquired, names), partial(cold, names))
+            yield Row(f"gVisor: the same for {len(names)} of them, with no template", ours, "Cold start", baseline, 1.5)

@@ -30,9 +30,9 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Build a set of servers now, so that its first acquire does not wait (admin)
+    /// Build a benchmark or a set of servers now, so that no acquire waits for it (admin)
     Prepare {
-        /// The servers, as an acquire will name them; all by default
+        /// The servers, as an acquire will name them; by default, all that the benchmark's client asks for
         #[arg(value_delimiter = ',')]
         servers: Vec<String>,
         /// Build that benchmark's variants and data
@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Ls { format } => format.print(&client.get(&["v1", "catalogue"]).await?, print_catalogue),
         Command::Prepare { servers, benchmark } => {
-            let server_names = Some(servers).filter(|names| !names.is_empty() && *names != ["ALL"]);
+            let server_names = Some(servers).filter(|names| !names.is_empty());
             prepare(&client, &PrepareServers { server_names, benchmark }).await
         }
         Command::Import { benchmark, directory } => import(&client, &benchmark, directory).await,

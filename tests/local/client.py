@@ -1,5 +1,7 @@
 """A client of the local-sandbox routes that checks every reply against Klavis's schemas."""
 
+import base64
+import configparser
 import contextlib
 import io
 import itertools
@@ -16,6 +18,9 @@ from harness.waiting import PATIENCE
 
 HERE = Path(__file__).parent
 CONTRACT = json.loads((HERE / "replies.json").read_text())
+EXPECTED_TOOLS = configparser.ConfigParser(delimiters="=")
+EXPECTED_TOOLS.optionxform = str
+EXPECTED_TOOLS.read(HERE / "tools.ini")
 # A first acquire on a new machine installs its servers.
 BUILD_SECONDS = 1800
 ACCEPT = {"accept": "application/json, text/event-stream"}
@@ -58,11 +63,12 @@ def archive(files):
 
 
 def download(url):
-    """The regular files of a tar.gz, by name as stored."""
+    """The regular files of a dump, by name without the `./` that each must have."""
     response = keyless.get(url)
     assert response.status_code == 200, response.text
     with tarfile.open(fileobj=io.BytesIO(response.content), mode="r:gz") as tar:
-        return {entry.name: tar.extractfile(entry).read() for entry in tar if entry.isfile()}
+        assert all(name == "." or name.startswith("./") for name in tar.getnames()), tar.getnames()
+        return {entry.name[2:]: tar.extractfile(entry).read() for entry in tar if entry.isfile()}
 
 
 @contextlib.contextmanager
@@ -85,6 +91,27 @@ def rpc(url, method, params=None, headers=None):
 def text_of(response):
     assert "result" in response and not response["result"].get("isError"), response
     return "\n".join(block["text"] for block in response["result"]["content"] if block["type"] == "text")
+
+
+def type_of(schema):
+    kinds = schema.get("type") or [type_of(option) for option in schema.get("anyOf", schema.get("oneOf", []))] or "any"
+    return kinds if isinstance(kinds, str) else "|".join(kinds)
+
+
+def signatures(tools):
+    """In the form of tools.ini."""
+    return {
+        tool["name"]: " ".join(
+            f"{name}{'' if name in tool['inputSchema'].get('required', []) else '?'}:{type_of(argument)}"
+            for name, argument in tool["inputSchema"].get("properties", {}).items()
+        )
+        for tool in tools
+    }
+
+
+def acting_as(address, name="Somebody"):
+    config = {"email": address, "password": "secret", "name": name}
+    return {"x-email-config": base64.b64encode(json.dumps(config).encode()).decode()}
 
 
 class Local:
@@ -121,6 +148,12 @@ class Local:
 
     def dump(self):
         return download(ok(self.request("GET", "/dump"))["download_url"])
+
+    def initialize_data(self, name, data, status=200):
+        return ok(request(self.server, "POST", f"/{name}/{self.servers[name]['id']}/initialize", json=data), status)
+
+    def dump_data(self, name):
+        return ok(request(self.server, "GET", f"/{name}/{self.id}/dump"))["data"]
 
     def fork(self, **body):
         children = ok(self.request("POST", "/fork", json=body), 201)["local_sandboxes"]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-VENV = Path(__file__).parent / "venv"
+VENV = Path(os.environ.get("VIRTUAL_ENV") or Path(__file__).parent / "venv")
 MAX_OUTPUT_BYTES = 1 << 20
 PYTHON_TYPES: dict[str, type | tuple[type, ...]] = {"string": str, "number": (int, float), "array": list}
 

@@ -8,25 +8,23 @@ Each first starts the daemons that are not running, so mail works again after a 
 """
 
 import asyncio
-import fcntl
 import json
 import mailbox
 import os
 import re
-import socket
-import subprocess
 import sys
-import time
 from email.parser import BytesHeaderParser
 from email.utils import formatdate, make_msgid
 from pathlib import Path
 from typing import Any
 
+sys.path.append(str(Path(__file__).parents[1] / "workspace"))
+import backends
+
 HOME = Path("/var/lib/post-office")
 BOXES = HOME / "boxes"
 HOST, IMAP_PORT, SMTP_PORT = "127.0.0.1", 1143, 1587
 ADDRESS = re.compile(r"[a-z0-9_+-][a-z0-9._+-]*@[a-z0-9.-]+")
-START_SECONDS = 120
 
 
 class Delivery:
@@ -65,33 +63,12 @@ async def run_smtp() -> None:
     await server.serve_forever()
 
 
-def listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
-
-
 def start_daemons() -> None:
-    daemons = {
-        IMAP_PORT: ["/usr/sbin/dovecot", "-F", "-c", str(Path(__file__).with_name("dovecot.conf"))],
-        SMTP_PORT: [sys.executable, __file__, "smtp"],
-    }
     BOXES.mkdir(exist_ok=True)
-    with (HOME / "daemons.log").open("a") as log, (HOME / "start.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for port, argv in daemons.items():
-            if listening(port):
-                continue
-            if port == IMAP_PORT:
-                # After a cold boot the recorded process id may be someone else's.
-                (HOME / "run/master.pid").unlink(missing_ok=True)
-            daemon = subprocess.Popen(
-                argv, cwd=HOME, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
-            deadline = time.monotonic() + START_SECONDS
-            while not listening(port):
-                if daemon.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"Nothing listens on port {port}:\n{Path(log.name).read_text()[-2000:]}")
-                time.sleep(0.05)
+    dovecot = ["/usr/sbin/dovecot", "-F", "-c", str(Path(__file__).with_name("dovecot.conf"))]
+    # After a cold boot the recorded process id may be someone else's.
+    backends.start(HOME, IMAP_PORT, dovecot, stale=HOME / "run/master.pid")
+    backends.start(HOME, SMTP_PORT, [sys.executable, __file__, "smtp"])
 
 
 def serve(command: list[str]) -> None:
@@ -102,20 +79,15 @@ def serve(command: list[str]) -> None:
     os.execv(command[0], [*command, "--config_file", str(config)])
 
 
-def exchange(action: str, file: Path) -> None:
+def exchange(action: str, file: str) -> None:
     import mail_data
 
-    if action == "dump":
-        users = sorted(box.name for box in BOXES.iterdir())
-        file.write_text(json.dumps(mail_data.dump(HOST, IMAP_PORT, users)))
-        return
-    data = json.loads(file.read_text())
-    file.unlink()
-    try:
-        mail_data.initialize(HOST, IMAP_PORT, data)
-    except ValueError as error:
-        print(error, file=sys.stderr)
-        sys.exit(os.EX_DATAERR)
+    backends.exchange(
+        action,
+        file,
+        initialize=lambda data: mail_data.initialize(HOST, IMAP_PORT, data),
+        dump=lambda: mail_data.dump(HOST, IMAP_PORT, sorted(box.name for box in BOXES.iterdir())),
+    )
 
 
 def main() -> None:
@@ -127,7 +99,7 @@ def main() -> None:
             serve(command)
         case ["initialize" | "dump" as action, file]:
             start_daemons()
-            exchange(action, Path(file))
+            exchange(action, file)
         case _:
             sys.exit(__doc__)
 

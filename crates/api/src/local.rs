@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use utoipa::ToSchema;
+use utoipa::openapi::schema::{ObjectBuilder, OneOfBuilder, Type};
+use utoipa::{PartialSchema, ToSchema};
 
 use crate::{SandboxId, Timestamp};
 
@@ -20,7 +21,7 @@ pub struct AcquireLocalSandbox {
     pub server_names: Value,
     /// Chooses each server's version and settings, and the first contents of `/data`.
     pub benchmark: Option<String>,
-    /// The default mailbox and git author.
+    /// The default mailbox, Canvas user and git author.
     pub test_account_email: Option<String>,
     /// 60 to 86400. Absent is 7200, and null is never.
     pub ttl_seconds: Option<u32>,
@@ -59,7 +60,8 @@ pub struct LocalServer {
     #[schema(value_type = String, format = DateTime)]
     pub updated_at: Timestamp,
     pub metadata: ServerOrigin,
-    pub auth_data: Option<MailAccess>,
+    #[schema(schema_with = auth_data_schema)]
+    pub auth_data: Option<AuthData>,
     pub tags: Option<Vec<String>>,
 }
 
@@ -73,7 +75,32 @@ pub struct ServerOrigin {
     pub note: Option<String>,
 }
 
-/// How programs in the sandbox reach its mail. Any address and password are accepted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum AuthData {
+    Mail(MailAccess),
+    Api(ApiAccess),
+}
+
+/// One flat list, so that clients generated from an earlier document find their choices where they were.
+fn auth_data_schema() -> OneOfBuilder {
+    OneOfBuilder::new()
+        .item(ObjectBuilder::new().schema_type(Type::Null))
+        .item(MailAccess::schema())
+        .item(ApiAccess::schema())
+}
+
+/// How whoever acquired the sandbox reaches the HTTP API behind a server.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ApiAccess {
+    /// The URLs for programs in the sandbox, under the same keys.
+    pub in_sandbox: BTreeMap<String, String>,
+    /// URLs, and what else its clients need.
+    #[serde(flatten)]
+    pub settings: BTreeMap<String, String>,
+}
+
+/// How whoever acquired the sandbox reaches its mail. Any address and password are accepted.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct MailAccess {
     pub email: String,
@@ -85,6 +112,8 @@ pub struct MailAccess {
     pub smtp_port: u16,
     pub use_ssl: bool,
     pub use_starttls: bool,
+    /// The servers and ports for programs in the sandbox, under the same keys.
+    pub in_sandbox: Value,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -117,7 +146,7 @@ pub struct UploadUrl {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct DownloadUrl {
-    /// Gives a tar.gz rooted at `.`, with no key, even once the sandbox has ended.
+    /// Gives a tar.gz whose members are named `./x`, with no key, even once the sandbox has ended.
     pub download_url: String,
     pub expires_in_minutes: u32,
 }
@@ -205,6 +234,16 @@ pub struct MailDump {
     #[schema(value_type = String, format = DateTime)]
     pub dumped_at: Timestamp,
     pub data: MailData,
+}
+
+/// The data of `canvas` or `google_cloud`, in the form that its `initialize` takes.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DataDump {
+    pub sandbox_id: String,
+    pub server_name: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub dumped_at: Timestamp,
+    pub data: BTreeMap<String, Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -308,7 +347,7 @@ pub enum BenchmarkData {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PrepareServers {
-    /// All by default.
+    /// Names, or `["ALL"]`. By default, all that the benchmark's client asks for.
     pub server_names: Option<Vec<String>>,
     pub benchmark: Option<String>,
 }

@@ -1,7 +1,7 @@
 //! Reads an uploaded archive through before any of it is used, so that a bad one changes nothing.
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Component;
+use std::path::{Component, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
 
@@ -12,11 +12,11 @@ const MAX_ENTRIES: usize = 200_000;
 /// For a long name or a PAX record, which the tar reader holds in memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) struct Contents {
     pub files: usize,
-    /// `main.py` is at its top.
-    pub has_main: bool,
+    /// Those of the wanted files that it lacks.
+    pub missing: Vec<PathBuf>,
 }
 
 /// Fails once `left` is used up, and remembers having met the end.
@@ -35,7 +35,7 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-pub(super) fn inspect(archive: impl Read, max_expanded_bytes: u64) -> Result<Contents> {
+pub(super) fn inspect(archive: impl Read, max_expanded_bytes: u64, wanted: Vec<PathBuf>) -> Result<Contents> {
     let mut archive = BufReader::new(archive);
     match archive.fill_buf().map_err(|cause| Error::internal("reading an upload", cause))? {
         [0x1f, 0x8b, ..] => {}
@@ -51,7 +51,7 @@ pub(super) fn inspect(archive: impl Read, max_expanded_bytes: u64) -> Result<Con
     };
     let left = std::cell::Cell::new(MAX_HEADER_BYTES);
     let mut tar = tar::Archive::new(Metered { inner: MultiGzDecoder::new(archive), left: &left, ended: false });
-    let (mut contents, mut room) = (Contents::default(), max_expanded_bytes);
+    let (mut contents, mut room) = (Contents { files: 0, missing: wanted }, max_expanded_bytes);
     for (index, entry) in tar.entries().map_err(broken)?.enumerate() {
         let mut entry = entry.map_err(broken)?;
         if index >= MAX_ENTRIES {
@@ -69,9 +69,8 @@ pub(super) fn inspect(archive: impl Read, max_expanded_bytes: u64) -> Result<Con
         }
         if !entry.header().entry_type().is_dir() {
             contents.files += 1;
-            let mut names = path.components().filter(|part| matches!(part, Component::Normal(_)));
-            contents.has_main |=
-                names.next().is_some_and(|name| name.as_os_str() == "main.py") && names.next().is_none();
+            let name: PathBuf = path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+            contents.missing.retain(|wanted| *wanted != name);
         }
     }
     let mut rest = tar.into_inner();
@@ -106,9 +105,10 @@ mod tests {
     }
 
     #[test]
-    fn only_a_main_at_the_top_counts() {
+    fn a_wanted_file_counts_only_at_its_own_path() {
         for (name, has_main) in [("main.py", true), ("./main.py", true), ("task/main.py", false)] {
-            assert_eq!(inspect(&gzip(&tar_of(&[(name, 5)]))[..], 99).unwrap(), Contents { files: 1, has_main });
+            let contents = inspect(&gzip(&tar_of(&[(name, 5)]))[..], 99, vec!["main.py".into()]).unwrap();
+            assert_eq!((contents.files, contents.missing.is_empty()), (1, has_main));
         }
     }
 
@@ -116,9 +116,9 @@ mod tests {
     fn an_archive_cut_anywhere_is_refused() {
         let tar = tar_of(&[("a", 700), ("b", 10)]);
         let whole = gzip(&tar);
-        assert!((0..whole.len()).all(|length| inspect(&whole[..length], 9999).is_err()));
+        assert!((0..whole.len()).all(|length| inspect(&whole[..length], 9999, Vec::new()).is_err()));
         for length in [100, 512, 1536, 2560] {
-            assert!(inspect(&gzip(&tar[..length])[..], 9999).unwrap_err().message().contains("cut off"));
+            assert!(inspect(&gzip(&tar[..length])[..], 9999, Vec::new()).unwrap_err().message().contains("cut off"));
         }
     }
 
@@ -126,14 +126,16 @@ mod tests {
     fn files_and_names_that_expand_past_the_limit_are_refused() {
         let long_name = "n".repeat(2 << 20);
         for files in [&[("a", 2 << 20), ("b", 2 << 20)][..], &[(&long_name, 0)]] {
-            assert!(inspect(&gzip(&tar_of(files))[..], 3 << 20).unwrap_err().message().contains("expands past"));
+            assert!(
+                inspect(&gzip(&tar_of(files))[..], 3 << 20, Vec::new()).unwrap_err().message().contains("expands past")
+            );
         }
     }
 
     #[test]
     fn fuzz_a_bad_upload_is_the_callers_fault() {
         sandlot_fuzz::fuzz(&[tar_of(&[("main.py", 5), ("data/file", 600)])], |bytes| {
-            let verdict = inspect(&gzip(&sandlot_fuzz::with_tar_checksums(bytes))[..], 1 << 20);
+            let verdict = inspect(&gzip(&sandlot_fuzz::with_tar_checksums(bytes))[..], 1 << 20, Vec::new());
             verdict.inspect_err(|error| assert!(error.kind().status() < 500, "{error}")).is_ok()
         });
     }

@@ -1,51 +1,50 @@
 //! From a set of servers to an image that holds them, and a template in which they run.
 //!
 //! Each environment and each benchmark's data is a layer of its own, built once on the default
-//! image. An image is a stack of the layers that a set needs, and a template is per set.
+//! image. An image is a stack of the layers that a set needs, and a template is per set. A benchmark
+//! that was [`prepared`] whole has one image for all its sets.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::sync::{Arc, Once};
 
-use bytes::Bytes;
-use futures_util::future::try_join_all;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use sandlot_api::local::{self as api};
 use sandlot_api::sandboxes::CreateSandbox;
 use sandlot_image::{Image, ImageLease, Progress};
 use sandlot_node::guest::Guest;
 use sandlot_node::{Origin, Resources};
-use sandlot_protocol::hosted::{Event, Launch, Members, Outcome, Poll, Request, Ticket};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio_stream::wrappers::ReceiverStream;
+use tracing::Span;
 
 use sandlot_accounts::Caller;
 use sandlot_control::images::{Recipe, for_sandbox};
 use sandlot_control::templates::Template;
-use sandlot_core::{Error, Result, ids, input};
+use sandlot_core::{Error, Result, ids};
 use sandlot_peers::ArchiveName;
 use sandlot_sandboxes::SandboxImage;
 
 use crate::catalogue::{BASE_ENVIRONMENT, Server};
-use crate::incoming::cut_off;
-use crate::mail::MailAccount;
+use crate::prepared::{self, PreparedImage};
+use crate::startup::Startup;
 use crate::table::Setup;
-use crate::{Environments, WORKSPACE, run_helper, servers};
+use crate::{Environments, WORKSPACE};
 
 pub(super) const IMAGE_NAME: &str = "local-sandbox";
-/// An import is held in memory while its layer is built.
-const MAX_IMPORT_BYTES: u64 = 512 << 20;
-/// Progress that a slow reader has not taken is dropped beyond this.
-const MAX_UNREAD_STEPS: usize = 1024;
 /// For one set. While one install waits for its registry, the other computes.
 const CONCURRENT_INSTALLS: usize = 2;
-/// Long polls that a server gets to list its tools.
-const LISTING_POLLS: usize = 15;
 
 pub enum Preparation {
     Step(String),
     Done(Result<()>),
+}
+
+/// What a local sandbox is restored from.
+pub(super) struct Start {
+    pub origin: Origin,
+    /// Otherwise they have yet to be started.
+    pub has_servers: bool,
 }
 
 impl Environments {
@@ -53,82 +52,99 @@ impl Environments {
         caller.account()?;
         let mut imported = Vec::new();
         for benchmark in self.catalogue.benchmarks().collect::<Vec<_>>() {
-            imported.extend(self.archives().version(&ArchiveName::import(benchmark)).await?.map(|_| benchmark));
+            imported.extend(self.import_version(Some(benchmark)).await?.map(|_| benchmark));
         }
         Ok(self.catalogue.describe(|benchmark| imported.contains(&benchmark)))
     }
 
-    /// Builds what an acquire of these servers would. It goes on if the stream is dropped.
+    /// Builds what an acquire of these servers would, or with none, all that the benchmark's client asks for.
+    /// It goes on if the stream is dropped.
     pub fn prepare_servers(
         self: &Arc<Self>,
         caller: &Caller,
-        setup: Setup,
+        benchmark: Option<String>,
+        servers: Option<Vec<Server>>,
     ) -> Result<impl Stream<Item = Preparation> + use<>> {
         caller.require_admin()?;
         let resources = self.sandboxes.choose_size(&CreateSandbox::default())?.resources;
-        let (steps, receiver) = tokio::sync::mpsc::channel(MAX_UNREAD_STEPS);
-        let built =
-            self.build_local(setup, resources, Progress::new(move |line| drop(steps.try_send(line.to_owned()))));
-        // The steps end when the build drops its listener.
-        let done = stream::once(async { Preparation::Done(built.await.map(drop)) });
-        Ok(ReceiverStream::new(receiver).map(Preparation::Step).chain(done))
+        let (reading, lines) = self.build_log.follow();
+        let span = build_span(servers.as_deref().unwrap_or_default(), benchmark.as_deref());
+        let built = self.run_build(span, move |environments, progress| async move {
+            let _reading = reading;
+            match servers {
+                Some(servers) => environments.prepare_set(benchmark.as_deref(), &servers, resources, &progress).await,
+                None => environments.prepare_benchmark(benchmark.as_deref(), resources, &progress).await,
+            }
+        });
+        let done = stream::once(async { Preparation::Done(built.await) });
+        Ok(ReceiverStream::new(lines).map(Preparation::Step).chain(done))
     }
 
-    pub async fn import_benchmark_data(
+    async fn prepare_benchmark(
         &self,
-        caller: &Caller,
-        benchmark: &str,
-        archive: impl Stream<Item = io::Result<Bytes>>,
+        benchmark: Option<&str>,
+        resources: Resources,
+        progress: &Progress,
     ) -> Result<()> {
-        self.check_benchmark(caller, benchmark)?;
-        let received = self.incoming.receive(archive.map_err(cut_off), MAX_IMPORT_BYTES).await?;
-        if received.inspect().await?.files == 0 {
-            return Err(Error::invalid("there is no file in it, and an empty workspace would spoil every score"));
+        let sets = self.catalogue.sets(benchmark);
+        let (environments, import) = (environments_of(&sets.concat()), self.import_version(benchmark).await?);
+        let (image, _lease) = self.local_image(benchmark, &environments, import.as_deref(), progress).await?;
+        // The template with no server is the one that all other sets start from.
+        for servers in sets.iter().chain([&Vec::new()]) {
+            self.local_template(&image, resources, servers, progress).await?;
         }
-        self.archives().keep(received.path, &ArchiveName::import(benchmark)).await
+        let sets = sets.iter().map(|servers| prepared::names(servers)).collect();
+        self.prepared.record(benchmark, PreparedImage { id: image.id, environments, import, sets }).await
     }
 
-    pub async fn remove_benchmark_data(&self, caller: &Caller, benchmark: &str) -> Result<()> {
-        self.check_benchmark(caller, benchmark)?;
-        self.archives().remove(&ArchiveName::import(benchmark)).await
+    async fn prepare_set(
+        &self,
+        benchmark: Option<&str>,
+        servers: &[Server],
+        resources: Resources,
+        progress: &Progress,
+    ) -> Result<()> {
+        let (image, _lease) = self.image_for(benchmark, servers, progress).await?;
+        self.local_template(&image, resources, servers, progress).await?;
+        let Some(whole) = self.prepared.get(benchmark).filter(|whole| whole.id == image.id) else { return Ok(()) };
+        self.prepared.record(benchmark, PreparedImage { sets: [prepared::names(servers)].into(), ..whole }).await
     }
 
-    fn check_benchmark(&self, caller: &Caller, name: &str) -> Result<()> {
-        caller.require_admin()?;
-        let known: Vec<&str> = self.catalogue.benchmarks().collect();
-        if known.contains(&name) {
-            return Ok(());
-        }
-        Err(Error::not_found(format!("there is no benchmark {}; there are {}", input::quoted(name), known.join(", "))))
-    }
-
-    /// Starts at once, in a task of its own that only a shutdown stops. Keep the lease until a sandbox has the image.
+    /// Keep the lease until a sandbox has the image.
     pub(super) fn build_local(
         self: &Arc<Self>,
         setup: Setup,
         resources: Resources,
-        listener: Progress,
-    ) -> impl Future<Output = Result<(SandboxImage, Origin, ImageLease)>> + use<> {
+    ) -> impl Future<Output = Result<(SandboxImage, Start, ImageLease)>> + use<> {
+        let span = build_span(&setup.servers, setup.benchmark.as_deref());
+        self.run_build(span, move |environments, progress| async move {
+            let (image, lease) = environments.image_for(setup.benchmark.as_deref(), &setup.servers, &progress).await?;
+            let start = environments.local_start(&image, resources, &setup, &progress).await?;
+            Ok((image, start, lease))
+        })
+    }
+
+    /// Starts at once, in a task of its own that only a shutdown stops.
+    fn run_build<T, F, W>(self: &Arc<Self>, span: Span, work: W) -> impl Future<Output = Result<T>> + use<T, F, W>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+        W: FnOnce(Arc<Self>, Progress) -> F + Send + 'static,
+    {
         let environments = self.clone();
         self.tasks.detach(async move {
-            let servers = setup.servers.iter().map(|server| server.name.as_str()).collect::<Vec<_>>().join(", ");
-            let span = tracing::info_span!("local", servers, benchmark = setup.benchmark);
-            let (announced, told) = (Arc::new(Once::new()), span.clone());
+            let (build, announced) = (rand::random(), Arc::new(Once::new()));
             let progress = Progress::new({
-                let announced = announced.clone();
+                let (environments, announced, span) = (environments.clone(), announced.clone(), span.clone());
                 move |line| {
                     announced
-                        .call_once(|| tracing::info!(parent: &told, "building a set of servers for its first use"));
-                    tracing::debug!(parent: &told, "{line}");
-                    listener.say(line);
+                        .call_once(|| tracing::info!(parent: &span, "building a set of servers for its first use"));
+                    tracing::debug!(parent: &span, "{line}");
+                    environments.build_log.say(build, line);
                 }
             });
-            let built = async {
-                let (image, lease) = environments.local_image(&setup, &progress).await?;
-                let origin = environments.local_template(&image, resources, &setup.servers, &progress).await?;
-                Ok((image, origin, lease))
-            };
-            let built = environments.tasks.until_shutdown(built).await.flatten();
+            let built = environments.tasks.until_shutdown(work(environments.clone(), progress)).await.flatten();
+            environments.build_log.finish(build);
             // Its caller may be gone.
             match &built {
                 Ok(_) if announced.is_completed() => tracing::info!(parent: &span, "a set of servers is built"),
@@ -139,15 +155,32 @@ impl Environments {
         })
     }
 
-    async fn local_image(&self, setup: &Setup, progress: &Progress) -> Result<(SandboxImage, ImageLease)> {
-        let needed = setup.servers.iter().flat_map(|server| &server.environments).map(String::as_str);
-        let environments: BTreeSet<&str> = needed.chain([BASE_ENVIRONMENT]).collect();
-        let benchmark = setup.benchmark.as_deref();
-        let version = match benchmark {
-            Some(benchmark) => self.archives().version(&ArchiveName::import(benchmark)).await?,
-            None => None,
-        };
-        let key = format!("{environments:?} {benchmark:?} {version:?}");
+    /// The benchmark's prepared image if it has these servers, or else one with just what they need.
+    async fn image_for(
+        &self,
+        benchmark: Option<&str>,
+        servers: &[Server],
+        progress: &Progress,
+    ) -> Result<(SandboxImage, ImageLease)> {
+        let (needed, import) = (environments_of(servers), self.import_version(benchmark).await?);
+        if let Some(whole) = self.prepared.get(benchmark)
+            && whole.import == import
+            && whole.environments.is_superset(&needed)
+            && let Some(lease) = self.node.images().lease(&whole.id).await?
+        {
+            return Ok((with_workspace(&self.node.images().get(&whole.id)?), lease));
+        }
+        self.local_image(benchmark, &needed, import.as_deref(), progress).await
+    }
+
+    async fn local_image(
+        &self,
+        benchmark: Option<&str>,
+        environments: &BTreeSet<String>,
+        import: Option<&str>,
+        progress: &Progress,
+    ) -> Result<(SandboxImage, ImageLease)> {
+        let key = format!("{environments:?} {benchmark:?} {import:?}");
         let _building = self.builds.lock(&key).await;
         let known = self.built.lock().get(&key).cloned();
         if let Some(image) = known
@@ -161,7 +194,7 @@ impl Environments {
         let (built, lease) = loop {
             let built = match self.images.fetch_built_in(&recipes).await? {
                 Some(fetched) => fetched,
-                None => self.build_image(benchmark, &environments, &recipes, progress).await?,
+                None => self.build_image(benchmark, environments, &recipes, progress).await?,
             };
             // One that was found in the cache may have been evicted since. One that is new cannot have been.
             if let Some(lease) = self.node.images().lease(&built.id).await? {
@@ -171,8 +204,7 @@ impl Environments {
         if let Err(error) = self.evict_local_images().await {
             tracing::warn!(%error, "could not remove old images from the cache");
         }
-        let mut image = SandboxImage { workdir: WORKSPACE.into(), ..for_sandbox(IMAGE_NAME.into(), &built) };
-        image.env.insert("AGENT_WORKSPACE".into(), WORKSPACE.into());
+        let image = with_workspace(&built);
         self.built.lock().insert(key, image.clone());
         Ok((image, lease))
     }
@@ -192,7 +224,7 @@ impl Environments {
     async fn build_image(
         &self,
         benchmark: Option<&str>,
-        environments: &BTreeSet<&str>,
+        environments: &BTreeSet<String>,
         recipes: &[Recipe],
         progress: &Progress,
     ) -> Result<Image> {
@@ -220,7 +252,8 @@ impl Environments {
 
     /// Keeps the images for sets of servers within `--local-image-cache-mib`. An evicted one is stacked again on demand.
     pub(super) async fn evict_local_images(&self) -> Result<()> {
-        let in_use: Vec<_> = self.sandboxes.all().iter().map(|live| live.record().spec.image.id.clone()).collect();
+        let mut in_use = self.prepared.image_ids();
+        in_use.extend(self.sandboxes.all().iter().map(|live| live.record().spec.image.id.clone()));
         if self.node.images().evict(self.image_cache_mib.saturating_mul(1 << 20), &in_use).await? {
             // Templates hold links to their image, and its space is free only once they are gone too.
             self.templates.remove_without_image().await?;
@@ -229,58 +262,50 @@ impl Environments {
         Ok(())
     }
 
-    pub(super) async fn local_template(
-        self: &Arc<Self>,
+    /// In a prepared image, a set that has no template gets none: starting its servers is quicker than making one.
+    pub(super) async fn local_start(
+        &self,
+        image: &SandboxImage,
+        resources: Resources,
+        setup: &Setup,
+        progress: &Progress,
+    ) -> Result<Start> {
+        let whole = self.prepared.get(setup.benchmark.as_deref()).filter(|whole| whole.id == image.id);
+        let has_servers = whole.is_none_or(|whole| whole.sets.contains(&prepared::names(&setup.servers)));
+        let servers = if has_servers { &setup.servers[..] } else { &[] };
+        Ok(Start { origin: self.local_template(image, resources, servers, progress).await?, has_servers })
+    }
+
+    async fn local_template(
+        &self,
         image: &SandboxImage,
         resources: Resources,
         servers: &[Server],
         progress: &Progress,
     ) -> Result<Origin> {
-        let directories: BTreeSet<String> = servers.iter().flat_map(|server| server.folders.clone()).collect();
-        let account = MailAccount::default_for(None);
-        let mut launches: Vec<Launch> =
-            servers.iter().map(|server| servers::launch(server, image.env.clone(), &account)).collect();
-        launches.sort_by(|one, other| one.name.cmp(&other.name));
-        let key = format!("local {}", ids::digest(json!([launches, directories]).to_string()));
+        let startup = Startup::of(image, servers);
+        let key = format!("local {}", ids::digest(json!([startup.launches, startup.directories]).to_string()));
         let template = Template { key, image: image.id.clone(), resources, account: None };
         let progress = progress.clone();
         let id = self.templates.ensure(template, move |guest: Guest| async move {
-            progress.say("Starting the servers");
-            if !directories.is_empty() {
-                run_helper(
-                    &guest,
-                    ["mkdir", "--parents", "--"].map(String::from).into_iter().chain(directories).collect(),
-                )
-                .await?;
-            }
-            try_join_all(launches.into_iter().map(|launch| list_tools(&guest, launch))).await.map(drop)
+            progress.say(if startup.launches.is_empty() { "Starting the image" } else { "Starting the servers" });
+            startup.run(&guest).await
         });
         Ok(Origin::Snapshot { id: id.await?, processes: true })
     }
 }
 
-/// Proves that the server works, and leaves it warm for the first thing that every client asks.
-async fn list_tools(guest: &Guest, server: Launch) -> Result<()> {
-    let failed =
-        |cause: &dyn std::fmt::Display| Error::unavailable(format!("{} could not be prepared: {cause}", server.name));
-    let greeting = guest.greet_server(&server).await.map_err(|error| failed(&error))?;
-    if Members::of(&greeting).object("capabilities").raw("tools").is_none() {
-        return Ok(());
-    }
-    let ticket = Ticket(rand::random());
-    let request = Request { server: server.clone(), ticket, alias: None, method: "tools/list".into(), params: None };
-    let mut batch = guest.request_of_server(&request).await?;
-    for _ in 0..LISTING_POLLS {
-        match batch.events.pop() {
-            Some((_, Event::End(Outcome::Result(_)))) => return Ok(()),
-            Some((_, Event::End(Outcome::Error(error)))) => {
-                return Err(failed(&format_args!("tools/list gave {error}")));
-            }
-            _ => {
-                batch =
-                    guest.poll_request(&Poll { instance: server.instance.clone(), ticket, from: batch.next }).await?
-            }
-        }
-    }
-    Err(failed(&"it does not answer tools/list"))
+fn with_workspace(built: &Image) -> SandboxImage {
+    let mut image = SandboxImage { workdir: WORKSPACE.into(), ..for_sandbox(IMAGE_NAME.into(), built) };
+    image.env.insert("AGENT_WORKSPACE".into(), WORKSPACE.into());
+    image
+}
+
+fn environments_of(servers: &[Server]) -> BTreeSet<String> {
+    servers.iter().flat_map(|server| server.environments.clone()).chain([BASE_ENVIRONMENT.into()]).collect()
+}
+
+fn build_span(servers: &[Server], benchmark: Option<&str>) -> Span {
+    let servers = servers.iter().map(|server| server.name.as_str()).collect::<Vec<_>>().join(", ");
+    tracing::info_span!("local", servers, benchmark)
 }

@@ -3,21 +3,29 @@
 //! The [`catalogue`] says what a server is. [`build`] turns a set of them into an image and a
 //! template, from which [`lifecycle`] acquires and resets. The agent runs the servers and holds all
 //! that changes while they run; the database holds only which they are ([`table`]), and URLs are
-//! [`signed`]. So nothing here has to act on a fork, a pause or a restart of the daemon.
+//! [`signed`]. So nothing here has to act on a pause or a restart of the daemon, but to open the [`forwards`] again.
 
 mod archive;
 mod build;
+mod build_log;
 mod catalogue;
+mod dump;
 mod executions;
+mod forwards;
+mod imports;
 mod incoming;
 mod lifecycle;
 mod mail;
+mod prepared;
+mod server_data;
 mod servers;
 mod signed;
+mod startup;
 mod table;
 mod transfers;
 
 use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,7 +61,7 @@ pub const DEFAULT_IMAGE_CACHE_MIB: u64 = 6 << 10;
 const WORKSPACE: &str = "/data";
 /// Whom the servers run as, and who owns the workspace.
 const USER: &str = "user";
-/// For the short commands that set a guest up or move its mail.
+/// For the short commands that set a guest up or move its data.
 const HELPER_DEADLINE: Duration = Duration::from_secs(300);
 const CONCURRENT_STACKS: usize = 2;
 
@@ -63,6 +71,8 @@ pub struct Settings {
     pub catalogue_dir: Option<PathBuf>,
     /// How much of the cache the images of sets of servers may take.
     pub image_cache_mib: u64,
+    /// The address that the API listens on.
+    pub listen: IpAddr,
 }
 
 pub struct Environments {
@@ -78,6 +88,9 @@ pub struct Environments {
     signer: signed::Signer,
     incoming: incoming::Incoming,
     image_cache_mib: u64,
+    listen: IpAddr,
+    prepared: prepared::Prepared,
+    build_log: build_log::BuildLog,
     /// The image of each set of environments and data, once it is known to be built.
     built: Mutex<HashMap<String, SandboxImage>>,
     /// By the keys of `built`, held during a build.
@@ -94,8 +107,13 @@ impl Environments {
     pub async fn open(control: &Control, settings: &Settings) -> Result<Arc<Self>> {
         let Services { store, node, peers, accounts, tasks } = control.services.clone();
         let catalogue = Catalogue::load(settings.catalogue_dir.as_deref());
+        let catalogue = catalogue.map_err(|problem| Error::invalid(format!("--catalogue-dir: {problem}")))?;
+        let made_with = format!("{} {}", control.sandboxes.host().fingerprint, catalogue.digest());
         let this = Arc::new(Self {
-            catalogue: catalogue.map_err(|problem| Error::invalid(format!("--catalogue-dir: {problem}")))?,
+            catalogue,
+            prepared: prepared::Prepared::open(settings.data_dir.join("local/prepared.json"), made_with).await,
+            build_log: build_log::BuildLog::default(),
+            listen: settings.listen,
             signer: signed::Signer::new(table::url_key(&store).await?.as_bytes()),
             incoming: incoming::Incoming::open(settings.data_dir.join("local/incoming")).await?,
             store,
@@ -149,8 +167,14 @@ impl Observer for Environments {
     async fn started(self: Arc<Self>) -> Result<()> {
         // A record here comes before the sandbox's own, so another node may be about to make the sandbox.
         if !self.peers.has_other_nodes() {
-            for id in table::ids(&self.store).await?.iter().filter(|id| self.sandboxes.find_live(id).is_none()) {
-                self.forget(id).await;
+            for id in table::ids(&self.store).await? {
+                let Some(live) = self.sandboxes.find_live(&id) else {
+                    self.forget(&id).await;
+                    continue;
+                };
+                if let Some(local) = table::find(&self.store, &id).await? {
+                    self.reopen_ports(&live, &local).await;
+                }
             }
         }
         self.tasks.every_minute("clean up after local sandboxes", &self, |environments| async move {
@@ -189,7 +213,7 @@ fn user() -> Actor {
 
 /// Runs a command of our own to its end, as the workspace's owner. A failure carries what it wrote.
 async fn run_helper(guest: &Guest, argv: Vec<String>) -> Result<()> {
-    /// As in sysexits.h: the input was at problem.
+    /// As in sysexits.h: the input was wrong.
     const DATA_ERROR: i32 = 65;
     const MAX_MESSAGE_BYTES: usize = 2000;
     let id = ExecutionId::new(ids::random::<String>("helper_"));

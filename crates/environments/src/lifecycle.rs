@@ -1,5 +1,6 @@
 //! Acquire, list, release, reset and fork.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,10 +13,12 @@ use sandlot_accounts::{Access, Caller, Owner};
 use sandlot_core::{Error, Result, clock};
 use sandlot_sandboxes::{Kind, LiveSandbox, Plan, SandboxRecord, Spec};
 
+use crate::build::Start;
 use crate::mail::MailAccount;
 use crate::signed::Grant;
+use crate::startup::Startup;
 use crate::table::{self, LocalRecord, Setup};
-use crate::{Environments, servers, user};
+use crate::{Environments, forwards, servers, user};
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(7200);
 
@@ -36,8 +39,8 @@ pub struct Acquired {
 
 impl Acquired {
     /// `url` makes a server's URL from its token.
-    pub fn describe(&self, url: impl Fn(&str) -> String) -> LocalSandbox {
-        let LocalRecord { id, setup, server_ids } = &self.local;
+    pub fn describe(&self, public_host: &str, url: impl Fn(&str) -> String) -> LocalSandbox {
+        let LocalRecord { id, setup, server_ids, forwards } = &self.local;
         let servers = setup.servers.iter().zip(server_ids).zip(&self.tokens).map(|((server, id), token)| LocalServer {
             server_name: server.name.clone(),
             id: id.clone(),
@@ -46,7 +49,7 @@ impl Acquired {
             benchmark: setup.benchmark.clone(),
             updated_at: self.created_at,
             metadata: server.origin.clone(),
-            auth_data: server.mail.as_ref().map(|mail| MailAccount::default_for(setup.email.as_ref()).access(mail)),
+            auth_data: forwards::auth_data(server, setup.email.as_ref(), forwards.get(&server.name), public_host),
             tags: None,
         });
         LocalSandbox {
@@ -66,21 +69,25 @@ fn not_local(id: &SandboxId) -> Error {
 
 impl Environments {
     /// If the caller hangs up during a first build, the build goes on and no sandbox is made.
+    /// `client` is the address for which its servers' ports are forwarded.
     pub async fn acquire_local(
         self: &Arc<Self>,
         caller: &Caller,
         setup: Setup,
         lifetime: Lifetime,
+        client: Option<IpAddr>,
     ) -> Result<Acquired> {
         let owner = self.accounts.owner(caller, None).await?;
         let size = self.sandboxes.choose_size(&CreateSandbox::default())?;
-        let local = LocalRecord::new(setup);
+        let mut local = LocalRecord::new(setup);
         // The default image stands in for the one that may yet have to be built.
         let base = self.images.resolve(caller, None, &Progress::silent()).await?;
         let mut plan = Plan::new(owner, Spec::new(base, size.name, size.resources));
         (plan.id, plan.lifetime) = (local.id.clone(), self.local_lifetime(&plan.owner, lifetime)?);
         self.sandboxes.check_affordable(&plan).await?;
-        let (image, origin, lease) = self.build_local(local.setup.clone(), size.resources, Progress::silent()).await?;
+        let (image, Start { origin, has_servers }, lease) =
+            self.build_local(local.setup.clone(), size.resources).await?;
+        let ports = self.open_ports(&mut local, client).await?;
         (plan.spec.image, plan.kind) = (image, Kind::Local);
 
         let environments = self.clone();
@@ -95,10 +102,11 @@ impl Environments {
                         return Err(error);
                     }
                 };
-                if let Err(error) = environments.personalise(&live, &local.setup).await {
+                if let Err(error) = environments.finish_start(&live, &local.setup, has_servers).await {
                     environments.sandboxes.end(&live, EndReason::StartFailed).await?;
                     return Err(error);
                 }
+                environments.serve_ports(&live, ports);
                 Ok(environments.acquired(&live.record(), local))
             })
             .await
@@ -136,15 +144,14 @@ impl Environments {
     pub async fn reset_local(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<()> {
         let (live, local) = self.find_local(caller, id, Access::Manage).await?;
         let spec = live.record().spec;
-        let silent = Progress::silent();
-        let (origin, lease) = match self.node.images().lease(&spec.image.id).await? {
+        let (Start { origin, has_servers }, lease) = match self.node.images().lease(&spec.image.id).await? {
             Some(lease) => {
-                (self.local_template(&spec.image, spec.resources, &local.setup.servers, &silent).await?, lease)
+                (self.local_start(&spec.image, spec.resources, &local.setup, &Progress::silent()).await?, lease)
             }
             // The cache was cleared, or the sandbox has come from another node or a backup.
             None => {
-                let (_, origin, lease) = self.build_local(local.setup.clone(), spec.resources, silent).await?;
-                (origin, lease)
+                let (_, start, lease) = self.build_local(local.setup.clone(), spec.resources).await?;
+                (start, lease)
             }
         };
         let environments = self.clone();
@@ -152,7 +159,7 @@ impl Environments {
             .detach(async move {
                 let _lease = lease;
                 environments.sandboxes.restore_from(&live, origin).await?;
-                environments.personalise(&live, &local.setup).await
+                environments.finish_start(&live, &local.setup, has_servers).await
             })
             .await
     }
@@ -163,10 +170,15 @@ impl Environments {
         id: &SandboxId,
         count: usize,
         lifetime: Lifetime,
+        client: Option<IpAddr>,
     ) -> Result<Vec<Acquired>> {
         let (parent, local) = self.find_local(caller, id, Access::Manage).await?;
         let lifetime = self.local_lifetime(&parent.owner, lifetime)?;
-        let locals: Vec<LocalRecord> = (0..count).map(|_| LocalRecord::new(local.setup.clone())).collect();
+        let mut locals: Vec<LocalRecord> = (0..count).map(|_| LocalRecord::new(local.setup.clone())).collect();
+        let mut ports = Vec::new();
+        for local in &mut locals {
+            ports.push(self.open_ports(local, client).await?);
+        }
         let plans = locals.iter().map(|local| {
             let mut plan = parent.child_plan();
             (plan.id, plan.kind, plan.lifetime) = (local.id.clone(), Kind::Local, lifetime);
@@ -183,11 +195,11 @@ impl Environments {
                     environments.sandboxes.fork(&parent, plans, true).await
                 };
                 match forked.await {
-                    Ok(children) => Ok(children
-                        .iter()
-                        .zip(locals)
-                        .map(|(live, local)| environments.acquired(&live.record(), local))
-                        .collect()),
+                    Ok(children) => {
+                        children.iter().zip(ports).for_each(|(live, ports)| environments.serve_ports(live, ports));
+                        let children = children.iter().zip(locals);
+                        Ok(children.map(|(live, local)| environments.acquired(&live.record(), local)).collect())
+                    }
                     Err(error) => {
                         for local in &locals {
                             environments.forget(&local.id).await;
@@ -227,6 +239,14 @@ impl Environments {
         })
     }
 
+    async fn finish_start(self: &Arc<Self>, live: &Arc<LiveSandbox>, setup: &Setup, has_servers: bool) -> Result<()> {
+        if !has_servers {
+            let awake = self.sandboxes.wake(live).await?;
+            Startup::of(&live.record().spec.image, &setup.servers).run(&awake.guest).await?;
+        }
+        self.personalise(live, setup).await
+    }
+
     /// Applies `test_account_email`, which a shared template cannot hold.
     async fn personalise(self: &Arc<Self>, live: &Arc<LiveSandbox>, setup: &Setup) -> Result<()> {
         let Some(email) = &setup.email else { return Ok(()) };
@@ -236,7 +256,7 @@ impl Environments {
         // A checked address holds nothing that this format would read as syntax.
         let author = format!("[user]\n\tname = {}\n\temail = {email}\n", account.name);
         awake.guest.write_file(&user(), &format!("/home/{}/.gitconfig", crate::USER), None, author.into()).await?;
-        for server in setup.servers.iter().filter(|server| server.mail.is_some()) {
+        for server in setup.servers.iter().filter(|server| server.is_per_account()) {
             awake.guest.launch_server(&servers::launch(server, live.record().spec.image.env.clone(), &account)).await?;
         }
         Ok(())

@@ -1,25 +1,15 @@
-//! Mailboxes: whose a client means, and their contents in and out.
-
-use std::sync::Arc;
+//! Whose mailbox a client means. Canvas knows its users by the same addresses.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use sandlot_api::SandboxId;
-use sandlot_api::local::{MailAccess, MailData};
+use sandlot_api::local::MailAccess;
+use sandlot_core::{Error, Result};
 use serde::Serialize;
-use serde_json::Value;
-
-use sandlot_accounts::{Access, Caller};
-use sandlot_core::{Error, Result, ids};
-use sandlot_sandboxes::AwakeSandbox;
-
-use crate::catalogue::Mail;
-use crate::{Environments, run_helper, table, user};
+use serde_json::{Value, json};
 
 const DEFAULT_ADDRESS: &str = "user@example.com";
 const PASSWORD: &str = "password";
 const MAX_TEXT_BYTES: usize = 254;
-const MAX_DUMP_BYTES: usize = 64 << 20;
 
 /// An email address, in the one spelling that names its mailbox's directory.
 #[derive(Clone)]
@@ -78,60 +68,25 @@ impl MailAccount {
         Ok(account)
     }
 
-    pub fn access(self, mail: &Mail) -> MailAccess {
+    /// Each pair has the host and port of IMAP, and then of SMTP.
+    pub fn access(self, [imap, smtp]: [(&str, u16); 2], [inner_imap, inner_smtp]: [(&str, u16); 2]) -> MailAccess {
+        let in_sandbox = json!({
+            "imap_server": inner_imap.0,
+            "imap_port": inner_imap.1,
+            "smtp_server": inner_smtp.0,
+            "smtp_port": inner_smtp.1,
+        });
         MailAccess {
             email: self.email,
             password: self.password.into(),
             name: self.name,
-            imap_server: "127.0.0.1".into(),
-            imap_port: mail.imap_port,
-            smtp_server: "127.0.0.1".into(),
-            smtp_port: mail.smtp_port,
+            imap_server: imap.0.into(),
+            imap_port: imap.1,
+            smtp_server: smtp.0.into(),
+            smtp_port: smtp.1,
             use_ssl: false,
             use_starttls: false,
+            in_sandbox,
         }
-    }
-}
-
-impl Environments {
-    /// `id` is that of a sandbox or of one of its servers; `server` names the mail server.
-    pub async fn initialize_mail(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &str,
-        server: &str,
-        data: &MailData,
-    ) -> Result<()> {
-        let (awake, mail, file) = self.mail_system(caller, id, server).await?;
-        awake.guest.write_file(&user(), &file, None, serde_json::json!(data).to_string().into()).await?;
-        run_helper(&awake.guest, [mail.command, vec!["initialize".into(), file]].concat()).await
-    }
-
-    pub async fn dump_mail(self: &Arc<Self>, caller: &Caller, id: &str, server: &str) -> Result<MailData> {
-        let (awake, mail, file) = self.mail_system(caller, id, server).await?;
-        run_helper(&awake.guest, [mail.command, vec!["dump".into(), file.clone()]].concat()).await?;
-        let dump = awake.guest.read_file(&user(), &file, MAX_DUMP_BYTES).await;
-        awake.guest.remove_file(&user(), &file, false).await?;
-        serde_json::from_slice(&dump?)
-            .map_err(|problem| Error::conflict(format!("the sandbox's mail cannot be read: {problem}")))
-    }
-
-    /// The running sandbox, its mail system, and a name for the file that is passed to it.
-    async fn mail_system(
-        self: &Arc<Self>,
-        caller: &Caller,
-        id: &str,
-        server: &str,
-    ) -> Result<(AwakeSandbox, Mail, String)> {
-        let asked = SandboxId::new(id);
-        let holder =
-            table::sandbox_of_server(&self.store, id).await?.and_then(|holder| self.sandboxes.find_live(&holder));
-        // A stranger's server id must not give away the id of its sandbox.
-        let holder = holder.filter(|live| caller.reaches(&live.id, &live.owner, Access::Work).unwrap_or(false));
-        let (live, local) =
-            self.find_local(caller, holder.as_ref().map_or(&asked, |live| &live.id), Access::Work).await?;
-        let mail = local.setup.servers.into_iter().find(|found| found.name == server).and_then(|found| found.mail);
-        let mail = mail.ok_or_else(|| Error::not_found(format!("local sandbox {} has no server {server}", live.id)))?;
-        Ok((self.sandboxes.wake(&live).await?, mail, ids::random("/tmp/mail-")))
     }
 }

@@ -18,11 +18,11 @@ use crate::mail::MailAccount;
 use crate::signed::{Grant, not_valid};
 use crate::{Environments, table, user};
 
-/// Each mailbox of a mail server is a process of its own.
+/// A server that acts for an account has a process for each.
 pub(super) fn launch(server: &Server, mut env: BTreeMap<String, String>, account: &MailAccount) -> Launch {
     env.extend(server.env.clone());
     let mut instance = server.name.clone();
-    if server.mail.is_some() {
+    if server.is_per_account() {
         instance = format!("{instance} {} {}", account.email, account.name);
         env.insert("MAIL_ACCOUNT".into(), serde_json::json!(account).to_string());
     }
@@ -54,7 +54,7 @@ impl Environments {
         let live = self.sandboxes.find_live(&id).ok_or_else(ended)?;
         let setup = table::find(&self.store, &id).await?.ok_or_else(ended)?.setup;
         let server = setup.servers.iter().find(|server| server.name == name).ok_or_else(not_valid)?;
-        let account = match mailbox.filter(|_| server.mail.is_some()) {
+        let account = match mailbox.filter(|_| server.is_per_account()) {
             Some(header) => MailAccount::from_header(header)?,
             None => MailAccount::default_for(setup.email.as_ref()),
         };

@@ -62,7 +62,7 @@ impl Environments {
         }
         self.accounts.check_storage(&live.owner.account, 0).await?;
         let received = self.incoming.receive(body.map_err(cut_off), MAX_ARCHIVE_BYTES.saturating_sub(bytes)).await?;
-        if !received.inspect().await?.has_main && name != WORKSPACE_UPLOAD {
+        if !received.inspect(vec!["main.py".into()]).await?.missing.is_empty() && name != WORKSPACE_UPLOAD {
             return Err(Error::invalid("an execution's archive must have main.py at its top"));
         }
         self.accounts.check_storage(&live.owner.account, received.bytes).await?;
@@ -116,10 +116,8 @@ impl Environments {
             )));
         }
         let awake = self.sandboxes.wake(live).await?;
-        let received = self
-            .incoming
-            .receive(awake.guest.download_archive(&user(), directory, true).await?, MAX_ARCHIVE_BYTES)
-            .await?;
+        let tar = awake.guest.download_archive(&user(), directory, false).await?;
+        let received = self.incoming.receive_dump(tar, MAX_ARCHIVE_BYTES).await?;
         self.accounts.check_storage(account, received.bytes).await?;
         let until = deadline();
         let name = ArchiveName::new_download_file(until);

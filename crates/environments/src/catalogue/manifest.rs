@@ -1,7 +1,7 @@
 //! The files of a catalogue, as operators write them.
 
-use std::collections::BTreeMap;
-use std::path::{Component, Path};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
 
 use sandlot_api::local::ServerOrigin;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,9 @@ pub(super) struct ServerManifest {
     env: BTreeMap<String, String>,
     folders: Option<Vec<String>>,
     serial: Option<bool>,
+    per_account: Option<bool>,
     mail: Option<Mail>,
+    api: Option<Api>,
 }
 
 /// One server as one benchmark has it. Sandboxes store it, so it must stay readable.
@@ -35,7 +37,41 @@ pub struct Server {
     /// Made before its first start.
     pub folders: Vec<String>,
     pub serial: bool,
+    #[serde(default)]
+    per_account: bool,
     pub mail: Option<Mail>,
+    pub api: Option<Api>,
+}
+
+impl Server {
+    /// It runs once for each account that a client names.
+    pub(crate) fn is_per_account(&self) -> bool {
+        self.per_account || self.mail.is_some()
+    }
+
+    /// What serves its data routes.
+    pub(crate) fn data_command(&self) -> Option<&[String]> {
+        self.mail.as_ref().map(|mail| &mail.command[..]).or(self.api.as_ref().map(|api| &api.command[..]))
+    }
+
+    /// Those in the guest that a harness may reach.
+    pub(crate) fn ports(&self) -> BTreeSet<u16> {
+        let mail = self.mail.iter().flat_map(|mail| [mail.imap_port, mail.smtp_port]);
+        mail.chain(self.api.iter().flat_map(|api| api.urls.values().copied())).collect()
+    }
+}
+
+/// The HTTP API behind a server's tools, which runs in the sandbox too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Api {
+    /// Serves the data routes, given `initialize FILE` or `dump FILE`.
+    pub command: Vec<String>,
+    /// The port behind each key of `auth_data` that holds a URL.
+    pub urls: BTreeMap<String, u16>,
+    /// Its other keys.
+    #[serde(default)]
+    pub auth_data: BTreeMap<String, String>,
 }
 
 /// Marks a server that runs once per mailbox.
@@ -69,13 +105,21 @@ impl ServerManifest {
             env: self.env.clone().into_iter().chain(changes.env.clone()).collect(),
             folders: pick(&changes.folders, &self.folders).unwrap_or_default(),
             serial: changes.serial.or(self.serial).unwrap_or(false),
+            per_account: changes.per_account.or(self.per_account).unwrap_or(false),
             mail: pick(&changes.mail, &self.mail),
+            api: pick(&changes.api, &self.api),
         };
         if server.command.is_empty() {
             return Err(missing("command"));
         }
         if server.mail.as_ref().is_some_and(|mail| mail.command.is_empty()) {
             return Err(missing("mail.command"));
+        }
+        if server.api.as_ref().is_some_and(|api| api.command.is_empty()) {
+            return Err(missing("api.command"));
+        }
+        if server.mail.is_some() && server.api.is_some() {
+            return Err("a server has `mail` or `api`, not both".into());
         }
         Ok(server)
     }
@@ -91,6 +135,9 @@ pub(super) struct BenchmarkManifest {
     pub servers: BTreeMap<String, ServerManifest>,
     #[serde(default)]
     pub data: Vec<DataSource>,
+    /// The sets of servers that its client asks for.
+    #[serde(default)]
+    pub sets: Vec<Vec<String>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -106,6 +153,12 @@ pub(super) struct DataSource {
 }
 
 impl DataSource {
+    /// Its place below `/data` and where it is from, if it is a repository with its history in a directory of its own.
+    pub fn repository(&self) -> Option<(PathBuf, String)> {
+        let place = Path::new(self.to.as_deref()?).components().filter(|part| *part != Component::CurDir);
+        self.folder.is_none().then(|| (place.collect(), format!("{} at {}", self.git, self.commit)))
+    }
+
     pub fn check(&self) -> Result<(), String> {
         if ![40, 64].contains(&self.commit.len()) || !self.commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(format!("`commit` must be a full commit id, not {:?}", self.commit));

@@ -6,13 +6,13 @@ mod files;
 mod manifest;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sandlot_api::local::{self as api, BenchmarkData};
+use sandlot_core::ids;
 use serde::de::DeserializeOwned;
 
 use self::files::Files;
-pub(super) use self::manifest::Mail;
 pub use self::manifest::Server;
 use self::manifest::{BenchmarkManifest, DataSource, EnvironmentManifest, ServerManifest};
 use sandlot_control::images::Recipe;
@@ -38,6 +38,7 @@ struct Benchmark {
     /// Only those that it changes.
     servers: BTreeMap<String, Server>,
     data: Vec<DataSource>,
+    sets: Vec<Vec<String>>,
 }
 
 impl Catalogue {
@@ -86,7 +87,11 @@ impl Catalogue {
                     return Err(in_file(format!("{:?} is neither a URL nor a bundle beside this file", source.git)));
                 }
             }
-            benchmarks.insert(name, Benchmark { description: manifest.description, servers, data: manifest.data });
+            if let Some(server) = manifest.sets.iter().flatten().find(|server| !manifests.contains_key(*server)) {
+                return Err(in_file(format!("`sets` has {server:?}, and there is no servers/{server}.toml")));
+            }
+            let BenchmarkManifest { description, data, sets, .. } = manifest;
+            benchmarks.insert(name, Benchmark { description, servers, data, sets });
         }
         Ok(Self { files, entries, benchmarks })
     }
@@ -104,6 +109,26 @@ impl Catalogue {
     pub fn server(&self, name: &str, benchmark: Option<&str>) -> Option<Result<&Server, &str>> {
         let changed = benchmark.and_then(|benchmark| self.benchmarks.get(benchmark)?.servers.get(name));
         Some(self.entries.get(name)?.server.as_ref().map(|base| changed.unwrap_or(base)).map_err(String::as_str))
+    }
+
+    /// What the benchmark's client asks for, less the servers that cannot be had. By default, `"ALL"`.
+    pub(crate) fn sets(&self, benchmark: Option<&str>) -> Vec<Vec<Server>> {
+        let all = [self.available().map(String::from).collect()];
+        let named = benchmark.and_then(|name| self.benchmarks.get(name)).map(|benchmark| &benchmark.sets[..]);
+        let sets = named.filter(|sets| !sets.is_empty()).unwrap_or(&all);
+        let server = |name: &String| self.server(name, benchmark)?.ok().cloned();
+        sets.iter().map(|names| names.iter().filter_map(server).collect()).collect()
+    }
+
+    /// The place and the source of each repository in the benchmark's data.
+    pub(crate) fn repositories(&self, benchmark: &str) -> Vec<(PathBuf, String)> {
+        self.benchmarks.get(benchmark).iter().flat_map(|found| &found.data).filter_map(DataSource::repository).collect()
+    }
+
+    /// Changes with any of its files.
+    pub(crate) fn digest(&self) -> String {
+        let files: Vec<_> = self.files.iter().map(|(path, bytes)| (path, ids::digest(bytes))).collect();
+        ids::digest(format!("{files:?}"))
     }
 
     pub(crate) fn describe(&self, is_imported: impl Fn(&str) -> bool) -> api::Catalogue {
@@ -215,7 +240,7 @@ mod tests {
     fn every_built_in_server_is_locked_at_the_version_that_it_reports() {
         let catalogue = Catalogue::load(None).unwrap();
         for benchmark in catalogue.benchmarks().map(Some).chain([None]) {
-            for name in catalogue.available().filter(|name| *name != "code-executor") {
+            for name in catalogue.available().filter(|name| !["canvas", "code-executor"].contains(name)) {
                 let server = catalogue.server(name, benchmark).unwrap().unwrap();
                 let api::ServerOrigin { package, version, .. } = &server.origin;
                 let pins =
@@ -252,6 +277,7 @@ mod tests {
             ("servers/a.toml", &format!("{server}environments = ['absent']"), "environments/absent"),
             ("benchmarks/b.toml", "[servers.absent]", "servers/absent.toml"),
             ("benchmarks/b.toml", "[[data]]\ngit = 'https://example.com/r'\ncommit = 'main'", "`commit`"),
+            ("benchmarks/b.toml", "sets = [['absent']]", "`sets`"),
             ("environments/e/environment.toml", "setup = [[]]", "`setup`"),
             ("environments/e/package.json", "{}", "package-lock.json"),
         ] {

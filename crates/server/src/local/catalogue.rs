@@ -30,7 +30,7 @@ async fn get_catalogue(State(state): State<AppState>, Auth(caller): Auth) -> Api
     Ok(Json(state.environments.describe_catalogue(&caller).await?))
 }
 
-/// Build a set of servers ahead of its first acquire (admin)
+/// Build a benchmark or a set of servers ahead of its first acquire (admin)
 #[utoipa::path(post, path = "/v1/catalogue/prepare", tag = "catalogue", request_body = PrepareServers, responses(
     (status = 200, content_type = "text/event-stream", description = "Events `log` (`{data}`), then `done` or `error`"),
 ))]
@@ -41,12 +41,14 @@ async fn prepare_servers(
 ) -> ApiResult<impl IntoResponse> {
     // Before the body is checked, because its errors list the catalogue.
     caller.require_admin()?;
-    let names = request.server_names.map_or(json!("ALL"), |names| json!(names));
+    let is_named = request.server_names.is_some();
+    let names = request.server_names.filter(|names| names != &["ALL"]).map_or(json!("ALL"), |names| json!(names));
     let asked =
         check_acquire(state.environments.catalogue(), &json!({"server_names": names, "benchmark": request.benchmark}));
     let (setup, _) = asked.map_err(|violations| ApiError::invalid(violations.to_string()))?;
     let request_id = request_id::current();
-    let events = state.environments.prepare_servers(&caller, setup)?.map(move |step| {
+    let steps = state.environments.prepare_servers(&caller, setup.benchmark, is_named.then_some(setup.servers))?;
+    let events = steps.map(move |step| {
         let (name, data) = match step {
             Preparation::Step(line) => ("log", json!({ "data": line })),
             Preparation::Done(Ok(())) => ("done", json!({})),

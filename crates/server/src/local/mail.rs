@@ -4,7 +4,7 @@ use axum::extract::State;
 use sandlot_api::Timestamp;
 use sandlot_api::local::{Email, EmailAttachment, Initialized, LocalError, MailData, MailDump, Mailbox, OCCUPIED};
 use sandlot_environments::Address;
-use serde_json::Value;
+use serde_json::{Value, json};
 use utoipa_axum::routes;
 
 use super::validation::{Field, Violations};
@@ -31,7 +31,7 @@ async fn initialize_mail(
     Input(body): Input,
 ) -> Reply<Json<Initialized>> {
     let data = check_mail_data(&body)?;
-    state.environments.initialize_mail(&caller, &id, SERVER_NAME, &data).await?;
+    state.environments.initialize_data(&caller, &id, SERVER_NAME, json!(data)).await?;
     let message = format!("Mailboxes initialized: {}", data.users.len());
     Ok(Json(Initialized { sandbox_id: id, status: OCCUPIED.into(), message }))
 }
@@ -41,7 +41,7 @@ async fn initialize_mail(
     params(("id" = String, Path)),
     responses((status = 200, body = MailDump), (status = "default", body = LocalError)))]
 async fn dump_mail(State(state): State<AppState>, Auth(caller): Auth, Path(id): Path<String>) -> Reply<Json<MailDump>> {
-    let data = state.environments.dump_mail(&caller, &id, SERVER_NAME).await?;
+    let data = state.environments.dump_data(&caller, &id, SERVER_NAME).await?;
     Ok(Json(MailDump { sandbox_id: id, server_name: SERVER_NAME.into(), dumped_at: Timestamp::now(), data }))
 }
 

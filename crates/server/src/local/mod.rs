@@ -2,10 +2,12 @@
 
 mod bridge;
 mod catalogue;
+mod data;
 mod executions;
 mod mail;
 mod requests;
 mod sandboxes;
+mod shapes;
 mod transfers;
 mod validation;
 mod wire;
@@ -17,6 +19,7 @@ pub(crate) fn routes() -> Routes {
         .merge(transfers::routes())
         .merge(executions::routes())
         .merge(mail::routes())
+        .merge(data::routes())
         .merge(bridge::routes())
         .merge(catalogue::routes())
 }

@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 use super::bridge;
 use super::requests::{check_acquire, check_fork};
 use super::validation::Violations;
-use super::wire::{Auth, Input, Query, Reply};
+use super::wire::{Auth, ClientAddress, Input, Query, Reply};
 use crate::extract::{Json, Path};
 use crate::{AppState, Routes, Routing};
 
@@ -29,7 +29,7 @@ pub(super) fn routes() -> Routes {
 }
 
 fn describe(state: &AppState, acquired: &Acquired) -> LocalSandbox {
-    acquired.describe(|token| bridge::url(&state.urls, token))
+    acquired.describe(state.urls.public_host(), |token| bridge::url(&state.urls, token))
 }
 
 fn describe_all(state: &AppState, all: &[Acquired]) -> Json<LocalSandboxes> {
@@ -43,10 +43,11 @@ fn describe_all(state: &AppState, all: &[Acquired]) -> Json<LocalSandboxes> {
 async fn acquire_local_sandbox(
     State(state): State<AppState>,
     Auth(caller): Auth,
+    ClientAddress(client): ClientAddress,
     Input(body): Input,
 ) -> Reply<(StatusCode, Json<LocalSandbox>)> {
     let (setup, lifetime) = check_acquire(state.environments.catalogue(), &body)?;
-    let acquired = state.environments.acquire_local(&caller, setup, lifetime).await?;
+    let acquired = state.environments.acquire_local(&caller, setup, lifetime, client).await?;
     let message = Some("Local sandbox acquired".into());
     Ok((StatusCode::CREATED, Json(LocalSandbox { message, ..describe(&state, &acquired) })))
 }
@@ -102,10 +103,11 @@ async fn fork_local_sandbox(
     State(state): State<AppState>,
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
+    ClientAddress(client): ClientAddress,
     Input(body): Input,
 ) -> Reply<(StatusCode, Json<LocalSandboxes>)> {
     let (count, lifetime) = check_fork(&body)?;
-    let children = state.environments.fork_local(&caller, &id, count, lifetime).await?;
+    let children = state.environments.fork_local(&caller, &id, count, lifetime, client).await?;
     Ok((StatusCode::CREATED, describe_all(&state, &children)))
 }
 

@@ -151,6 +151,12 @@ impl<'a> Field<'a> {
         }
     }
 
+    pub fn number(&self, violations: &mut Violations) -> Option<f64> {
+        let value = self.value()?;
+        let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|number| number.is_finite());
+        number.or_else(|| self.reject(violations, "float_parsing", "Input should be a valid number"))
+    }
+
     pub fn boolean(&self, violations: &mut Violations) -> Option<bool> {
         let value = self.value()?;
         match value.as_str().map_or_else(|| value.to_string(), str::to_ascii_lowercase).as_str() {

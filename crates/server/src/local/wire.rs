@@ -1,5 +1,8 @@
 //! Requests and errors as FastAPI reads and writes them.
 
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
@@ -63,6 +66,19 @@ impl FromRequestParts<AppState> for Auth {
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Reply<Self> {
         Ok(Self(extract::Auth::from_request_parts(parts, state).await?.0))
+    }
+}
+
+/// `None` behind a proxy that announces itself, where the connection's address is everyone's.
+pub(super) struct ClientAddress(pub Option<IpAddr>);
+
+impl<S: Sync> FromRequestParts<S> for ClientAddress {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _state: &S) -> Result<Self, Infallible> {
+        let is_proxied =
+            ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| parts.headers.contains_key(*name));
+        Ok(Self(parts.extensions.get::<SocketAddr>().filter(|_| !is_proxied).map(|peer| peer.ip().to_canonical())))
     }
 }
 
