@@ -84,10 +84,8 @@ pub enum AuthData {
 
 /// One flat list, so that clients generated from an earlier document find their choices where they were.
 fn auth_data_schema() -> OneOfBuilder {
-    OneOfBuilder::new()
-        .item(ObjectBuilder::new().schema_type(Type::Null))
-        .item(MailAccess::schema())
-        .item(ApiAccess::schema())
+    let null = ObjectBuilder::new().schema_type(Type::Null);
+    OneOfBuilder::new().item(MailAccess::schema()).item(null).item(ApiAccess::schema())
 }
 
 /// How whoever acquired the sandbox reaches the HTTP API behind a server.
