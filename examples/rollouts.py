@@ -47,7 +47,7 @@ async def roll_out(api: httpx.AsyncClient, sandbox: Any, policy: str) -> str:
     path = f"/{sandbox['local_sandbox_id']}"
     dump = (await api.get((await call(api, "GET", f"{path}/dump"))["download_url"])).raise_for_status()
     with tarfile.open(fileobj=io.BytesIO(dump.content)) as workspace:
-        written = workspace.extractfile("answer.txt")
+        written = workspace.extractfile("./answer.txt")
         passed = written is not None and written.read() == ANSWER
     calls = (await call(api, "GET", f"{path}/tool-calls"))["tool_calls"]
     return f"{policy}: {len(calls)} tool calls, {'pass' if passed else 'fail'}"

@@ -55,6 +55,8 @@ class Owner:
             "sandboxes": sandbox.id,
             "local-sandbox": sandbox.id,
             "poste_email_toolathlon": sandbox.id,
+            "canvas": sandbox.id,
+            "google_cloud": sandbox.id,
             "benchmarks": "owned-benchmark",
             "snapshots": sandbox.post("/snapshots")["id"],
             "executions": sandbox.exec("sleep 600", background=True)["id"],
