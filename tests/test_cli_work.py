@@ -171,6 +171,22 @@ def test_cp_copies_a_dangling_link_as_a_link_both_ways(cli, sandbox, tmp_path):
     assert not (tmp_path / "whole").is_symlink() and (tmp_path / "whole").read_text() == "followed\n"
 
 
+def test_cp_copies_between_two_sandboxes(cli, server, sandbox):
+    other = server.create()
+    sandbox.run("mkdir -p app/empty && seq 500000 >app/run && chmod 750 app/run && ln -s nowhere app/link")
+    listing = "find . -mindepth 1 -printf '%p %m %l\\n' | sort; cksum run"
+    cli("cp", f"{sandbox.id}:app", f"{other.id}:")
+    assert other.run(listing, cwd="app") == sandbox.run(listing, cwd="app")
+    cli("cp", f"{sandbox.id}:app/run", f"{other.id}:new/")
+    cli("cp", f"{sandbox.id}:app/link", f"{other.id}:new/renamed")
+    assert other.run("cmp new/run app/run && stat -c %a new/run && readlink new/renamed") == "750\nnowhere"
+
+    assert "missing" in cli.refused("cp", f"{sandbox.id}:missing", f"{other.id}:new/run")
+    assert "/etc" in cli.refused("cp", f"{sandbox.id}:app/run", f"{other.id}:/etc")
+    assert "into itself" in cli.refused("cp", f"{sandbox.id}:app", f"{sandbox.id}:app/empty")
+    other.run("cmp new/run app/run")
+
+
 def test_a_sandbox_cannot_plant_a_link_for_the_next_cp_to_write_through(cli, sandbox, tmp_path):
     (tmp_path / "precious").write_text("mine")
     sandbox.run("ln -s precious report")

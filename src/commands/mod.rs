@@ -84,7 +84,7 @@ pub enum Command {
     Stop(logs::Stop),
     /// Open a terminal in a sandbox
     Shell(shell::Args),
-    /// Copy a file or a directory into or out of a sandbox
+    /// Copy a file or a directory into a sandbox, out of one, or between two
     Cp(copy::Args),
     /// Give a port of a sandbox a preview URL, or list those that have one
     Expose(expose::Args),

@@ -11,21 +11,19 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
-use sandlot_api::client::{ClientError, Response, StatusCode};
-use sandlot_api::files::{ArchiveFormat, ArchiveQuery, FileEntry, FileKind};
+use sandlot_api::client::{ClientError, Response};
 use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Remote, own_name, split_name};
+use super::{Opened, Remote, own_name};
 use crate::commands::output;
 
 /// Cleared in all that an archive holds, so that the guest cannot let this machine's other users write.
 const MASK: u32 = 0o022;
 
-pub async fn run(from: Remote, mut to: PathBuf) -> anyhow::Result<()> {
+pub(super) async fn run(from: Remote, mut to: PathBuf) -> anyhow::Result<()> {
     if to == Path::new("-") {
-        let response = from.client.download_file(&from.sandbox, &from.query()).await?;
-        return receive(response, |content| Ok(io::copy(content, &mut io::stdout().lock()).map(drop)?)).await;
+        return to_file(from.client.download_file(&from.sandbox, &from.query()).await?, to).await;
     }
     if let Some(name) = own_name(&from.path)
         && (to.is_dir() || to.as_os_str().as_encoded_bytes().ends_with(b"/"))
@@ -34,37 +32,30 @@ pub async fn run(from: Remote, mut to: PathBuf) -> anyhow::Result<()> {
     }
     let context = format!("cannot copy to {}", to.display());
     if from.is_directory().await? {
-        let query = ArchiveQuery { path: from.path, format: ArchiveFormat::Tar, user: from.user };
-        let response = from.client.download_archive(&from.sandbox, &query).await?;
+        let response = from.open_directory().await?;
         return receive(response, move |archive| unpack(archive, &to)).await.context(context);
     }
-    let entry = listed_entry(&from).await;
-    let response = match from.client.download_file(&from.sandbox, &from.query()).await {
-        Ok(response) => response,
-        Err(error) => {
-            let target = entry.and_then(|entry| entry.target).filter(|_| error.status() == Some(StatusCode::NOT_FOUND));
-            return save_dangling_link(&target.ok_or(error)?, &to).context(context);
+    match from.open_file().await? {
+        Opened::DanglingLink(target) => save_dangling_link(&target, &to),
+        Opened::File { response, mode } => {
+            receive(response, move |content| save(content, &to, mode.unwrap_or(0o666))).await
         }
-    };
-    let file = entry.filter(|entry| entry.kind == FileKind::File);
-    let mode = file.and_then(|file| u32::from_str_radix(&file.mode, 8).ok());
-    receive(response, move |content| save(content, &to, mode.unwrap_or(0o666))).await.context(context)
+    }
+    .context(context)
 }
 
-/// A path's entry, if its directory can be listed and shows it.
-async fn listed_entry(file: &Remote) -> Option<FileEntry> {
-    let (directory, name) = split_name(&file.path);
-    file.list(directory).await.ok()?.entries.into_iter().find(|entry| entry.name == name)
+/// Writes a reply's body to a file, or for `-` to standard output.
+pub async fn to_file(response: Response, path: PathBuf) -> anyhow::Result<()> {
+    if path == Path::new("-") {
+        return receive(response, |content| Ok(io::copy(content, &mut io::stdout().lock()).map(drop)?)).await;
+    }
+    let context = format!("cannot write {}", path.display());
+    receive(response, move |content| save(content, &path, 0o666)).await.context(context)
 }
 
 /// The link must dangle here too. Otherwise the same command, run again, would write through it to wherever the guest
 /// chose.
 fn save_dangling_link(target: &str, path: &Path) -> anyhow::Result<()> {
-    // A listing shows bytes that are not UTF-8 as this character.
-    ensure!(
-        !target.contains(char::REPLACEMENT_CHARACTER),
-        "the link's target is not UTF-8; copy its directory instead"
-    );
     let path = std::path::absolute(path)?;
     let directory = path.parent().context("it has no directory")?;
     fs::create_dir_all(directory)?;

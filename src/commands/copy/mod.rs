@@ -2,15 +2,16 @@
 //! any other destination becomes the copy. A file travels as raw bytes and a directory as a tar, both streamed.
 //! A source that is a link is followed, unless it is dangling: then the link itself is copied.
 
-mod download;
+mod between;
+pub mod download;
 mod upload;
 
 use std::path::PathBuf;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use sandlot_api::SandboxId;
-use sandlot_api::client::{Client, ClientError, StatusCode};
-use sandlot_api::files::{FileListing, FileQuery, PathQuery};
+use sandlot_api::client::{Client, ClientError, Response, StatusCode};
+use sandlot_api::files::{ArchiveFormat, ArchiveQuery, FileKind, FileListing, FileQuery, PathQuery};
 
 use super::settings::connect;
 
@@ -20,7 +21,8 @@ A path in a sandbox is ID:PATH, where a relative PATH starts in its working dire
 Examples:
   sandlot cp ./app $id:           # to /workspace/app
   sandlot cp ./app/. $id:/srv     # what the directory holds, into /srv
-  sandlot cp $id:dist/report.pdf .";
+  sandlot cp $id:dist/report.pdf .
+  sandlot cp $id:dist $other:/srv";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
@@ -45,6 +47,16 @@ struct Remote {
     user: Option<String>,
 }
 
+/// A path in a sandbox that is no directory.
+enum Opened {
+    /// The reply's body is the file. The mode is known if its directory can be listed.
+    File {
+        response: Response,
+        mode: Option<u32>,
+    },
+    DanglingLink(String),
+}
+
 impl Remote {
     fn query(&self) -> PathQuery {
         PathQuery { path: self.path.clone(), user: self.user.clone() }
@@ -63,6 +75,42 @@ impl Remote {
             Err(error) => Err(error),
         }
     }
+
+    /// If this destination is a directory, moves it on to the name that `source` gets there.
+    async fn make_way_for(&mut self, source: &str) -> Result<(), ClientError> {
+        if let Some(name) = own_name(source)
+            && (self.path.ends_with('/') || self.is_directory().await?)
+        {
+            self.path = format!("{}/{name}", self.path.trim_end_matches('/'));
+        }
+        Ok(())
+    }
+
+    /// The reply's body is a tar of the directory.
+    async fn open_directory(&self) -> Result<Response, ClientError> {
+        let query = ArchiveQuery { path: self.path.clone(), format: ArchiveFormat::Tar, user: self.user.clone() };
+        self.client.download_archive(&self.sandbox, &query).await
+    }
+
+    async fn open_file(&self) -> anyhow::Result<Opened> {
+        let (directory, name) = split_name(&self.path);
+        let listed = self.list(directory).await.map(|listing| listing.entries).unwrap_or_default();
+        let entry = listed.into_iter().find(|entry| entry.name == name);
+        match self.client.download_file(&self.sandbox, &self.query()).await {
+            Ok(response) => {
+                let file = entry.filter(|entry| entry.kind == FileKind::File);
+                Ok(Opened::File { response, mode: file.and_then(|file| u32::from_str_radix(&file.mode, 8).ok()) })
+            }
+            Err(error) => {
+                let is_missing = error.status() == Some(StatusCode::NOT_FOUND);
+                let target = entry.and_then(|entry| entry.target).filter(|_| is_missing).ok_or(error)?;
+                // A listing shows bytes that are not UTF-8 as this character.
+                let is_exact = !target.contains(char::REPLACEMENT_CHARACTER);
+                ensure!(is_exact, "the link's target is not UTF-8; copy its directory instead");
+                Ok(Opened::DanglingLink(target))
+            }
+        }
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -74,7 +122,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         (None, Some(to)) => upload::run(&args.source, remote(to)?).await,
         (Some(from), None) => download::run(remote(from)?, PathBuf::from(&args.destination)).await,
         (None, None) => bail!("one of the paths must be in a sandbox, written as ID:PATH"),
-        (Some(_), Some(_)) => bail!("one of the paths must be local; write ./NAME for a local name with a colon"),
+        (Some(from), Some(to)) => between::run(remote(from)?, remote(to)?).await,
     }
 }
 

@@ -14,7 +14,7 @@ use sandlot_api::files::{PathQuery, UploadQuery};
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::{Remote, own_name, split_name};
+use super::{Remote, split_name};
 use crate::commands::output;
 
 const CHUNK_BYTES: usize = 256 * 1024;
@@ -29,16 +29,12 @@ pub async fn run(source: &str, mut to: Remote) -> anyhow::Result<()> {
         other => other,
     };
     let metadata = metadata.with_context(cannot_read)?;
-    if let Some(name) = own_name(source)
-        && (to.path.ends_with('/') || to.is_directory().await?)
-    {
-        to.path = format!("{}/{name}", to.path.trim_end_matches('/'));
-    }
+    to.make_way_for(source).await?;
     if metadata.is_dir() {
         return send_directory(PathBuf::from(source), to).await;
     }
     if metadata.is_symlink() {
-        return send_link(Path::new(source), to).await;
+        return send_link(&fs::read_link(source).with_context(cannot_read)?, to).await;
     }
     let file = tokio::fs::File::open(source).await.with_context(cannot_read)?;
     let mode = metadata.is_file().then(|| format!("{:o}", metadata.permissions().mode() & 0o777));
@@ -59,11 +55,13 @@ async fn send_file(
 }
 
 /// As an archive with one entry, since no other route makes a link.
-async fn send_link(link: &Path, to: Remote) -> anyhow::Result<()> {
+pub async fn send_link(target: &Path, to: Remote) -> anyhow::Result<()> {
     let (directory, name) = split_name(&to.path);
     let mut archive = tar::Builder::new(Vec::new());
-    archive.follow_symlinks(false);
-    archive.append_path_with_name(link, name).with_context(|| format!("cannot copy {}", link.display()))?;
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(tar::EntryType::Symlink);
+    header.set_size(0);
+    archive.append_link(&mut header, name, target).with_context(|| format!("cannot make the link {}", to.path))?;
     let query = PathQuery { path: directory.to_owned(), ..to.query() };
     Ok(to.client.upload_archive(&to.sandbox, &query, Body::from(archive.into_inner()?)).await.map(drop)?)
 }
