@@ -26,6 +26,8 @@ WORK = re.compile(
 SERVERS = ["filesystem", "localmemory"]
 # It names a registry and not a thing of anyone's: each caller saves credentials of their own.
 OWN_NAMESPACE = {"PUT /v1/registries/{name}"}
+# Refused only once the access check has passed, which spares each test a copy of the default image.
+BODIES = {"POST /v1/sandboxes/{id}/image": {"name": "default"}}
 WEBSOCKET = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
 WEBSOCKET |= {"sec-websocket-key": "c2l4dGVlbiBieXRlcyAuLg=="}
 
@@ -102,6 +104,7 @@ class Operation(NamedTuple):
             # A body that may be left out has no single schema, and gets an empty object.
             schema = self.document["components"]["schemas"].get(body["schema"].get("$ref", "").split("/")[-1], {})
             options["json"] = {name: owner.samples[name] for name in schema.get("required", [])}
+            options["json"] |= BODIES.get(str(self), {})
             if "command" in schema.get("properties", {}):
                 options["json"]["command"] = "true"
         if "101" in self.spec["responses"]:
@@ -195,6 +198,8 @@ def test_an_accounts_things_do_not_exist_for_anyone_else(server, operations, own
     # Images and registries belong to the whole account; the rest is closed to its other projects.
     of_the_project = [each for each in by_id if each.collection not in ("images", "registries")]
     assert answered_otherwise(of_the_project, neighbour.api, owner, 403, 404) == {}
+    changing_images = [each for each in by_id if each.collection == "images" and each.method != "GET"]
+    assert answered_otherwise(changing_images, neighbour.api, owner, 403) == {}
     assert owner.state() == before
 
     # The same requests find their target when the owner sends them, so the refusals above were about access.

@@ -1,18 +1,21 @@
-"""What a sandbox gets from its image, and importing, starting and removing images."""
+"""What a sandbox gets from its image, and importing, tagging, saving, committing, starting and removing images."""
 
 import gzip
+import json
 import subprocess
 import tarfile
 
 import pytest
 
 from harness import ok, until
+from harness.accounts import clear_account, new_account
 from harness.images import (
     Layout,
     busybox,
     busybox_binary,
     cli,
     entry,
+    files_of,
     folder,
     layer,
     load,
@@ -98,6 +101,14 @@ def test_an_image_has_the_same_tree_as_umoci_unpacks_and_acts_as_in_docker(serve
     assert sorted(described["stdout"].splitlines()) == sorted(expected.splitlines())
     assert sandbox.read(f"{outside}/escaped") == "kept inside"
     assert not list(outside.iterdir())
+
+    cli(server, "image", "save", "tricky", "-o", tmp_path / "saved.tar")
+    copy = [f"oci-archive:{tmp_path}/saved.tar", f"oci:{tmp_path}/saved:it"]
+    subprocess.run(["skopeo", "--insecure-policy", "copy", "--quiet", *copy], check=True)
+    subprocess.run(["umoci", "unpack", "--image", f"{tmp_path}/saved:it", tmp_path / "again"], check=True)
+    describe[1] = tmp_path / "again/rootfs"
+    saved = subprocess.run(describe, capture_output=True, text=True, check=True).stdout
+    assert sorted(saved.splitlines()) == sorted(expected.splitlines())
 
     said = sandbox.run("echo $(id -u) $(id -g) $PWD $PATH $A $B $C; test ! -e /tmp/entrypoint-ran", env={"C": "call"})
     assert said == "4321 0 /not/there /custom:/bin image sandbox call"
@@ -240,3 +251,94 @@ def test_images_and_their_templates_survive_a_crash_and_what_was_half_made_does_
 
     cli(server, "image", "start", "kept", "--clear")
     assert server.create(image="kept").exec("cat /id")["exit_code"] != 0
+
+
+@pytest.mark.one_backend
+def test_a_tag_is_one_more_name_for_the_same_bytes(server, layout):
+    api = tenant(server, "tagger")
+    image, before = load(api, layout.of(busybox()), "first"), stored(server)
+    tagged = ok(api.post(route("first") + "/tag", json={"name": "registry.example/team/app:v2"}))
+    assert (tagged["name"], tagged["id"]) == ("registry.example/team/app:v2", image["id"])
+    assert stored(server) <= before
+    ok(api.delete(route("first")))
+    assert "bin/busybox" in files_of(api, tagged["name"])
+
+    for name, fault in [("default", "built in"), (f"a@sha256:{'0' * 64}", "not a digest"), ("Not Valid", "name")]:
+        assert fault in refusal(api.post(route(tagged["name"]) + "/tag", json={"name": name}), 400)
+    assert "first:latest" in refusal(api.post(route("first") + "/tag", json={"name": "other"}), 404)
+
+
+@pytest.mark.one_backend
+@pytest.mark.slow
+def test_a_tag_of_the_default_image_is_the_accounts_own_copy(server):
+    cli(server, "image", "tag", "default", "stand-in")
+    sandbox = server.create(image="stand-in")
+    assert sandbox.run("echo $(id -un) $PWD") == "user /workspace"
+    sandbox.destroy()
+    cli(server, "image", "rm", "stand-in")
+    assert server.create().run("echo alive") == "alive"
+
+
+@pytest.mark.one_backend
+def test_a_saved_image_is_imported_with_its_name_and_settings(server, layout, tmp_path):
+    settings = {"Env": ["A=b"], "User": "app", "WorkingDir": "/srv", "Entrypoint": ["run"], "Cmd": ["it"]}
+    load(server.api, layout.of(busybox(), **settings), "original")
+    assert cli(server, "image", "tag", "original", "saved:v1").stdout == "saved:v1\n"
+    cli(server, "image", "save", "saved:v1", "-o", tmp_path / "saved.tar")
+    inspect = ["skopeo", "inspect", "--config", f"docker-archive:{tmp_path}/saved.tar:saved:v1"]
+    assert json.loads(subprocess.run(inspect, capture_output=True, check=True).stdout)["config"]["User"] == "app"
+
+    other = tenant(server, "importer")
+    [image] = ok(other.post("/images/import", content=(tmp_path / "saved.tar").read_bytes()))["data"]
+    original, same = ok(server.api.get(route("saved:v1"))), ["name", "env", "user", "workdir", "entrypoint"]
+    assert [image[field] for field in same] == [original[field] for field in same]
+    assert not [name for name in files_of(other, "saved:v1") if ".sandlot" in name]
+    cli(server, "image", "save", "absent", "-o", tmp_path / "absent.tar", check=False)
+    assert not (tmp_path / "absent.tar").exists()
+
+
+@pytest.mark.slow("qemu")
+def test_a_sandboxs_disk_becomes_an_image_without_its_secrets_or_sandlots_files(server, layout):
+    bundle = "etc/ssl/certs/ca-certificates.crt"
+    load(server.api, layout.of(busybox(), layer(entry(bundle, "own\n")), Env=["FROM=image"], User="app"), "plain")
+    network = {"secrets": [{"env": "KEY", "value": "in-the-gateway", "hosts": ["a.example"]}]}
+    source = server.create(image="plain", env={"TOKEN": "in-a-variable"}, network=network)
+    changes = "echo kept >/a && ln /a /b && chown 7:8 /a && chmod 4750 /a && rm /bin/wget && touch /.wh.plain"
+    source.run(changes, user="root")
+    # Under gVisor, root may not mount.
+    if server.backend != "gvisor":
+        source.run("mkdir /mounted && mount -t tmpfs none /mounted && touch /mounted/x", user="root")
+    running = source.exec("sleep 600", background=True)
+    assert cli(server, "image", "commit", source.id, "kept").stdout == "kept:latest\n"
+    assert ok(server.api.get(f"/executions/{running['id']}"))["status"] == "running"
+    assert [each["id"] for each in ok(server.api.get("/sandboxes"))["data"]] == [source.id]
+
+    image = ok(server.api.get(route("kept")))
+    assert (set(image["env"]), image["user"]) == ({"FROM", "PATH"}, "app")
+    files = files_of(server.api, "kept")
+    assert files[bundle][1] == b"own\n"
+    assert not {"bin/wget", "mounted/x", "etc/hostname", "etc/hosts", "etc/resolv.conf"} & set(files)
+    whole = (server.data_dir / "images" / image["id"] / "root.erofs").read_bytes()
+    assert not [text for text in ["in-a-variable", "in-the-gateway", source.id] if text.encode() in whole]
+
+    memory = source.created["resources"]["memory_mib"] // 2
+    copy = server.create(image="kept", memory_mib=memory)
+    assert copy.created["resources"]["memory_mib"] == memory
+    said = copy.run("cat /b; stat -c '%a %u:%g %h' /a; ls /.wh.plain; echo $FROM $TOKEN $KEY", user="root")
+    assert said == "kept\n4750 7:8 2\n/.wh.plain\nimage"
+
+
+@pytest.mark.one_backend
+def test_a_commit_needs_root_and_room_in_the_quota(server, layout):
+    account = new_account(server, credit_usd=1)
+    image = load(account.api, layout.of(busybox()), "plain")
+    source, before = account.create(image="plain"), stored(server)
+    for limits, status, fault in [
+        ({"max_stored_bytes": image["bytes"] * 19 // 10}, 429, "max_stored_bytes"),
+        ({"allow_root": False}, 403, "allow_root"),
+    ]:
+        ok(server.api.patch(f"/admin/accounts/{account.id}", json={"limits": limits}))
+        assert fault in refusal(source.request("POST", "/image", json={"name": "kept"}), status)
+    assert stored(server) <= before
+    assert [each["id"] for each in account.get("/sandboxes")["data"]] == [source.id]
+    clear_account(server, account.id)

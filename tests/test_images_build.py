@@ -6,7 +6,21 @@ import json
 import pytest
 
 from harness import ok, until
-from harness.images import Layout, busybox, cli, entry, layer, load, refusal, route, stored, stored_for_good, tenant
+from harness.images import (
+    Layout,
+    build,
+    busybox,
+    cli,
+    entry,
+    layer,
+    load,
+    refusal,
+    route,
+    stored,
+    stored_for_good,
+    tenant,
+    write,
+)
 
 MULTI_STAGE = r"""
 ARG BASE=base
@@ -67,17 +81,6 @@ def base(server, tmp_path_factory):
     return layout
 
 
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-def build(api, dockerfile, *entries, **params):
-    context = layer(entry("Dockerfile", dockerfile), *entries)
-    return api.post("/images/build", params={"name": "built", **params}, content=context)
-
-
 @pytest.mark.slow("qemu")
 def test_a_dockerfile_gives_what_docker_would(server, base, tmp_path):
     files = {name: name for name in ["src/a.txt", "src/b.md", "notes", "secret/key", "secret/public", "deep/x.log"]}
@@ -127,7 +130,7 @@ def test_a_failed_build_names_its_line_and_leaves_nothing(server, base):
     for steps, status, fault in [
         ("RUN echo why >&2; exit 7", 400, "line 2: RUN failed: exit code 7\nwhy"),
         ('RUN ["no-such-program"]', 400, "line 2: RUN failed: the program"),
-        ("RUN sleep 600\nONBUILD RUN true", 400, "line 3: the instruction ONBUILD is not supported"),
+        ("RUN sleep 600\nINCLUDE other", 400, "line 3: the instruction INCLUDE is not supported"),
         ("RUN --privileged true", 400, "line 2: RUN --privileged is not supported"),
         ("COPY ../../etc/passwd /", 400, 'line 2: "../../etc/passwd" does not exist'),
         ("COPY ignored /", 400, ".dockerignore"),

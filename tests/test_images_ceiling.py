@@ -1,4 +1,4 @@
-"""A pull obeys the account's network ceiling. The registry is real, and the test hosts stand before it."""
+"""Pulls and builds obey the account's network ceiling. The registry is real, and the test hosts stand before it."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ import pytest
 from harness import Server, ok
 from harness.accounts import new_account, refused
 from harness.hosts import DNS, FIRST, SECOND
-from harness.images import MANIFEST, Layout, Registry, entry, layer
+from harness.images import MANIFEST, Layout, Registry, build, busybox, digest_of, entry, files_of, layer, load
 
 pytest_plugins = ["harness.outbound"]
 pytestmark = pytest.mark.one_backend
@@ -71,3 +71,45 @@ def test_every_look_up_token_service_and_redirect_obeys_the_ceiling_unless_it_is
 
         ok(pull("first.test/app:v1", allow=[f"{name}:443" for name in names]))
         ok(pull("neighbour.test/app:v1", default="deny"))
+
+
+def test_a_build_downloads_only_what_the_account_may_reach_and_a_step_can_go_offline(hosts, backend, tmp_path):
+    packed = layer(entry("inner", "packed"))
+
+    def serve(request):
+        if request.path == "/moved":
+            return request.reply(302, b"", {"Location": "https://second.test/a.tar"})
+        if request.path == "/inward":
+            return request.reply(302, b"", {"Location": "http://intranet.test/"})
+        modified = {"Last-Modified": "Sun, 13 Sep 2020 12:26:40 GMT"}
+        return request.path == "/a.tar" and request.reply(200, packed, modified)
+
+    def run(steps, **ceiling):
+        hosts.reset()
+        hosts.rule = serve
+        ok(server.api.put(f"/admin/accounts/{user.id}/network", json=ceiling))
+        return build(user.api, f"FROM base\n{steps}")
+
+    options = {"allow_registry": "intranet.test", **hosts.server_options()}
+    with contextlib.closing(ServerWithTestDns(backend, **options)) as server:
+        user = new_account(server.start(), credit_usd=1)
+        load(user.api, Layout(tmp_path / "layout").of(busybox()), "base")
+
+        checked = f"ADD --checksum={digest_of(packed)} --unpack http://first.test/moved /unpacked"
+        ok(run(f"ADD https://first.test/a.tar /\n{checked}\nADD --chmod=755 http://first.test/x?y /renamed"))
+        files = files_of(user.api, "built")
+        assert (files["a.tar"][0].mode, files["a.tar"][0].mtime, files["a.tar"][1]) == (0o600, 1_600_000_000, packed)
+        assert (files["unpacked/inner"][1], files["renamed"][0].mode) == (b"packed", 0o755)
+        refused(run(checked.replace("moved", "other")), 400, "line 2", "--checksum does not match")
+
+        refused(run("ADD http://first.test/moved /", allow=["first.test:443"]), 403, "line 2", "needs first.test:80")
+        assert hosts.connections == []
+        refused(run("ADD http://first.test/moved /", allow=["first.test"]), 403, "needs second.test:443")
+        # The operator opened this host to pulls, which can ask only for images.
+        for url in ["https://intranet.test/", "http://first.test/inward"]:
+            refused(run(f"ADD {url} /file"), 403, "not a public address")
+            assert "intranet.test" not in [request.host for request in hosts.requests]
+
+        fetch = f"wget -qO- http://{FIRST}"
+        ok(run(f"RUN {fetch}/before\nRUN --network=none ! {fetch}/offline\nRUN {fetch}/after"))
+        assert [request.path for request in hosts.requests] == ["/before", "/after"]

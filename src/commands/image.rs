@@ -9,7 +9,8 @@ use futures_util::TryStreamExt;
 use indicatif::HumanBytes;
 use sandlot_api::client::{Body, Client, ClientError, Method, RequestBuilder, StatusCode};
 use sandlot_api::images::{
-    BuildImage, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin, StartCommand,
+    BuildImage, CommitSandbox, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin,
+    StartCommand, TagImage,
 };
 use sandlot_api::{Deleted, ErrorBody, List};
 use sandlot_build_context::PACKED_DOCKERFILE;
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
+use super::copy::download;
 use super::output::{Format, line, optional, printable, relative, remark, table, transfer, waiting};
 use super::settings::connect;
 
@@ -52,6 +54,28 @@ enum Command {
     },
     /// Build an image from a Dockerfile, inside a sandbox
     Build(Build),
+    /// Keep a sandbox's disk as an image, which starts at any size
+    Commit {
+        /// The sandbox
+        sandbox: String,
+        /// The image's name
+        name: String,
+    },
+    /// Give an image another name
+    Tag {
+        /// The image
+        from: String,
+        /// The new name
+        to: String,
+    },
+    /// Write an image as an OCI archive, which `docker load` takes too
+    Save {
+        /// The image
+        name: String,
+        /// A file in place of standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Have a command already running in each new sandbox of an image
     Start(Start),
     /// Remove images that no sandbox or snapshot needs
@@ -96,6 +120,9 @@ struct Build {
     /// A value for an ARG; without one, this shell's variable
     #[arg(long, value_name = "NAME[=VALUE]")]
     build_arg: Vec<String>,
+    /// A file or a variable for RUN --mount=type=secret; with neither, the variable named ID
+    #[arg(long, value_name = "id=ID[,src=FILE|,env=NAME]")]
+    secret: Vec<String>,
     /// The stage to build
     #[arg(long)]
     target: Option<String>,
@@ -151,6 +178,14 @@ pub async fn run(Args { command, format }: Args) -> Result<()> {
             format.print(&import(&client, archive, name).await?, |all| all.data.iter().try_for_each(name_of))
         }
         Command::Build(options) => format.print(&build(&client, options).await?, name_of),
+        Command::Commit { sandbox, name } => {
+            let request = client.request(Method::POST, &["v1", "sandboxes", &sandbox, "image"]);
+            format.print(&follow(&client, request.json(&CommitSandbox { name, stream: true })).await?, name_of)
+        }
+        Command::Tag { from, to } => {
+            format.print(&client.post(&["v1", "images", &from, "tag"], &TagImage { name: to }).await?, name_of)
+        }
+        Command::Save { name, output } => save(&client, &name, output).await,
         Command::Start(options) => format.print(&start(&client, options).await?, name_of),
         Command::Rm { names } => {
             for name in names {
@@ -199,13 +234,14 @@ async fn import(client: &Client, archive: PathBuf, name: Option<String>) -> Resu
 }
 
 async fn build(client: &Client, options: Build) -> Result<Image> {
-    let Build { dir, name, file, build_arg, target, size, no_cache } = options;
+    let Build { dir, name, file, build_arg, secret, target, size, no_cache } = options;
+    let secrets = secret.iter().map(|flag| read_secret(flag).context("--secret")).collect::<Result<_>>()?;
     let args = Some(serde_json::to_string(&variables(build_arg))?);
     let pack = tokio::task::spawn_blocking(move || {
         // Whole before it is sent, so that a file that cannot be read never yields a shorter context.
         let mut context = tempfile::tempfile().context("making a temporary file")?;
         let dockerfile = file.unwrap_or_else(|| dir.join("Dockerfile"));
-        sandlot_build_context::pack(&dir, &dockerfile, BufWriter::new(&mut context))?;
+        sandlot_build_context::pack(&dir, &dockerfile, &secrets, BufWriter::new(&mut context))?;
         let bytes = context.stream_position()?;
         context.rewind()?;
         anyhow::Ok((context, bytes))
@@ -215,6 +251,39 @@ async fn build(client: &Client, options: Build) -> Result<Image> {
     let query = BuildImage { name, dockerfile, target, args, size, no_cache, stream: true };
     let request = client.request(Method::POST, &["v1", "images", "build"]).query(&query);
     follow(client, request.body(upload(tokio::fs::File::from_std(context), Some(bytes)))).await
+}
+
+/// The id and the value that a `--secret` names.
+fn read_secret(flag: &str) -> Result<(String, Vec<u8>)> {
+    let (mut id, mut source, mut variable, mut is_variable) = (None, None, None, false);
+    for field in flag.split(',') {
+        match field.split_once('=') {
+            Some(("id", value)) => id = Some(value),
+            Some(("src" | "source", value)) => source = Some(value),
+            Some(("env", value)) => variable = Some(value),
+            Some(("type", kind @ ("env" | "file"))) => is_variable = kind == "env",
+            // Not quoted, since it may be the secret itself.
+            _ => bail!("write id=ID,src=FILE or id=ID,env=NAME"),
+        }
+    }
+    let id = id.filter(|id| !matches!(*id, "" | "." | "..") && !id.contains('/'));
+    let id = id.context("give it an id, with no / in it")?;
+    let value = match (variable, source) {
+        (None, Some(file)) if !is_variable => std::fs::read(file).with_context(|| format!("reading {file}"))?,
+        _ => {
+            let name = variable.or(source).unwrap_or(id);
+            std::env::var_os(name).with_context(|| format!("the variable {name} is not set"))?.into_encoded_bytes()
+        }
+    };
+    Ok((id.to_owned(), value))
+}
+
+async fn save(client: &Client, name: &str, output: Option<PathBuf>) -> Result<()> {
+    if output.is_none() && io::stdout().is_terminal() {
+        bail!("an archive is not for a terminal: redirect the output, or give -o FILE");
+    }
+    let response = client.send(client.request(Method::GET, &["v1", "images", name, "archive"])).await?;
+    download::to_file(response, output.unwrap_or_else(|| "-".into())).await
 }
 
 async fn start(client: &Client, options: Start) -> Result<Image> {

@@ -213,6 +213,25 @@ def load(api, layout, name):
     return ok(api.post("/images/import", params={"name": name}, content=layout.tar()))["data"][0]
 
 
+def write(directory, files):
+    for name, content in files.items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def build(api, dockerfile, *entries, **params):
+    context = layer(entry("Dockerfile", dockerfile), *entries)
+    return api.post("/images/build", params={"name": "built", **params}, content=context)
+
+
+def files_of(api, name):
+    """The entries of an image by their paths, each with its content."""
+    with tarfile.open(fileobj=io.BytesIO(api.get(route(name) + "/archive").content)) as archive:
+        [only] = json.load(archive.extractfile("manifest.json"))[0]["Layers"]
+        with tarfile.open(fileobj=archive.extractfile(only)) as root:
+            return {each.name: (each, root.extractfile(each).read() if each.isreg() else None) for each in root}
+
+
 def refusal(response, status):
     return ok(response, status)["error"]["message"]
 

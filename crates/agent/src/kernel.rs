@@ -14,6 +14,8 @@ pub struct Kernel {
     pub reuses_ports_after_restore: bool,
     /// It sends `SIGWINCH` when a terminal changes size.
     pub signals_terminal_resize: bool,
+    /// When a directory of the image is renamed, its overlay copies up all that the directory holds.
+    pub copies_up_moved_directories: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +31,7 @@ const LINUX: Kernel = Kernel {
     has_own_randomness: true,
     reuses_ports_after_restore: true,
     signals_terminal_resize: true,
+    copies_up_moved_directories: false,
 };
 
 const GVISOR: Kernel = Kernel {
@@ -38,6 +41,7 @@ const GVISOR: Kernel = Kernel {
     has_own_randomness: false,
     reuses_ports_after_restore: false,
     signals_terminal_resize: false,
+    copies_up_moved_directories: true,
 };
 
 impl Kernel {

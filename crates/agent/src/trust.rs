@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::path::Path;
 
 use crate::file_io::{read_text, replace};
 
@@ -35,10 +36,20 @@ pub fn install(host_bundle: &str) -> io::Result<()> {
     replace(path, &bundle)
 }
 
+/// What an image should keep of the file at `path`, if that is a system bundle that the agent has added to.
+pub fn without_additions(path: &Path) -> Option<String> {
+    let path = SYSTEM_BUNDLES.into_iter().find(|bundle| path == Path::new(bundle))?;
+    read_text(path).ok().filter(|system| system.contains(MARKER)).map(|system| image_part(&system))
+}
+
+fn image_part(system: &str) -> String {
+    let (before, rest) = system.split_once(MARKER).unwrap_or((system, ""));
+    [before, rest.split_once(END_MARKER).map_or("", |(_, after)| after)].concat()
+}
+
 /// The image's bundle with the host's certificates that it lacks, and those alone.
 fn merge(system: &str, host: &str) -> (String, String) {
-    let (before, rest) = system.split_once(MARKER).unwrap_or((system, ""));
-    let image = [before, rest.split_once(END_MARKER).map_or("", |(_, after)| after)].concat();
+    let image = image_part(system);
     let compact = |body: &str| body.split_ascii_whitespace().collect::<String>();
     let mut known: HashSet<_> = bodies(&image).map(compact).collect();
     let lacking = bodies(host).filter(|body| known.insert(compact(body)));

@@ -104,6 +104,23 @@ pub struct BuildImage {
     pub stream: bool,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TagImage {
+    /// The new name. An image that has it already loses it.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommitSandbox {
+    /// The image's name. An image that has it already loses it.
+    pub name: String,
+    /// Answers with server-sent events: `log`, then `result` or `error`.
+    #[serde(default)]
+    pub stream: bool,
+}
+
 /// The data of a `log` event.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ImageLog {

@@ -3,7 +3,8 @@
 
 pub mod ignore;
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,8 @@ use self::ignore::Ignore;
 
 /// Where [`pack`] puts the Dockerfile, which may be ignored or lie outside the directory.
 pub const PACKED_DOCKERFILE: &str = ".sandlot-dockerfile";
+/// A directory of the context that `COPY` cannot see. It holds a file for each secret, named by its id.
+pub const PACKED_SECRETS: &str = ".sandlot-secrets";
 
 #[derive(Debug, thiserror::Error)]
 pub enum PackError {
@@ -26,18 +29,42 @@ fn reading(path: &Path) -> impl Fn(io::Error) -> PackError {
     move |source| PackError::Read { path: path.to_owned(), source }
 }
 
-/// Writes `directory` as a tar archive, without what its `.dockerignore` excludes.
-pub fn pack(directory: &Path, dockerfile: &Path, output: impl Write) -> Result<(), PackError> {
-    let rules = directory.join(ignore::FILE_NAME);
-    let ignore = match fs::read(&rules) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ignore::parse(b"")?,
-        other => Ignore::parse(&other.map_err(reading(&rules))?)?,
-    };
+/// The text of the Dockerfile's own ignore file, or else of the directory's.
+fn read_rules(directory: &Path, dockerfile: &Path) -> Result<Vec<u8>, PackError> {
+    let mut own = dockerfile.as_os_str().to_owned();
+    own.push(ignore::FILE_NAME);
+    for path in [own.into(), directory.join(ignore::FILE_NAME)] {
+        match fs::read(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            other => return other.map_err(reading(&path)),
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn append_bytes(archive: &mut tar::Builder<impl Write>, path: &str, bytes: &[u8]) -> Result<(), PackError> {
+    let mut header = tar::Header::new_gnu();
+    header.set_mode(0o600);
+    header.set_size(bytes.len() as u64);
+    archive.append_data(&mut header, path, bytes).map_err(PackError::Write)
+}
+
+/// Writes `directory` as a tar archive, without what its ignore file excludes. `secrets` are by their ids.
+pub fn pack(
+    directory: &Path,
+    dockerfile: &Path,
+    secrets: &BTreeMap<String, Vec<u8>>,
+    output: impl Write,
+) -> Result<(), PackError> {
+    let rules = read_rules(directory, dockerfile)?;
+    let ignore = Ignore::parse(&rules)?;
     let mut archive = tar::Builder::new(output);
     archive.follow_symlinks(false);
-    File::open(dockerfile)
-        .and_then(|mut file| archive.append_file(PACKED_DOCKERFILE, &mut file))
-        .map_err(reading(dockerfile))?;
+    append_bytes(&mut archive, PACKED_DOCKERFILE, &fs::read(dockerfile).map_err(reading(dockerfile))?)?;
+    append_bytes(&mut archive, &format!("{PACKED_DOCKERFILE}{}", ignore::FILE_NAME), &rules)?;
+    for (id, value) in secrets {
+        append_bytes(&mut archive, &format!("{PACKED_SECRETS}/{id}"), value)?;
+    }
     let mut pending = vec![PathBuf::new()];
     while let Some(relative) = pending.pop() {
         let here = directory.join(&relative);

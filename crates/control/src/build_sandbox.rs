@@ -1,4 +1,4 @@
-//! A sandbox in which the server runs build steps or prepares a template.
+//! A sandbox in which the server runs build steps, prepares a template or reads another sandbox's disk.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,8 @@ use async_trait::async_trait;
 use sandlot_accounts::{Accounts, Owner};
 use sandlot_core::{Error, Result, Tasks, ids};
 use sandlot_node::Node;
+use sandlot_node::network::Rules;
+use sandlot_sandboxes::network::PolicySource;
 use sandlot_sandboxes::{BUILD_PREFIX, Kind, LiveSandbox, Observer, Plan, Sandboxes, Services, Spec};
 
 use crate::network::Policies;
@@ -44,7 +46,7 @@ struct EndGuard {
 }
 
 enum Target {
-    Unlisted(SandboxId),
+    Unlisted(SandboxId, Option<AccountId>),
     Listed(Arc<LiveSandbox>),
 }
 
@@ -62,6 +64,21 @@ impl Drop for EndGuard {
 }
 
 impl BuildSandbox {
+    /// Cuts it off from all other hosts, or gives it its own network rules back.
+    pub async fn set_offline(&self, is_offline: bool) -> Result<()> {
+        let BuildSandboxes { node, policies, .. } = &*self.guard.builders;
+        let (_transition, mut policy) = match &self.guard.target {
+            // As a transition, so that this cannot put an older policy over a new ceiling.
+            Some(Target::Listed(live)) => (Some(live.begin_transition().await?), policies.for_sandbox(&live.record())),
+            Some(Target::Unlisted(_, account)) => (None, policies.for_account(account.as_ref())),
+            None => return Ok(()),
+        };
+        if is_offline {
+            policy.rules = Rules { deny_by_default: true, ..Rules::default() };
+        }
+        Ok(node.set_network(&self.id, policy).await?)
+    }
+
     pub async fn end(mut self) {
         if let Some(ending) = self.guard.begin_ending() {
             let _ = ending.await;
@@ -89,7 +106,7 @@ impl BuildSandboxes {
         let id = SandboxId::new(ids::random::<String>(BUILD_PREFIX));
         let origin = Origin::Image { id: image.clone(), resources };
         let start = Start { id: id.clone(), origin, network: self.policies.for_account(account) };
-        let guard = EndGuard { builders: self.clone(), target: Some(Target::Unlisted(id.clone())) };
+        let guard = EndGuard { builders: self.clone(), target: Some(Target::Unlisted(id.clone(), account.cloned())) };
         let operation = async move {
             guard.builders.node.start(start).await?;
             Ok(BuildSandbox { guest: guard.builders.node.guest(&id)?, id, guard })
@@ -99,23 +116,38 @@ impl BuildSandboxes {
 
     /// A sandbox of the account like any other, so that its limits and credit cover its builds.
     pub async fn start_listed(self: &Arc<Self>, owner: Owner, spec: Spec) -> Result<BuildSandbox> {
-        let allowed = self.accounts.get(&owner.account)?.limits().max_lifetime_seconds;
         let origin = Origin::Image { id: spec.image.id.clone(), resources: spec.resources };
-        let mut plan = Plan::new(owner, Spec { name: Some("image build".to_owned()), ..spec });
-        (plan.id, plan.kind) = (ids::random(BUILD_PREFIX), Kind::Build);
-        plan.lifetime = Some(allowed.map_or(MAX_LIFETIME, Duration::from_secs).min(MAX_LIFETIME));
+        let plan = self.as_build(Plan::new(owner, spec), "image build")?;
         let builders = self.clone();
-        let operation = async move {
-            let (id, live) = (SandboxId::new(plan.id.as_str()), builders.sandboxes.launch(plan, origin).await?);
-            let guard = EndGuard { builders, target: Some(Target::Listed(live)) };
-            Ok(BuildSandbox { guest: guard.builders.node.guest(&id)?, id, guard })
-        };
+        self.tasks.detach(async move { builders.guarded(builders.sandboxes.launch(plan, origin).await?) }).await
+    }
+
+    /// A listed sandbox with the files that `source` has at this moment, and none of its processes or settings.
+    pub async fn start_copy(self: &Arc<Self>, source: Arc<LiveSandbox>) -> Result<BuildSandbox> {
+        let mut plan = source.child_plan();
+        plan.spec = Spec::new(plan.spec.image, plan.spec.size, plan.spec.resources);
+        let (plan, builders) = (self.as_build(plan, "image commit")?, self.clone());
+        let operation =
+            async move { builders.guarded(builders.sandboxes.fork(&source, vec![plan], false).await?.remove(0)) };
         self.tasks.detach(operation).await
+    }
+
+    fn as_build(&self, mut plan: Plan, name: &str) -> Result<Plan> {
+        let allowed = self.accounts.get(&plan.owner.account)?.limits().max_lifetime_seconds;
+        (plan.id, plan.kind, plan.spec.name) = (ids::random(BUILD_PREFIX), Kind::Build, Some(name.to_owned()));
+        plan.lifetime = Some(allowed.map_or(MAX_LIFETIME, Duration::from_secs).min(MAX_LIFETIME));
+        Ok(plan)
+    }
+
+    fn guarded(self: &Arc<Self>, live: Arc<LiveSandbox>) -> Result<BuildSandbox> {
+        let id = live.node_id.clone();
+        let guard = EndGuard { builders: self.clone(), target: Some(Target::Listed(live)) };
+        Ok(BuildSandbox { guest: self.node.guest(&id)?, id, guard })
     }
 
     async fn end(&self, target: Target) {
         let ended = match target {
-            Target::Unlisted(id) => self.node.destroy(&id).await.map_err(Error::from),
+            Target::Unlisted(id, _) => self.node.destroy(&id).await.map_err(Error::from),
             Target::Listed(live) => self.sandboxes.end(&live, EndReason::Destroyed).await,
         };
         if let Err(error) = ended {

@@ -26,6 +26,9 @@ pub struct Config {
     pub cmd: Vec<String>,
     /// What runs the shell form of a Dockerfile's `RUN`, `CMD` and `ENTRYPOINT`.
     pub shell: Vec<String>,
+    /// Instructions that a build on this image begins with. Left out when empty, because image ids hash this form.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub on_build: Vec<String>,
 }
 
 impl Default for Config {
@@ -37,6 +40,7 @@ impl Default for Config {
             entrypoint: Vec::new(),
             cmd: Vec::new(),
             shell: vec!["/bin/sh".into(), "-c".into()],
+            on_build: Vec::new(),
         }
     }
 }
@@ -52,7 +56,7 @@ impl Config {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
         let texts = env.chain(&self.user).chain([&self.workdir]).chain(&self.entrypoint).chain(&self.cmd);
         let mut bytes = 0;
-        for text in texts.chain(&self.shell) {
+        for text in texts.chain(&self.shell).chain(&self.on_build) {
             bytes += text.len() + 1;
             if text.contains('\0') {
                 return Err(Error::Invalid("the image's settings hold a NUL".into()));

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::digest::{Key, is_hash};
 use crate::store::image_id;
@@ -53,15 +53,31 @@ struct RootFs {
     diff_ids: Option<Vec<String>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Execution {
+pub(crate) struct Execution {
     env: Option<Vec<String>>,
     user: Option<String>,
     working_dir: Option<String>,
     entrypoint: Option<Vec<String>>,
     cmd: Option<Vec<String>>,
     shell: Option<Vec<String>>,
+    on_build: Option<Vec<String>>,
+}
+
+impl From<Config> for Execution {
+    fn from(config: Config) -> Self {
+        let list = |items: Vec<String>| Some(items).filter(|items| !items.is_empty());
+        Self {
+            env: list(config.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            user: Some(config.user.unwrap_or_default()),
+            working_dir: Some(config.workdir),
+            entrypoint: list(config.entrypoint),
+            cmd: list(config.cmd),
+            shell: list(config.shell),
+            on_build: list(config.on_build),
+        }
+    }
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
@@ -147,6 +163,7 @@ impl Configuration {
         config.entrypoint = given.entrypoint.unwrap_or_default();
         config.cmd = given.cmd.unwrap_or_default();
         config.shell = given.shell.filter(|shell| !shell.is_empty()).unwrap_or(config.shell);
+        config.on_build = given.on_build.unwrap_or_default();
         config.check().map(|()| config)
     }
 }

@@ -1,4 +1,4 @@
-//! The changes that a guest made to its image.
+//! What image builds need of a guest: the changes that it made to its image, its whole disk, and a step's mounts.
 //!
 //! The agent notes the state of the root file system at numbered marks. Keeping the mark that a
 //! layer started from, as well as the one it leads to, is what makes a replay give the same layer.
@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Call;
-use crate::transfers::Source;
+use crate::transfers::{Sink, Source};
 
 /// The longest that noting a file system may take.
 pub const MAX_SCAN_MS: u64 = 600_000;
@@ -28,4 +28,74 @@ pub struct Changes {
 
 impl Source for Changes {
     const ROUTE: &'static str = "/v1/layers/changes";
+}
+
+/// Kills every user process, and yields the whole root file system as a plain tar, without the agent's own files
+/// and without what is mounted on it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReadDisk {}
+
+impl Source for ReadDisk {
+    const ROUTE: &'static str = "/v1/layers/disk";
+}
+
+/// The one top-level entry, a file or a directory, in the tar of a mount's files.
+pub const MOUNT_ENTRY: &str = "data";
+
+/// Unpacks the files for the mount at `index` of the next [`MountAll`]. Owners and modes are kept.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct FillMount {
+    pub index: usize,
+}
+
+impl Sink for FillMount {
+    const ROUTE: &'static str = "/v1/layers/mounts/fill";
+}
+
+/// Mounts these in order for a build step, unless there are mounts already. Missing mount points are made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MountAll {
+    pub mounts: Vec<Mount>,
+}
+
+impl Call for MountAll {
+    const ROUTE: &'static str = "/v1/layers/mounts/mount";
+    type Reply = ();
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mount {
+    /// An absolute path.
+    pub target: String,
+    pub read_only: bool,
+    pub kind: MountKind,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MountKind {
+    /// What [`FillMount`] brought.
+    Files,
+    Tmpfs {
+        bytes: Option<u64>,
+    },
+}
+
+/// Kills every user process, and yields a mount's files in the form that [`FillMount`] takes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReadMount {
+    pub index: usize,
+}
+
+impl Source for ReadMount {
+    const ROUTE: &'static str = "/v1/layers/mounts/read";
+}
+
+/// Kills every user process, and removes the mounts, their files and the mount points that were made for them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct UnmountAll {}
+
+impl Call for UnmountAll {
+    const ROUTE: &'static str = "/v1/layers/mounts/unmount";
+    type Reply = ();
 }

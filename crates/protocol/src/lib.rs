@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 pub use failure::{Failure, FailureKind};
 
 /// Rises when a route or field is added.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// A request, with the route that serves it and the type of its reply.
 pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {

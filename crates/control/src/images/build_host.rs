@@ -1,7 +1,7 @@
 //! The sandboxes and base images that the image crate's builder asks for.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 use sandlot_accounts::Owner;
 use sandlot_api::sandboxes::CreateSandbox;
 use sandlot_core::{Error, Result};
-use sandlot_image::build::{Host, Run, Sandbox};
-use sandlot_image::{self as image, ImageId, Progress};
+use sandlot_image::build::{GuestMount, Host, MountContent, Run, Sandbox};
+use sandlot_image::{self as image, ImageId, Outbound, Progress};
 use sandlot_node::Resources;
+use sandlot_node::guest::layers::{MOUNT_ENTRY, Mount, MountKind};
 use sandlot_node::guest::{self, Actor, Command, Program};
 use sandlot_sandboxes::Spec;
 
@@ -74,7 +75,11 @@ impl Host for BuildHost {
             None => self.images.builders.start_unlisted(None, &image.id, self.resources).await?,
         };
         sandbox.guest.mark_files().await.map_err(from_guest)?;
-        Ok(StepRunner { sandbox, mark: AtomicU32::new(0) })
+        Ok(StepRunner { sandbox, mark: AtomicU32::new(0), is_offline: AtomicBool::new(false) })
+    }
+
+    fn outbound(&self) -> Outbound {
+        self.images.outbound(self.payer.as_ref().map(|payer| payer.account.clone()))
     }
 }
 
@@ -82,11 +87,14 @@ impl Host for BuildHost {
 pub(super) struct StepRunner {
     sandbox: BuildSandbox,
     mark: AtomicU32,
+    is_offline: AtomicBool,
 }
 
 #[async_trait]
 impl Sandbox for StepRunner {
     type Error = Error;
+
+    const MOUNT_ENTRY: &'static str = MOUNT_ENTRY;
 
     async fn make_directory(&self, path: &str, user: Option<&str>) -> Result<()> {
         let actor = Actor {
@@ -96,6 +104,31 @@ impl Sandbox for StepRunner {
             never_root: false,
         };
         self.sandbox.guest.list_files(&actor, "/", false, 1).await.map(drop).map_err(from_guest)
+    }
+
+    async fn mount(&self, mounts: Vec<GuestMount>) -> Result<Result<(), String>> {
+        let (guest, mut list) = (&self.sandbox.guest, Vec::new());
+        let mount = async {
+            for GuestMount { target, read_only, content } in mounts {
+                let kind = match content {
+                    MountContent::Archive(files) => {
+                        guest.fill_mount(list.len(), files).await.map(|()| MountKind::Files)?
+                    }
+                    MountContent::Tmpfs { bytes } => MountKind::Tmpfs { bytes },
+                };
+                list.push(Mount { target, read_only, kind });
+            }
+            guest.mount_all(list).await
+        };
+        mount.await.map_or_else(as_failed_step, |()| Ok(Ok(())))
+    }
+
+    async fn mounted_files(&self, index: usize) -> Result<BoxStream<'static, Result<Bytes>>> {
+        Ok(self.sandbox.guest.download_mount(index).await.map_err(from_guest)?.map_err(from_guest).boxed())
+    }
+
+    async fn unmount(&self) -> Result<()> {
+        self.sandbox.guest.unmount_all().await.map_err(from_guest)
     }
 
     async fn run(&self, run: &Run, log: &Progress) -> Result<Result<(), String>> {
@@ -111,18 +144,18 @@ impl Sandbox for StepRunner {
             never_root: false,
         };
         let timeout_ms = Some(MAX_LIFETIME.as_millis() as u64);
-        let command = Command { env: run.env.clone(), timeout_ms, ..Command::new(Program::Argv(argv), actor) };
+        let env = run.env.clone().into_iter().chain(run.uncached_env.clone()).collect();
+        let command = Command { env, timeout_ms, ..Command::new(Program::Argv(argv), actor) };
+        // The network comes back only now, when the processes of the step that went without it are gone.
+        if self.is_offline.swap(run.is_offline, Ordering::Relaxed) || run.is_offline {
+            self.sandbox.set_offline(run.is_offline).await?;
+        }
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let exit = run_to_end(guest, command, |output| {
             say_lines(&mut stdout, &kept_bytes(&output.stdout), output.exit.is_some(), log);
             say_lines(&mut stderr, &kept_bytes(&output.stderr), output.exit.is_some(), log);
         });
-        match exit.await {
-            Ok(exit) => Ok(failure(exit).map_or(Ok(()), Err)),
-            Err(guest::Error::Refused(refusal)) => Ok(Err(refusal.message)),
-            Err(guest::Error::Node(gone)) => Ok(Err(gone.to_string())),
-            Err(other) => Err(from_guest(other)),
-        }
+        exit.await.map_or_else(as_failed_step, |exit| Ok(failure(exit).map_or(Ok(()), Err)))
     }
 
     async fn changes(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
@@ -132,6 +165,15 @@ impl Sandbox for StepRunner {
 
     async fn end(self) {
         self.sandbox.end().await;
+    }
+}
+
+/// A refusal, or the end of the sandbox, is how the step failed. Anything else is the server's failure.
+fn as_failed_step(error: guest::Error) -> Result<Result<(), String>> {
+    match error {
+        guest::Error::Refused(refusal) => Ok(Err(refusal.message)),
+        guest::Error::Node(gone) => Ok(Err(gone.to_string())),
+        other => Err(from_guest(other)),
     }
 }
 

@@ -7,13 +7,16 @@
 mod build;
 mod build_host;
 mod built_in;
+mod commit;
 mod import;
 mod logins;
 mod names;
 mod pull;
 mod removal;
+mod save;
 mod start;
 mod table;
+mod tags;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -41,7 +44,7 @@ use crate::templates::Templates;
 const DEFAULT: &str = "default";
 /// A create stops waiting for a pull after this, well before clients give up.
 const CREATE_PATIENCE: Duration = Duration::from_secs(45);
-/// Pulls, imports and builds of one account at a time.
+/// Pulls, imports, builds and saves of one account at a time.
 const MAX_JOBS: usize = 8;
 const JOB_DEADLINE: Duration = Duration::from_hours(2);
 
@@ -172,6 +175,13 @@ impl Images {
         Ok(NamedImage { name: DEFAULT.to_owned(), image, source: ImageSource::BuiltIn, start: None, created_at: None })
     }
 
+    /// What a name means, with its file on this node. It never pulls.
+    async fn local_image(&self, account: &AccountId, reference: Option<&Reference>) -> Result<NamedImage> {
+        let Some(reference) = reference else { return self.default_named(&Progress::silent()).await };
+        let named = self.get_named(account, reference).await?;
+        Ok(NamedImage { image: self.peers.copies().fetch_image(&named.image.id).await?, ..named })
+    }
+
     /// What a name means, pulling it if need be.
     async fn obtain(
         self: &Arc<Self>,
@@ -193,18 +203,23 @@ impl Images {
         self.within_deadline(job).await
     }
 
-    /// One of the account's [`MAX_JOBS`] places.
+    /// A place for a job that stores something.
     async fn admit_job(&self, account: &AccountId) -> Result<OwnedSemaphorePermit> {
-        let new = || Arc::new(Semaphore::new(MAX_JOBS));
-        let slots = self.jobs.lock().entry(account.clone()).or_insert_with(new).clone();
-        let slot = slots.try_acquire_owned().map_err(|_| {
-            Error::limit(format!(
-                "the account has {MAX_JOBS} pulls, imports and builds in progress, which is the limit"
-            ))
-        })?;
+        let slot = self.job_slot(account)?;
         self.sandboxes.health().await?;
         self.accounts.check_storage(account, 0).await?;
         Ok(slot)
+    }
+
+    /// One of the account's [`MAX_JOBS`] places.
+    fn job_slot(&self, account: &AccountId) -> Result<OwnedSemaphorePermit> {
+        let new = || Arc::new(Semaphore::new(MAX_JOBS));
+        let slots = self.jobs.lock().entry(account.clone()).or_insert_with(new).clone();
+        slots.try_acquire_owned().map_err(|_| {
+            Error::limit(format!(
+                "the account has {MAX_JOBS} pulls, imports, builds and saves in progress, which is the limit"
+            ))
+        })
     }
 
     /// Drops `job` at [`JOB_DEADLINE`] or a shutdown.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sandlot_api::AccountId;
 use sandlot_api::images::{Image, ImageSource, PullImage};
-use sandlot_image::{Progress, Pull, Reference};
+use sandlot_image::{Outbound, Progress, Pull, Reference};
 use sandlot_node::network::{AddressClass, classify};
 use tokio::sync::watch;
 
@@ -108,18 +108,25 @@ impl Images {
         if let Some(named) = self.find_named(account, &reference).await?.filter(|_| when == When::Missing) {
             return Ok(NamedImage { image: self.peers.copies().fetch_image(&named.image.id).await?, ..named });
         }
-        let (policies, puller) = (self.policies.clone(), account.clone());
         let pull = Pull {
             credentials: self.find_login(account, reference.registry()).await?,
             reference: reference.clone(),
             scope: scope(account),
-            is_public: |address| classify(address) == AddressClass::Public,
-            ceiling: Arc::new(move |name, address, port| {
-                policies.for_account(Some(&puller)).permits(name, address, port)
-            }),
+            outbound: self.outbound(Some(account.clone())),
         };
         let image = self.node.images().pull(pull, progress).await?;
         Ok(self.name_all(account, vec![(reference, image)], ImageSource::Pulled).await?.remove(0))
+    }
+
+    /// What the server may reach for an account or, without one, for a built-in image.
+    pub(super) fn outbound(&self, account: Option<AccountId>) -> Outbound {
+        let policies = self.policies.clone();
+        Outbound {
+            is_public: |address| classify(address) == AddressClass::Public,
+            ceiling: Arc::new(move |name, address, port| {
+                policies.for_account(account.as_ref()).permits(name, address, port)
+            }),
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! The layers that `RUN` steps made, by scope.
 //!
 //! An entry is named by a hash of the step and all before it. It holds the layer's tar archive and
-//! then its SHA-256 in hex, so that one rename publishes both.
+//! then its SHA-256 in hex, so that one rename publishes both. The files of each cache mount
+//! are kept beside the layers, in the same form.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;

@@ -10,13 +10,15 @@ use sandlot_build_context::PACKED_DOCKERFILE;
 use sandlot_build_context::ignore::{self, Ignore};
 
 use super::dockerfile;
+use super::secrets::Secrets;
 use crate::tree::{InodeId, ROOT, Tree, shown};
 use crate::{Error, Result, Scope, Store, files};
 
-/// The files that `COPY` can see, and the Dockerfile.
+/// The files that `COPY` can see, the Dockerfile and the secrets.
 pub struct Context {
     pub(super) tree: Arc<Tree>,
     pub(super) dockerfile: String,
+    pub(super) secrets: Arc<Secrets>,
 }
 
 /// Where a context's Dockerfile is.
@@ -26,7 +28,8 @@ pub enum DockerfileSource {
 }
 
 impl Store {
-    /// Reads a tar archive, compressed or not, from a blocking reader, and applies its `.dockerignore`.
+    /// Reads a tar archive, compressed or not, from a blocking reader, and applies its ignore file: the
+    /// Dockerfile's own, such as `Dockerfile.dockerignore`, or else `.dockerignore`.
     pub async fn read_context(
         &self,
         reader: impl Read + Send + 'static,
@@ -36,17 +39,21 @@ impl Store {
         let mut tree = self.loose_tree(scope)?;
         let read = move || {
             tree.add_archive(reader)?;
-            let dockerfile = match dockerfile {
-                DockerfileSource::Text(text) => text,
-                DockerfileSource::Path(path) => read_dockerfile(&tree, path.as_bytes())?,
+            let secrets = Arc::new(Secrets::take_from(&mut tree)?);
+            let (dockerfile, own_rules) = match dockerfile {
+                DockerfileSource::Text(text) => (text, None),
+                DockerfileSource::Path(path) => {
+                    (read_dockerfile(&tree, path.as_bytes())?, tree.file((path + ignore::FILE_NAME).as_bytes()))
+                }
             };
             tree.remove(ROOT, PACKED_DOCKERFILE.as_bytes());
-            if let Some(rules) = tree.file(ignore::FILE_NAME.as_bytes()) {
+            tree.remove(ROOT, format!("{PACKED_DOCKERFILE}{}", ignore::FILE_NAME).as_bytes());
+            if let Some(rules) = own_rules.or_else(|| tree.file(ignore::FILE_NAME.as_bytes())) {
                 let rules = rules.read_whole(ignore::MAX_BYTES).map_err(|error| error.about(ignore::FILE_NAME))?;
                 let rules = Ignore::parse(&rules).map_err(|error| Error::from(error).about(ignore::FILE_NAME))?;
                 prune(&mut tree, ROOT, Path::new(""), &rules);
             }
-            Ok(Context { tree: Arc::new(tree), dockerfile })
+            Ok(Context { tree: Arc::new(tree), dockerfile, secrets })
         };
         files::blocking(read).await.map_err(|error| error.about("the build context"))
     }

@@ -1,147 +1,38 @@
 //! `COPY` and `ADD`: copies from one tree into another. No guest is involved.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use sandlot_build_context::ignore::glob;
-
+use super::mode::Mode;
+use super::request::Placement;
 use crate::digest::{Key, sha256};
 use crate::error::Context;
-use crate::tree::{Attributes, Content, Extent, Inode, InodeId, ROOT, Tree, Usage, clean, decompressed, shown, split};
-use crate::{Error, Result, Scope, Store};
+use crate::tree::{Attributes, Content, Inode, InodeId, ROOT, Tree, split};
+use crate::{Error, Result};
 
 const MAX_ACCOUNT_FILE_BYTES: u64 = 4 << 20;
-const TAR_MAGIC_OFFSET: usize = 257;
-/// The archives and here-documents of one build, each of which keeps a file open.
-const MAX_HELD: usize = 256;
-
-/// A build's unpacked archives and here-documents. All are held until it ends, so they share one image's limits.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Held {
-    count: usize,
-    usage: Usage,
-}
-
-/// A `COPY` or `ADD` with its variables expanded.
-pub(super) struct Request {
-    pub source: Arc<Tree>,
-    /// Files from a stage or image keep their owners; those from a user's machine become root's.
-    pub keeps_owners: bool,
-    pub paths: Vec<String>,
-    /// Names and texts of here-documents.
-    pub documents: Vec<(String, String)>,
-    pub placement: Placement,
-    pub unpacks: bool,
-    /// Where unpacked archives and here-documents are kept meanwhile.
-    pub store: Store,
-    pub scope: Scope,
-}
-
-#[derive(serde::Serialize)]
-pub(super) struct Placement {
-    /// An absolute path.
-    pub destination: String,
-    /// It was written as a directory. The serialized name is part of stored cache keys and image ids.
-    #[serde(rename = "is_folder")]
-    pub is_directory: bool,
-    pub chown: Option<String>,
-    pub chmod: Option<u16>,
-}
 
 /// A file, or a directory whose contents are copied.
-struct Item {
-    tree: Arc<Tree>,
-    name: Vec<u8>,
-    inode: InodeId,
-    keeps_owners: bool,
+pub(super) struct Item {
+    pub tree: Arc<Tree>,
+    pub name: Vec<u8>,
+    pub inode: InodeId,
+    /// Otherwise its files become root's.
+    pub keeps_owners: bool,
 }
 
 pub(super) struct FileCopy {
-    items: Vec<Item>,
-    placement: Placement,
-}
-
-impl Request {
-    /// Finds the sources, and hashes all that they would put in the image except times.
-    pub fn select(self, held: &mut Held) -> Result<(FileCopy, String)> {
-        let mut items = Vec::new();
-        for path in &self.paths {
-            let found = matches(&self.source, path)?;
-            if found.is_empty() && !is_pattern(path.as_bytes()) {
-                return Err(Error::Invalid(format!("{path:?} does not exist, or .dockerignore excludes it")));
-            }
-            for (name, inode) in found {
-                items.push(match &self.source.inode(inode).content {
-                    Content::File(data) if self.unpacks && is_archive(data.clone())? => {
-                        self.unpacked(&name, data, held)?
-                    }
-                    _ => Item { tree: Arc::clone(&self.source), name, inode, keeps_owners: self.keeps_owners },
-                });
-            }
-        }
-        for (name, text) in &self.documents {
-            let mut tree = self.new_tree(held)?;
-            let content = tree.keep(text.as_bytes(), text.len() as u64)?;
-            let inode = tree.add(ROOT, name.as_bytes(), Inode { attributes: Attributes::of_root(0o644), content })?;
-            held.usage = tree.usage();
-            items.push(Item { tree: Arc::new(tree), name: name.clone().into(), inode, keeps_owners: false });
-        }
-        let key = Key::default().with_json(&self.placement);
-        let key = items.iter().try_fold(key, |key, item| item.hash(key, &item.name, item.inode))?;
-        Ok((FileCopy { items, placement: self.placement }, key.finish()))
-    }
-
-    fn new_tree(&self, held: &mut Held) -> Result<Tree> {
-        if held.count == MAX_HELD {
-            return Err(Error::TooLarge(format!("more than the limit of {MAX_HELD} archives and here-documents")));
-        }
-        held.count += 1;
-        Ok(self.store.loose_tree(&self.scope)?.after(held.usage))
-    }
-
-    fn unpacked(&self, name: &[u8], archive: &Extent, held: &mut Held) -> Result<Item> {
-        let mut tree = self.new_tree(held)?;
-        tree.add_archive(archive.clone()).map_err(|error| error.about(shown(name)))?;
-        held.usage = tree.usage();
-        Ok(Item { tree: Arc::new(tree), name: Vec::new(), inode: ROOT, keeps_owners: true })
-    }
-}
-
-fn is_pattern(text: &[u8]) -> bool {
-    text.iter().any(|byte| b"*?[".contains(byte))
-}
-
-/// What a path with wildcards names, with the last name of each.
-fn matches(tree: &Tree, pattern: &str) -> Result<Vec<(Vec<u8>, InodeId)>> {
-    let mut paths = vec![Vec::new()];
-    for part in clean(pattern.as_bytes()) {
-        let matcher = is_pattern(part).then(|| glob(&String::from_utf8_lossy(part))).transpose()?;
-        let mut longer = Vec::new();
-        for (path, directory) in paths.iter().filter_map(|path: &Vec<u8>| Some((path, tree.find(path)?))) {
-            let fits = |name: &&[u8]| matcher.as_ref().map_or(*name == part, |it| it.is_match(OsStr::from_bytes(name)));
-            let names = tree.children(directory).map(|(name, _)| name).filter(fits);
-            longer.extend(names.map(|name| [path, &b"/"[..], name].concat()));
-            // Links that lead back up would multiply the matches at each wildcard.
-            if longer.len() > tree.len() {
-                return Err(Error::TooLarge(format!("{pattern:?} matches the same files over and over")));
-            }
-        }
-        paths = longer;
-    }
-    let named = |path: &Vec<u8>| Some((split(path).map_or(Vec::new(), |(_, name)| name.to_vec()), tree.find(path)?));
-    Ok(paths.iter().filter_map(named).collect())
-}
-
-fn is_archive(data: Extent) -> Result<bool> {
-    let mut header = [0; TAR_MAGIC_OFFSET + 5];
-    Ok(decompressed(data)?.read_exact(&mut header).is_ok() && header.ends_with(b"ustar"))
+    pub items: Vec<Item>,
+    pub placement: Placement,
 }
 
 impl Item {
-    fn hash(&self, key: Key, name: &[u8], id: InodeId) -> Result<Key> {
+    /// Adds all about its files to `key`, except their times.
+    pub fn hash(&self, key: Key) -> Result<Key> {
+        self.hash_entry(key, &self.name, self.inode)
+    }
+
+    fn hash_entry(&self, key: Key, name: &[u8], id: InodeId) -> Result<Key> {
         let Inode { attributes, content } = self.tree.inode(id);
         let owner = self.keeps_owners.then_some((attributes.uid, attributes.gid));
         let key = key.with(name).with_json(&(attributes.mode, owner));
@@ -151,13 +42,18 @@ impl Item {
             Content::Special { kind, device } => key.with_json(&(kind, device)),
             Content::Directory(entries) => {
                 let key = key.with_json(&entries.len());
-                self.tree.children(id).try_fold(key, |key, (name, child)| self.hash(key, name, child))?
+                self.tree.children(id).try_fold(key, |key, (name, child)| self.hash_entry(key, name, child))?
             }
         })
     }
 }
 
 impl FileCopy {
+    pub fn hash(&self) -> Result<String> {
+        let key = Key::default().with_json(&self.placement);
+        self.items.iter().try_fold(key, |key, item| item.hash(key)).map(Key::finish)
+    }
+
     pub fn apply(&self, target: &mut Tree) -> Result<()> {
         let Placement { destination, is_directory, chown, chmod } = &self.placement;
         let destination = destination.as_bytes();
@@ -166,7 +62,7 @@ impl FileCopy {
         let new_directory = Attributes { uid, gid, ..Attributes::of_root(0o755) };
         for item in &self.items {
             let owner = owner.or((!item.keeps_owners).then_some((0, 0)));
-            let mut copier = Copier { source: &item.tree, target, owner, mode: *chmod, copies: HashMap::new() };
+            let mut copier = Copier { source: &item.tree, target, owner, mode: chmod.as_ref(), copies: HashMap::new() };
             let into_directory = *is_directory || self.items.len() > 1 || copier.target.is_directory(destination);
             if item.tree.inode(item.inode).is_directory() {
                 let is_new = copier.target.find(destination).is_none();
@@ -190,16 +86,18 @@ struct Copier<'a> {
     source: &'a Tree,
     target: &'a mut Tree,
     owner: Option<(u32, u32)>,
-    mode: Option<u16>,
+    mode: Option<&'a Mode>,
     /// Keeps hard links.
     copies: HashMap<InodeId, InodeId>,
 }
 
 impl Copier<'_> {
     fn attributes(&self, id: InodeId) -> Attributes {
-        let original = self.source.inode(id).attributes;
+        let inode = self.source.inode(id);
+        let original = inode.attributes;
         let (uid, gid) = self.owner.unwrap_or((original.uid, original.gid));
-        Attributes { uid, gid, mode: self.mode.unwrap_or(original.mode), ..original }
+        let mode = self.mode.map_or(original.mode, |mode| mode.apply(original.mode, inode.is_directory()));
+        Attributes { uid, gid, mode, ..original }
     }
 
     /// Goes by path, so that a directory merges through a link such as `/bin` instead of replacing it.

@@ -1,16 +1,15 @@
-//! A Dockerfile as stages of steps. All of it is checked before any step runs.
+//! A Dockerfile as stages of steps.
 //!
-//! Words keep their quotes and variables here: they are expanded when their step runs.
+//! Words keep their quotes and variables here: they are expanded when the build is planned.
 
-use std::collections::HashMap;
-
+use super::flags::Flags;
 use super::lines::{self, Document, Line, at_line};
 use super::words;
 use crate::{Error, Result};
 
 pub(super) const MAX_BYTES: u64 = 1 << 20;
-const MAX_STAGES: usize = 32;
-const MAX_INSTRUCTIONS: usize = 1000;
+const MAX_STAGES: usize = 128;
+pub(super) const MAX_INSTRUCTIONS: usize = 1000;
 const MAX_TITLE_LETTERS: usize = 100;
 /// They describe the image to other tools, and change nothing in a sandbox.
 const DESCRIPTIVE: [&str; 6] = ["LABEL", "MAINTAINER", "EXPOSE", "VOLUME", "STOPSIGNAL", "HEALTHCHECK"];
@@ -47,9 +46,18 @@ pub(super) enum Instruction {
     Shell(Vec<String>),
     Cmd(Command),
     Entrypoint(Command),
-    Run(Command),
+    Run(Run),
     Copy(Copy),
+    /// The text of the instruction that it defers.
+    OnBuild(String),
     Descriptive,
+}
+
+pub(super) struct Run {
+    pub command: Command,
+    /// The value of each `--mount`.
+    pub mounts: Vec<String>,
+    pub is_offline: bool,
 }
 
 pub(super) enum Command {
@@ -66,13 +74,42 @@ pub(super) struct Copy {
     pub from: Option<String>,
     pub chown: Option<String>,
     pub chmod: Option<String>,
-    /// It is an `ADD`.
-    pub unpacks: bool,
+    pub excluded: Vec<String>,
+    pub checksum: Option<String>,
+    pub unpack: Option<bool>,
+    pub keeps_parents: bool,
+    pub is_add: bool,
+}
+
+impl Step {
+    /// The step that an `ONBUILD` deferred, for the `FROM` at `line`.
+    pub fn of_trigger(text: &str, line: usize, escape: char) -> Result<Self> {
+        let (trigger, instruction) = trigger(text, escape).map_err(|error| at_line(line)(error.about("ONBUILD")))?;
+        Ok(Self { line, title: format!("ONBUILD {}", title(&trigger)), instruction })
+    }
+}
+
+fn trigger(text: &str, escape: char) -> Result<(Line, Instruction)> {
+    let mut source = text.lines();
+    let mut line = Line::new(0, source.next().unwrap_or_default());
+    line.fill_documents(&mut source)?;
+    if matches!(line.keyword.as_str(), "ONBUILD" | "FROM" | "MAINTAINER") {
+        return Err(Error::Invalid(format!("{} cannot be deferred", line.keyword)));
+    }
+    instruction(&line, escape).map(|instruction| (line, instruction))
+}
+
+fn title(line: &Line) -> String {
+    // Continued lines leave their indentation behind.
+    let words: Vec<_> = line.arguments.split_whitespace().take(MAX_TITLE_LETTERS).collect();
+    format!("{} {:.MAX_TITLE_LETTERS$}", line.keyword, words.join(" "))
 }
 
 impl Dockerfile {
     pub fn parse(text: &str) -> Result<Self> {
-        let (lines, escape) = lines::read(text)?;
+        let text = text.trim_start_matches('\u{feff}');
+        let escape = lines::escape_directive(text);
+        let lines = lines::read(text, escape)?;
         if lines.len() > MAX_INSTRUCTIONS {
             return Err(Error::TooLarge(format!(
                 "the Dockerfile is over the limit of {MAX_INSTRUCTIONS} instructions"
@@ -90,11 +127,11 @@ impl Dockerfile {
     }
 
     fn add(&mut self, line: Line) -> Result<()> {
-        let title = format!("{} {:.MAX_TITLE_LETTERS$}", line.keyword, line.arguments);
+        let title = title(&line);
         if line.keyword == "FROM" {
             return self.add_stage(&line, title);
         }
-        let step = Step { line: line.number, title, instruction: instruction(line, self.escape)? };
+        let step = Step { line: line.number, title, instruction: instruction(&line, self.escape)? };
         match self.stages.last_mut() {
             Some(stage) => stage.steps.push(step),
             None if matches!(step.instruction, Instruction::Arg(_)) => self.preamble.push(step),
@@ -104,26 +141,23 @@ impl Dockerfile {
     }
 
     fn add_stage(&mut self, line: &Line, title: String) -> Result<()> {
-        let (mut flags, rest) = flags(line, &["platform"])?;
+        let (flags, rest) = Flags::of(line, &["platform"], self.escape)?;
         let (from, name) = match &words::split(rest, self.escape)[..] {
             [from] => (from.clone(), None),
             [from, word, name] if word.eq_ignore_ascii_case("as") => (from.clone(), Some(name.to_lowercase())),
             _ => return Err(invalid("write FROM IMAGE or FROM IMAGE AS NAME")),
         };
-        if name.is_some() && self.stages.iter().any(|stage| stage.name == name) {
-            return Err(invalid("an earlier stage has that name"));
-        }
         if self.stages.len() == MAX_STAGES {
             return Err(Error::TooLarge(format!("more than the limit of {MAX_STAGES} stages")));
         }
-        let platform = flags.remove("platform");
+        let platform = flags.last("platform");
         self.stages.push(Stage { line: line.number, title, from, platform, name, steps: Vec::new() });
         Ok(())
     }
 
-    /// The stage with this name or number, among the first `before`.
+    /// The stage with this name or number, among the first `before`. Of two with one name, the later counts.
     pub fn stage(&self, name: &str, before: usize) -> Option<usize> {
-        let named = self.stages[..before].iter().position(|stage| stage.name == Some(name.to_lowercase()));
+        let named = self.stages[..before].iter().rposition(|stage| stage.name == Some(name.to_lowercase()));
         named.or(name.parse().ok().filter(|&index| index < before))
     }
 }
@@ -132,7 +166,7 @@ fn invalid(text: &str) -> Error {
     Error::Invalid(text.into())
 }
 
-fn instruction(line: Line, escape: char) -> Result<Instruction> {
+fn instruction(line: &Line, escape: char) -> Result<Instruction> {
     let arguments = line.arguments.as_str();
     let instruction = match line.keyword.as_str() {
         "ARG" => Instruction::Arg(words::split(arguments, escape).iter().map(|word| assignment(word)).collect()),
@@ -145,8 +179,13 @@ fn instruction(line: Line, escape: char) -> Result<Instruction> {
         },
         "CMD" => Instruction::Cmd(command(arguments)),
         "ENTRYPOINT" => Instruction::Entrypoint(command(arguments)),
-        "RUN" => Instruction::Run(run(&line)?),
-        "COPY" | "ADD" => Instruction::Copy(copy(&line, escape)?),
+        "RUN" => Instruction::Run(run(line, escape)?),
+        "COPY" | "ADD" => Instruction::Copy(copy(line, escape)?),
+        "ONBUILD" => {
+            let text = line.with_documents(arguments);
+            trigger(&text, escape).map_err(|error| error.about("ONBUILD"))?;
+            Instruction::OnBuild(text)
+        }
         keyword if DESCRIPTIVE.contains(&keyword) => Instruction::Descriptive,
         keyword => return Err(Error::Invalid(format!("the instruction {keyword:.40} is not supported"))),
     };
@@ -154,21 +193,6 @@ fn instruction(line: Line, escape: char) -> Result<Instruction> {
         return Err(Error::Invalid(format!("{} needs an argument", line.keyword)));
     }
     Ok(instruction)
-}
-
-/// Takes the leading `--name=value` words.
-fn flags<'a>(line: &'a Line, known: &[&str]) -> Result<(HashMap<&'a str, String>, &'a str)> {
-    let (mut flags, mut rest) = (HashMap::new(), line.arguments.as_str());
-    while let Some(flagged) = rest.strip_prefix("--") {
-        let (flag, after) = flagged.split_once(char::is_whitespace).unwrap_or((flagged, ""));
-        let (name, value) = flag.split_once('=').unwrap_or((flag, ""));
-        if !known.contains(&name) {
-            return Err(Error::Invalid(format!("{} --{name:.40} is not supported", line.keyword)));
-        }
-        flags.insert(name, value.to_owned());
-        rest = after.trim_start();
-    }
-    Ok((flags, rest))
 }
 
 fn assignment(word: &str) -> (String, Option<String>) {
@@ -190,39 +214,55 @@ fn command(text: &str) -> Command {
     serde_json::from_str(text).map_or_else(|_| Command::Shell(text.into()), Command::Argv)
 }
 
-fn run(line: &Line) -> Result<Command> {
-    let (_, text) = flags(line, &[])?;
-    Ok(match &line.documents[..] {
+fn run(line: &Line, escape: char) -> Result<Run> {
+    let (flags, text) = Flags::of(line, &["mount", "network", "security"], escape)?;
+    let unsupported = |flag: &str, value: &str| Error::Invalid(format!("RUN --{flag}={value:.40} is not supported"));
+    if let Some(security) = flags.last("security").filter(|security| security != "sandbox") {
+        return Err(unsupported("security", &security));
+    }
+    let is_offline = match flags.last("network").as_deref() {
+        // The host's network is what a build has by default, as far as the account's rules allow.
+        None | Some("default" | "host") => false,
+        Some("none") => true,
+        Some(other) => return Err(unsupported("network", other)),
+    };
+    let command = match &line.documents[..] {
         [] => match command(text) {
             Command::Argv(argv) if argv.is_empty() => return Err(invalid("RUN needs a program")),
             command => command,
         },
-        [only] if !text.contains(char::is_whitespace) => match only.body.starts_with("#!") {
+        [only] if lines::split(text, escape).len() == 1 => match only.body.starts_with("#!") {
             true => Command::Script(only.body.clone()),
             false => Command::Shell(only.body.clone()),
         },
         // The shell reads these itself.
-        documents => {
-            let bodies = documents.iter().flat_map(|document| ["\n", &document.body, &document.name]);
-            Command::Shell([text].into_iter().chain(bodies).chain(["\n"]).collect())
-        }
-    })
+        _ => Command::Shell(line.with_documents(text) + "\n"),
+    };
+    Ok(Run { command, mounts: flags.all("mount"), is_offline })
 }
 
 fn copy(line: &Line, escape: char) -> Result<Copy> {
-    let unpacks = line.keyword == "ADD";
+    let is_add = line.keyword == "ADD";
+    let own = if is_add { ["checksum", "unpack"] } else { ["from", "parents"] };
     // `--link` changes how Docker caches, not what is copied.
-    let known: &[_] = if unpacks { &["chown", "chmod", "link"] } else { &["chown", "chmod", "link", "from"] };
-    let (mut flags, rest) = flags(line, known)?;
-    let mut paths: Vec<String> = serde_json::from_str(rest).unwrap_or_else(|_| words::split(rest, escape));
+    let (flags, rest) = Flags::of(line, &[&["chown", "chmod", "exclude", "link"][..], &own].concat(), escape)?;
+    let mut paths: Vec<String> = serde_json::from_str(rest).unwrap_or_else(|_| lines::split(rest, escape));
     let destination = paths.pop().filter(|_| !paths.is_empty());
     let destination = destination.ok_or_else(|| invalid("a source and a destination are needed"))?;
     paths.retain(|path| Document::opened_by(path).is_none());
-    if paths.iter().any(|path| path.contains("://") || path.starts_with("git@")) {
-        return Err(invalid("only local sources are supported; download with RUN"));
-    }
-    let (from, chown, chmod) = (flags.remove("from"), flags.remove("chown"), flags.remove("chmod"));
-    Ok(Copy { paths, documents: line.documents.clone(), destination, from, chown, chmod, unpacks })
+    Ok(Copy {
+        paths,
+        documents: line.documents.clone(),
+        destination,
+        from: flags.last("from"),
+        chown: flags.last("chown"),
+        chmod: flags.last("chmod"),
+        excluded: flags.all("exclude"),
+        checksum: flags.last("checksum"),
+        unpack: flags.switch("unpack")?,
+        keeps_parents: flags.switch("parents")?.unwrap_or(false),
+        is_add,
+    })
 }
 
 #[cfg(test)]
@@ -232,7 +272,7 @@ mod tests {
     fn scripts(text: &str) -> Vec<String> {
         let steps = Dockerfile::parse(text).unwrap().stages.remove(0).steps.into_iter();
         let script = |step: Step| match step.instruction {
-            Instruction::Run(Command::Shell(script) | Command::Script(script)) => Some(script),
+            Instruction::Run(Run { command: Command::Shell(script) | Command::Script(script), .. }) => Some(script),
             _ => None,
         };
         steps.filter_map(script).collect()
@@ -252,9 +292,14 @@ mod tests {
     }
 
     #[test]
+    fn a_space_may_follow_the_marker_of_a_here_document_but_a_shift_opens_none() {
+        let text = "FROM a\nRUN cat >a << 'A'\nx\nA\nRUN --network=none << B\ny\nB\nRUN echo $(( a << b ))";
+        assert_eq!(scripts(text), ["cat >a << 'A'\nx\nA\n", "y\n", "echo $(( a << b ))"]);
+    }
+
+    #[test]
     fn what_is_not_supported_is_refused_with_its_line() {
-        for last in
-            ["ONBUILD RUN x", "RUN --mount=type=ssh x", "ADD https://a.example/b /", "COPY a", "ENV A", "RUN <<E"]
+        for last in ["ONBUILD FROM x", "RUN --device=gpu x", "RUN --security=insecure x", "COPY a", "ENV A", "RUN <<E"]
         {
             let error = Dockerfile::parse(&format!("FROM a\n\nLABEL a=\\\nb\n{last}")).err().unwrap();
             assert!(error.to_string().starts_with("Dockerfile line 5: "), "{error}");

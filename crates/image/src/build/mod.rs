@@ -1,5 +1,7 @@
 //! Images from Dockerfiles.
 //!
+//! A build first makes a plan, in which all is expanded and checked, and then carries it out.
+//!
 //! Only `RUN` executes anything, and only in a sandbox that the caller's [`Host`] provides. Each
 //! `RUN` yields a layer, which is cached. `COPY` and the rest just extend a [`Blueprint`].
 //!
@@ -8,12 +10,22 @@
 //! Dropping a build drops its sandbox and that image.
 
 mod blueprint;
+mod budget;
 mod cache;
 mod context;
 mod copy;
 mod dockerfile;
+mod flags;
 mod lines;
+mod mode;
+mod mounts;
+mod pattern;
+mod plan;
+mod platform;
+mod request;
 mod run;
+mod secrets;
+mod select;
 mod stages;
 mod words;
 
@@ -27,7 +39,7 @@ use serde::Serialize;
 pub use blueprint::Blueprint;
 pub use context::{Context, DockerfileSource};
 
-use crate::{Error, Image, Progress, Scope};
+use crate::{ByteStream, Error, Image, Outbound, Progress, Scope};
 
 pub struct Build {
     pub context: Context,
@@ -50,6 +62,27 @@ pub struct Run {
     pub env: BTreeMap<String, String>,
     pub user: Option<String>,
     pub workdir: String,
+    /// It may reach no other host.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_offline: bool,
+    /// Secrets and proxies: variables over `env` that are not part of the cache key.
+    #[serde(skip)]
+    pub uncached_env: BTreeMap<String, String>,
+}
+
+/// What a sandbox shows at a path for one `RUN`. It is in no layer.
+pub struct GuestMount {
+    pub target: String,
+    pub read_only: bool,
+    pub content: MountContent,
+}
+
+pub enum MountContent {
+    /// A tar archive of one file or directory, named [`Sandbox::MOUNT_ENTRY`].
+    Archive(ByteStream),
+    Tmpfs {
+        bytes: Option<u64>,
+    },
 }
 
 /// What a build needs from the server around it.
@@ -62,6 +95,9 @@ pub trait Host: Send + Sync {
     async fn image(&self, name: &str) -> Result<Image, Self::Error>;
 
     async fn start(&self, image: &Image) -> Result<Self::Sandbox, Self::Error>;
+
+    /// What the downloads of `ADD` may reach.
+    fn outbound(&self) -> Outbound;
 }
 
 /// Ends by itself if it is dropped.
@@ -69,8 +105,19 @@ pub trait Host: Send + Sync {
 pub trait Sandbox: Send + Sync + Sized {
     type Error;
 
+    const MOUNT_ENTRY: &'static str;
+
     /// Makes a directory for `user` if it is missing.
     async fn make_directory(&self, path: &str, user: Option<&str>) -> Result<(), Self::Error>;
+
+    /// Mounts these in order. The inner error says why the guest refused.
+    async fn mount(&self, mounts: Vec<GuestMount>) -> Result<Result<(), String>, Self::Error>;
+
+    /// Ends all processes, and gives the files of one mount as [`MountContent::Archive`] holds them.
+    async fn mounted_files(&self, index: usize) -> Result<BoxStream<'static, Result<Bytes, Self::Error>>, Self::Error>;
+
+    /// Ends all processes, and leaves no trace of the mounts.
+    async fn unmount(&self) -> Result<(), Self::Error>;
 
     /// Sends the command's output to `log`. The inner error says how the command failed.
     async fn run(&self, run: &Run, log: &Progress) -> Result<Result<(), String>, Self::Error>;

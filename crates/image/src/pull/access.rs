@@ -1,17 +1,21 @@
-//! Where a pull may connect.
+//! Where a pull, or the download of a build's `ADD`, may connect.
 //!
 //! A reference comes from an account, and a registry can send the pull elsewhere: to its token
 //! service, or by a redirect. So every single request is checked. It goes over HTTPS to a public
 //! address that the account's network ceiling allows, unless the operator listed its host and port.
 //! Addresses are checked as names are resolved, so the address that passed is the one dialled.
+//!
+//! A download may also use plain HTTP. It gets no listed host, since it could read any path there.
 
+use std::error::Error as _;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Client, ClientBuilder};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, LOCATION};
+use reqwest::{Client, ClientBuilder, Response};
 use tokio::sync::Mutex;
 use url::{Host, Url};
 
@@ -21,6 +25,7 @@ use crate::{Error, Result, files};
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 const HTTPS_PORT: u16 = 443;
+const MAX_REDIRECTS: usize = 5;
 const DOCKER_HUB_HOST: &str = "registry-1.docker.io";
 
 /// A registry that the operator trusts: `[http://|https://]HOST[:PORT]`.
@@ -104,32 +109,66 @@ fn literal(url: &Url) -> Option<IpAddr> {
 /// refusal. With no address, it judges whether the name may be looked up.
 pub type Ceiling = Arc<dyn Fn(Option<&str>, Option<IpAddr>, u16) -> Result<(), String> + Send + Sync>;
 
+/// What an account's sandboxes could reach, and so what the server may reach for it.
+#[derive(Clone)]
+pub struct Outbound {
+    pub is_public: fn(IpAddr) -> bool,
+    pub ceiling: Ceiling,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Pull,
+    Download,
+}
+
 pub(super) struct Access {
     registries: Registries,
-    is_public: fn(IpAddr) -> bool,
-    ceiling: Ceiling,
+    outbound: Outbound,
+    purpose: Purpose,
     open: Client,
     /// With the port that it is for, since a resolver is not told the port. Nearly every pull uses just one.
     guarded: Mutex<Option<(u16, Client)>>,
 }
 
 impl Access {
-    pub fn new(registries: Registries, is_public: fn(IpAddr) -> bool, ceiling: Ceiling) -> Result<Self> {
-        Ok(Self { registries, is_public, ceiling, open: build(Client::builder())?, guarded: Mutex::default() })
+    pub async fn new(registries: Registries, outbound: Outbound, purpose: Purpose) -> Result<Self> {
+        let open = files::blocking(|| build(Client::builder())).await?;
+        Ok(Self { registries, outbound, purpose, open, guarded: Mutex::default() })
     }
 
-    pub async fn client_for(&self, url: &Url) -> Result<Client> {
-        if admit(&self.registries, self.is_public, url)? == Admitted::Listed {
+    /// Follows redirects. `authorization` goes only to the first host.
+    pub async fn get(&self, first: &Url, headers: &HeaderMap, authorization: Option<&HeaderValue>) -> Result<Response> {
+        let mut url = first.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = self.client_for(&url).await?.get(url.clone()).headers(headers.clone());
+            if let Some(authorization) = authorization.filter(|_| url.origin() == first.origin()) {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let response = request.send().await.map_err(|error| self.purpose.transport(error))?;
+            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
+                Some(next) => url = next,
+                None => return Ok(response),
+            }
+        }
+        Err(Error::Invalid(format!("{} redirects more than {MAX_REDIRECTS} times", self.purpose.peer())))
+    }
+
+    async fn client_for(&self, url: &Url) -> Result<Client> {
+        let (outbound, purpose) = (self.outbound.clone(), self.purpose);
+        if admit(&self.registries, outbound.is_public, purpose, url)? == Admitted::Listed {
             return Ok(self.open.clone());
         }
-        let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(HTTPS_PORT));
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(HTTPS_PORT));
         // Before the look-up, which would itself carry the name out.
-        (self.ceiling)(url.domain(), literal(url), port).map_err(|reason| above_ceiling(host, port, &reason))?;
+        (outbound.ceiling)(url.domain(), literal(url), port)
+            .map_err(|reason| purpose.above_ceiling(host, port, &reason))?;
         let mut guarded = self.guarded.lock().await;
         if let Some((_, client)) = guarded.as_ref().filter(|(known, _)| *known == port) {
             return Ok(client.clone());
         }
-        let resolver = Guard { is_public: self.is_public, ceiling: self.ceiling.clone(), port };
+        let resolver = Guard { outbound, purpose, port };
         // A proxy would resolve names itself, past the check.
         let client = files::blocking(move || build(Client::builder().no_proxy().dns_resolver(resolver))).await?;
         *guarded = Some((port, client.clone()));
@@ -154,45 +193,78 @@ enum Admitted {
     IfPublic,
 }
 
-fn admit(registries: &Registries, is_public: fn(IpAddr) -> bool, url: &Url) -> Result<Admitted> {
+fn admit(registries: &Registries, is_public: fn(IpAddr) -> bool, purpose: Purpose, url: &Url) -> Result<Admitted> {
     let origin = url.origin().ascii_serialization();
     match literal(url) {
         _ if registries.lists(url) => Ok(Admitted::Listed),
-        Some(address) if !is_public(address) => Err(unlisted(&origin, "is not a public address")),
-        _ if url.scheme() != "https" => Err(unlisted(&origin, "is not HTTPS")),
-        _ => Ok(Admitted::IfPublic),
+        Some(address) if !is_public(address) => Err(purpose.refusal(&origin, "is not a public address")),
+        _ if url.scheme() == "https" || (url.scheme() == "http" && purpose == Purpose::Download) => {
+            Ok(Admitted::IfPublic)
+        }
+        _ => Err(purpose.refusal(&origin, "is not HTTPS")),
     }
 }
 
-fn unlisted(host: &str, reason: &str) -> Error {
-    Error::Denied(format!("{host} {reason}; the operator can permit it with --allow-registry"))
-}
+impl Purpose {
+    fn peer(self) -> &'static str {
+        match self {
+            Self::Pull => "the registry",
+            Self::Download => "the host",
+        }
+    }
 
-fn above_ceiling(host: &str, port: u16, reason: &str) -> Error {
-    Error::Denied(format!("the pull needs {host}:{port}, and {reason}; see `sandlot network ceiling`"))
+    fn refusal(self, host: &str, reason: &str) -> Error {
+        Error::Denied(match self {
+            Self::Pull => format!("{host} {reason}; the operator can permit it with --allow-registry"),
+            Self::Download => format!("{host} {reason}; if sandboxes can reach it, download with RUN"),
+        })
+    }
+
+    fn above_ceiling(self, host: &str, port: u16, reason: &str) -> Error {
+        let work = if self == Self::Pull { "pull" } else { "download" };
+        Error::Denied(format!("the {work} needs {host}:{port}, and {reason}; see `sandlot network ceiling`"))
+    }
+
+    fn unresolved(self, name: &str) -> Error {
+        match self {
+            Self::Pull => Error::NotFound(format!("not found here, and {name} does not resolve")),
+            Self::Download => Error::Invalid(format!("{name} does not resolve")),
+        }
+    }
+
+    /// Leaves out the URL, which after a redirect is often a credential.
+    pub fn transport(self, error: reqwest::Error) -> Error {
+        let error = error.without_url();
+        let innermost = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        match innermost.and_then(|cause| cause.downcast_ref()) {
+            Some(Error::Denied(text)) => Error::Denied(text.clone()),
+            Some(Error::NotFound(text)) => Error::NotFound(text.clone()),
+            Some(Error::Invalid(text)) => Error::Invalid(text.clone()),
+            _ => Error::Unavailable(format!("cannot reach {} ({})", self.peer(), innermost.unwrap_or(&error))),
+        }
+    }
 }
 
 /// Resolves a name to those of its addresses that may be dialled on `port`.
 #[derive(Clone)]
 struct Guard {
-    is_public: fn(IpAddr) -> bool,
-    ceiling: Ceiling,
+    outbound: Outbound,
+    purpose: Purpose,
     port: u16,
 }
 
 impl Resolve for Guard {
     fn resolve(&self, name: Name) -> Resolving {
-        let Self { is_public, ceiling, port } = self.clone();
+        let Self { outbound: Outbound { is_public, ceiling }, purpose, port } = self.clone();
         Box::pin(async move {
             let name = name.as_str();
-            let found = tokio::net::lookup_host((name, 0)).await;
-            let found = found.map_err(|_| Error::NotFound(format!("not found here, and {name} does not resolve")))?;
+            let found = tokio::net::lookup_host((name, 0)).await.map_err(|_| purpose.unresolved(name))?;
             let public: Vec<SocketAddr> = found.filter(|address| is_public(address.ip())).collect();
-            let (mut allowed, mut refusal) = (Vec::new(), unlisted(name, "is not a public address"));
+            let (mut allowed, mut refusal) = (Vec::new(), purpose.refusal(name, "is not a public address"));
             for address in public {
                 match ceiling(Some(name), Some(address.ip()), port) {
                     Ok(()) => allowed.push(address),
-                    Err(reason) => refusal = above_ceiling(name, port, &reason),
+                    Err(reason) => refusal = purpose.above_ceiling(name, port, &reason),
                 }
             }
             if allowed.is_empty() { Err(refusal.into()) } else { Ok(Box::new(allowed.into_iter()) as Addrs) }
@@ -214,7 +286,7 @@ mod tests {
 
     #[test]
     fn a_listing_covers_one_scheme_host_and_port() {
-        let admitted = |url: &str| admit(&registries(), |_| false, &url.parse().unwrap()).ok();
+        let admitted = |url: &str| admit(&registries(), |_| false, Purpose::Pull, &url.parse().unwrap()).ok();
         assert_eq!(admitted("http://127.0.0.1:5000/v2/"), Some(Admitted::Listed));
         assert_eq!(admitted("https://registry.internal/token"), Some(Admitted::Listed));
         assert_eq!(admitted("https://registry.internal:444/"), Some(Admitted::IfPublic));

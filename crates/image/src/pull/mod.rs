@@ -5,10 +5,10 @@
 
 mod access;
 mod registry;
+mod url_file;
 
 use std::fs::File;
 use std::io::Seek;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -19,9 +19,10 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use access::{Ceiling, ListedRegistry, Mirror, Registries};
+pub use access::{Ceiling, ListedRegistry, Mirror, Outbound, Registries};
+pub(crate) use url_file::UrlFile;
 
-use self::access::Access;
+use self::access::{Access, Purpose};
 use self::registry::{MAX_ATTEMPTS, Repository, transport};
 use crate::error::Context;
 use crate::oci::{self, Configuration, Descriptor, MAX_INDEX_DEPTH, Manifest};
@@ -42,9 +43,7 @@ pub struct Pull {
     pub reference: Reference,
     pub credentials: Option<Credentials>,
     pub scope: Scope,
-    /// Whether a sandbox could reach an address.
-    pub is_public: fn(IpAddr) -> bool,
-    pub ceiling: Ceiling,
+    pub outbound: Outbound,
 }
 
 impl Store {
@@ -55,13 +54,12 @@ impl Store {
     }
 
     async fn fetch(&self, pull: Pull, progress: &Progress) -> Result<Image> {
-        let Pull { reference, credentials, scope, is_public, ceiling } = pull;
+        let Pull { reference, credentials, scope, outbound } = pull;
         let registries = self.rules.registries.clone();
         let endpoint = registries.endpoint(reference.registry(), credentials.is_some())?;
         progress.say(format!("Pulling {reference}"));
         let repository = Arc::new(Repository {
-            // It reads the host's trust store.
-            access: files::blocking(move || Access::new(registries, is_public, ceiling)).await?,
+            access: Access::new(registries, outbound, Purpose::Pull).await?,
             endpoint,
             name: reference.repository().to_owned(),
             credentials,

@@ -4,19 +4,18 @@
 //! libraries keep their client to themselves.
 
 use std::collections::HashMap;
-use std::error::Error as _;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
-use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, LOCATION, RANGE, RETRY_AFTER, WWW_AUTHENTICATE};
+use reqwest::header::{ACCEPT, HeaderMap, HeaderValue, RANGE, RETRY_AFTER, WWW_AUTHENTICATE};
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
 use super::Credentials;
-use super::access::Access;
+use super::access::{Access, Purpose};
 use crate::oci::{self, MAX_DOCUMENT_BYTES};
 use crate::{Error, Progress, Result};
 
@@ -27,7 +26,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The longest wait that is passed on to the caller, whatever a registry asks for.
 const MAX_RETRY_AFTER: Duration = Duration::from_hours(24);
-const MAX_REDIRECTS: usize = 5;
 
 pub(super) struct Repository {
     pub access: Access,
@@ -143,7 +141,7 @@ impl Repository {
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let (error, asked) = match self.follow(url, headers, authorization).await {
+            let (error, asked) = match self.access.get(url, headers, authorization).await {
                 Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error() => {
                     let seconds = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
                     let asked = seconds.map(Duration::from_secs);
@@ -163,23 +161,6 @@ impl Repository {
             tokio::time::sleep(pause).await;
         }
     }
-
-    async fn follow(&self, first: &Url, headers: &HeaderMap, authorization: Option<&HeaderValue>) -> Result<Response> {
-        let mut url = first.clone();
-        for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.access.client_for(&url).await?.get(url.clone()).headers(headers.clone());
-            if let Some(authorization) = authorization.filter(|_| url.origin() == first.origin()) {
-                request = request.header(AUTHORIZATION, authorization);
-            }
-            let response = request.send().await.map_err(transport)?;
-            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
-            match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
-                Some(next) => url = next,
-                None => return Ok(response),
-            }
-        }
-        Err(Error::Invalid(format!("the registry redirects more than {MAX_REDIRECTS} times")))
-    }
 }
 
 fn header(text: String) -> Result<HeaderValue> {
@@ -188,15 +169,8 @@ fn header(text: String) -> Result<HeaderValue> {
     Ok(value)
 }
 
-/// Leaves out the URL, which after a redirect is often a credential.
 pub(super) fn transport(error: reqwest::Error) -> Error {
-    let error = error.without_url();
-    let innermost = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    match innermost.and_then(|cause| cause.downcast_ref()) {
-        Some(Error::Denied(text)) => Error::Denied(text.clone()),
-        Some(Error::NotFound(text)) => Error::NotFound(text.clone()),
-        _ => Error::Unavailable(format!("cannot reach the registry ({})", innermost.unwrap_or(&error))),
-    }
+    Purpose::Pull.transport(error)
 }
 
 async fn read_document(mut response: Response) -> Result<Vec<u8>> {

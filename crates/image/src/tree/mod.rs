@@ -3,6 +3,7 @@
 //! Paths are resolved as in a chroot: `..` and symbolic links stop at the root. Nothing is ever
 //! freed, so [`Limits`] count all that was added, replaced entries too, and so bound the memory.
 
+mod pack;
 mod spool;
 #[cfg(test)]
 mod tests;

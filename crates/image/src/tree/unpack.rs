@@ -17,7 +17,7 @@ const MAX_DECODER_BYTES: u64 = 128 << 20;
 const TAR_BLOCK: u64 = 512;
 const BUFFER_BYTES: usize = 128 << 10;
 
-/// Undoes gzip, zstd or xz, going by the first bytes: media types are often wrong.
+/// Undoes gzip, zstd, xz or bzip2, going by the first bytes: media types are often wrong.
 pub(crate) fn decompressed<'a>(mut reader: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
     reader.by_ref().take(10).read_to_end(&mut magic).map_err(corrupt)?;
@@ -32,7 +32,7 @@ pub(crate) fn decompressed<'a>(mut reader: impl Read + 'a) -> Result<Box<dyn Rea
             Box::new(liblzma::bufread::XzDecoder::new_stream(whole, stream.map_err(|cause| corrupt(cause.into()))?))
         }
         [b'B', b'Z', b'h', _, 0x31, 0x41, 0x59, 0x26, 0x53, 0x59] => {
-            return Err(Error::Invalid("bzip2 is not supported; use gzip, zstd or xz".into()));
+            Box::new(bzip2::bufread::MultiBzDecoder::new(whole))
         }
         _ => Box::new(whole),
     })

@@ -165,7 +165,7 @@ async fn upload_archive(
 
 /// A guest's bytes must never be rendered on the API's origin. A failure midway cuts the
 /// connection, so that no client takes a part for the whole.
-fn attachment(content_type: &'static str, download: Download) -> Response {
+pub(super) fn attachment(content_type: &'static str, download: Download) -> Response {
     ([(header::CONTENT_TYPE, content_type), (header::CONTENT_DISPOSITION, "attachment")], Body::from_stream(download))
         .into_response()
 }

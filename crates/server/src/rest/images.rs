@@ -9,14 +9,16 @@ use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{StreamExt, stream};
 use sandlot_api::images::{
-    BuildImage, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin, StartCommand,
+    BuildImage, CommitSandbox, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin,
+    StartCommand, TagImage,
 };
-use sandlot_api::{Deleted, List};
+use sandlot_api::{Deleted, List, SandboxId};
 use sandlot_control::Progress;
 use serde::Serialize;
 use tokio::sync::watch;
 use utoipa_axum::routes;
 
+use super::files::{Binary, attachment};
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{Auth, Json, Path, Query, patient};
 use crate::{AppState, Routes, Routing, request_id};
@@ -34,6 +36,9 @@ pub(crate) fn routes() -> Routes {
         .add(Routing::SameNodeForKey, routes!(prune_images))
         .add(Routing::SameNodeForKey, routes!(get_image, delete_image))
         .add(Routing::SameNodeForKey, routes!(set_start_command, clear_start_command))
+        .add(Routing::SameNodeForKey, routes!(tag_image))
+        .add(Routing::SameNodeForKey, routes!(save_image))
+        .add(Routing::Sandbox, routes!(commit_sandbox))
         .add(Routing::AnyNode, routes!(list_registries))
         .add(Routing::AnyNode, routes!(save_registry, delete_registry))
 }
@@ -116,7 +121,8 @@ async fn import_images(
 
 /// Build an image from a Dockerfile
 ///
-/// Hanging up stops the build. The steps that had finished stay cached.
+/// Hanging up stops the build. The steps that had finished stay cached. A file `.sandlot-secrets/ID` in the context is
+/// a secret for `RUN --mount=type=secret,id=ID`, and `COPY` cannot see it.
 #[utoipa::path(
     post, path = "/v1/images/build", tag = "images", params(BuildImage),
     request_body(content_type = "application/x-tar", description = "The context, plain or with gzip, zstd or xz"),
@@ -133,6 +139,51 @@ async fn build_image(
         |log| async move { state.control.images.build_image(&caller, query, patient(context), &log).await },
     )
     .await
+}
+
+/// Give an image another name
+#[utoipa::path(
+    post, path = "/v1/images/{name}/tag", tag = "images", request_body = TagImage,
+    params(("name" = String, Path, description = "Percent-encoded")), responses((status = 200, body = Image))
+)]
+async fn tag_image(
+    Auth(caller): Auth,
+    State(state): State<AppState>,
+    Path(name): Path<String>,
+    Json(request): Json<TagImage>,
+) -> ApiResult<Json<Image>> {
+    Ok(Json(state.control.images.tag_image(&caller, &name, request).await?))
+}
+
+/// Download an image as an OCI archive
+#[utoipa::path(
+    get, path = "/v1/images/{name}/archive", tag = "images",
+    params(("name" = String, Path, description = "Percent-encoded")),
+    responses((status = 200, description = "The archive", body = inline(Binary), content_type = "application/x-tar"))
+)]
+async fn save_image(
+    Auth(caller): Auth,
+    State(state): State<AppState>,
+    Path(name): Path<String>,
+) -> ApiResult<Response> {
+    Ok(attachment("application/x-tar", state.control.images.save_image(&caller, &name).await?))
+}
+
+/// Keep a sandbox's disk as an image
+///
+/// The image has the files of one moment, and none of the sandbox's variables, secrets or processes.
+#[utoipa::path(
+    post, path = "/v1/sandboxes/{id}/image", tag = "images", params(("id" = String, Path)), request_body = CommitSandbox,
+    responses((status = 200, content((Image = "application/json"), (String = "text/event-stream"))))
+)]
+async fn commit_sandbox(
+    Auth(caller): Auth,
+    State(state): State<AppState>,
+    Path(id): Path<SandboxId>,
+    Json(request): Json<CommitSandbox>,
+) -> ApiResult<Response> {
+    reply(request.stream, |log| async move { state.control.images.commit_sandbox(&caller, &id, request, &log).await })
+        .await
 }
 
 /// Set an image's start command
