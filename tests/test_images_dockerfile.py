@@ -79,6 +79,7 @@ def test_copy_changes_modes_keeps_parents_and_excludes(server):
         COPY --parents top.txt src/**/*.txt /parents/
         COPY --parents --exclude=skip src/x/./* /pivot/
         COPY --exclude=*.md --exclude=**/skip src /excluded/
+        COPY --parents src/x/** /whole/
         COPY --exclude=*.md src/*.* /matched/
         ADD a.tar.bz2 /added/
         ADD --unpack=false a.tar.bz2 /added/"""
@@ -89,6 +90,7 @@ def test_copy_changes_modes_keeps_parents_and_excludes(server):
     assert set(modes_below(files, "parents/")) == set(names) - {"src/b.md"}
     assert set(modes_below(files, "pivot/")) == {"y/c.txt"}
     assert set(modes_below(files, "excluded/")) == {"a.txt", "x/y/c.txt"}
+    assert set(modes_below(files, "whole/")) == {"src/x/y/c.txt", "src/x/skip/d.txt"}
     assert set(modes_below(files, "matched/")) == {"a.txt"}
     assert set(modes_below(files, "added/")) == {"inner", "a.tar.bz2"}
 

@@ -52,17 +52,21 @@ impl Config {
         format!("/{}", String::from_utf8_lossy(&clean(joined.as_bytes()).join(&b'/')))
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    fn texts(&self) -> impl Iterator<Item = &String> {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
-        let texts = env.chain(&self.user).chain([&self.workdir]).chain(&self.entrypoint).chain(&self.cmd);
-        let mut bytes = 0;
-        for text in texts.chain(&self.shell).chain(&self.on_build) {
-            bytes += text.len() + 1;
-            if text.contains('\0') {
-                return Err(Error::Invalid("the image's settings hold a NUL".into()));
-            }
+        let lists = [&self.entrypoint, &self.cmd, &self.shell, &self.on_build].into_iter().flatten();
+        env.chain(&self.user).chain([&self.workdir]).chain(lists)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.texts().map(|text| text.len() + 1).sum()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.texts().any(|text| text.contains('\0')) {
+            return Err(Error::Invalid("the image's settings hold a NUL".into()));
         }
-        if bytes > MAX_BYTES {
+        if self.bytes() > MAX_BYTES {
             return Err(Error::TooLarge(format!("ENV and the like are over the limit of {} KiB", MAX_BYTES >> 10)));
         }
         Ok(())

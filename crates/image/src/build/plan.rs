@@ -234,7 +234,8 @@ impl<'a> Planner<'a> {
         let State { index, config, arguments, has_own_cmd } = state;
         let expander = &mut self.expander;
         expander.variables = arguments.clone().into_iter().chain(config.env.clone()).collect();
-        expander.budget.spend(bytes_of(&expander.variables))?;
+        // A step may keep a copy of each.
+        expander.budget.spend(bytes_of(arguments) + config.bytes())?;
         let mut action = Action::None;
         match instruction {
             Instruction::Run(run) => action = self.run(run, config, *index)?,
@@ -276,7 +277,7 @@ impl<'a> Planner<'a> {
         for (name, id) in &mounts.variables {
             uncached_env.insert(name.clone(), String::from_utf8_lossy(secrets.get(id).unwrap_or_default()).into());
         }
-        self.expander.budget.spend(bytes_of(&uncached_env))?;
+        self.expander.budget.spend(bytes_of(&uncached_env) + mounts.list.len() * config.workdir.len())?;
         let origins = mounts.list.iter().map(|mount| self.source(mount.from.clone(), stage));
         let origins = origins.collect::<Result<_, _>>()?;
         let run = Run {

@@ -211,7 +211,10 @@ fn matches(tree: &Tree, pattern: &str, recursive: bool) -> Result<Vec<(Names, In
     let found = |names: Names| tree.find(&names.join(&b'/')).map(|id| (names, id));
     let longer = |names: &Names, name: &[u8]| [names.clone(), vec![name.to_vec()]].concat();
     let mut paths = BTreeSet::from([Names::new()]);
-    for part in clean(pattern.as_bytes()) {
+    let mut parts = clean(pattern.as_bytes());
+    // A directory is copied with all that is below it anyway.
+    parts.pop_if(|last| recursive && *last == b"**");
+    for part in parts {
         let matcher = is_pattern(part).then(|| glob(&String::from_utf8_lossy(part))).transpose()?;
         let fits = |name: &[u8]| matcher.as_ref().map_or(name == part, |it| it.is_match(as_path(name)));
         let mut pending: Vec<_> = std::mem::take(&mut paths).into_iter().filter_map(found).collect();
