@@ -43,6 +43,7 @@ def layout(tmp_path):
 def test_the_default_image_has_its_tools_and_nothing_of_the_host_that_built_it(sandbox):
     assert sandbox.run("echo $(id -un) $(id -u) $PWD $(stat -c %U .)") == "user 1000 /workspace user"
     sandbox.run("for tool in python pip node npm git curl cc c++ make ps; do command -v $tool || exit; done")
+    sandbox.run("tmux -V && rsync --version && pkg-config --version && nano --version && uv --version && uvx --version")
     sandbox.run("test -w ~/.local/lib")  # npx fails unless the folders of its prefix exist.
     assert sandbox.exec("command -v sudo")["exit_code"] != 0
     assert "stale" not in sandbox.run("python -v -c 'import json' 2>&1")

@@ -90,6 +90,13 @@ enum Command {
         #[arg(short, long)]
         all: bool,
     },
+    /// Build the default image again, with Debian's updates (as root, on the server's host)
+    #[cfg(server)]
+    Update {
+        /// The server's cache directory
+        #[arg(long, value_name = "DIR", env = "SANDLOT_CACHE_DIR", default_value = crate::serve::DEFAULT_CACHE_DIR)]
+        cache_dir: PathBuf,
+    },
     /// Save credentials for a registry; the password is read from standard input
     Login {
         /// HOST or HOST:PORT
@@ -198,6 +205,8 @@ pub async fn run(Args { command, format }: Args) -> Result<()> {
             remark(format_args!("Freed {}", HumanBytes(pruned.freed_bytes)));
             format.print(&pruned, |pruned| pruned.names.iter().try_for_each(line))
         }
+        #[cfg(server)]
+        Command::Update { cache_dir } => update_default(cache_dir).await,
         Command::Login { registry, username } => {
             let login = RegistryLogin { username, password: read_password()? };
             let saved: Registry = client.put(&["v1", "registries", &registry], &login).await?;
@@ -276,6 +285,21 @@ fn read_secret(flag: &str) -> Result<(String, Vec<u8>)> {
         }
     };
     Ok((id.to_owned(), value))
+}
+
+/// A running server looks the default image up at each create, so it needs no restart.
+#[cfg(server)]
+async fn update_default(cache_dir: PathBuf) -> Result<()> {
+    use sandlot_image::{Progress, Settings, Store};
+
+    anyhow::ensure!(rustix::process::geteuid().is_root(), "building the default image needs root: run it with sudo");
+    // Not the server's, whose unfinished images a store clears away as it opens.
+    let data_dir = tempfile::tempdir().context("making a temporary directory")?;
+    let store = Store::open(Settings { cache_dir, data_dir: data_dir.path().to_owned(), agent: crate::serve::AGENT })?;
+    remark("Building the default image, which takes a few minutes.");
+    let image = store.update_default_image(Progress::new(|text| remark(text))).await?;
+    remark("New sandboxes start from it. Those that exist, and snapshots, keep the image that they have.");
+    Ok(line(image.id)?)
 }
 
 async fn save(client: &Client, name: &str, output: Option<PathBuf>) -> Result<()> {

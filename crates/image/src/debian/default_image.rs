@@ -12,10 +12,22 @@ use crate::store::image_id;
 use crate::{Config, Image, Progress, Result, Scope, Store, files};
 
 /// Names the cached bootstrap. Raise the revision when the packages, exclusions or script change.
-const BASE_LAYER: &str = "debian-13-r1";
-const PACKAGES: &str = "bash,bzip2,ca-certificates,curl,file,g++,gcc,git,iproute2,jq,less,libc6-dev,make,netbase,\
-    nodejs,npm,openssh-client,passwd,patch,procps,python-is-python3,python3,python3-dev,python3-pip,python3-venv,\
-    ripgrep,sqlite3,tzdata,unzip,wget,xz-utils,zip";
+const BASE_LAYER: &str = "debian-13-r2";
+const PACKAGES: &str = "bash,bzip2,ca-certificates,curl,file,g++,gcc,git,iproute2,jq,less,libc6-dev,make,nano,netbase,\
+    nodejs,npm,openssh-client,passwd,patch,pkgconf,procps,python-is-python3,python3,python3-dev,python3-pip,\
+    python3-venv,ripgrep,rsync,sqlite3,tmux,tzdata,unzip,wget,xz-utils,zip";
+/// Debian 13 has no uv, so it comes from its makers' wheels. The hashes are of those for x86-64 and ARM64.
+const UV_REQUIREMENT: &str = "uv==0.14.0 \
+    --hash=sha256:db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66 \
+    --hash=sha256:48006965143d897c13ea391911db5611305bddbfb87cd3703ee5ffe72515a471";
+/// Runs on the host, with the new root in `$1`. The host's pip goes first, since it knows the host's index and
+/// certificates. A host that reaches no index gets an image without uv.
+const INSTALL_UV: &str = r#"mkdir "$1/tmp/uv" && echo "$SANDLOT_UV" >"$1/tmp/uv/requirement" &&
+get="download --quiet --no-cache-dir --no-deps --only-binary=:all: --require-hashes --retries=1 --timeout=15" &&
+if pip3 $get -r "$1/tmp/uv/requirement" -d "$1/tmp/uv" ||
+    chroot "$1" pip3 $get -r /tmp/uv/requirement -d /tmp/uv; then
+    chroot "$1" unzip -qj '/tmp/uv/*.whl' '*/scripts/*' -d /usr/local/bin
+fi && rm -r "$1/tmp/uv""#;
 const DPKG_OPTIONS: [&str; 5] = [
     "path-exclude=/usr/share/doc/*",
     "path-include=/usr/share/doc/*/copyright",
@@ -100,15 +112,36 @@ impl Store {
             return Ok(image);
         }
         progress.say("Preparing the default image. This happens once and takes a few minutes.");
-        let layers = self.settings.cache_dir.join("layers");
-        let _lock = files::lock(layers.join(format!("{BASE_LAYER}.lock"))).await?;
+        let layer = self.base_layer();
+        let _lock = files::lock(layer.with_extension("lock")).await?;
         if let Some(image) = self.cached_default_image() {
             return Ok(image);
         }
-        let layer = layers.join(format!("{BASE_LAYER}.tar"));
         if !layer.exists() {
             bootstrap(&self.directory(&Scope::BuiltIn), &layer, &progress).await?;
         }
+        self.write_default_image(layer, progress).await
+    }
+
+    /// Builds it again from Debian's current packages. Until that has succeeded, servers keep finding the old one.
+    pub async fn update_default_image(&self, progress: Progress) -> Result<Image> {
+        let layer = self.base_layer();
+        let _lock = files::lock(layer.with_extension("lock")).await?;
+        let old = self.cached_default_image();
+        bootstrap(&self.directory(&Scope::BuiltIn), &layer, &progress).await?;
+        let new = self.write_default_image(layer, progress).await?;
+        // A build or a create may be about to use the old one, so it is only marked as evictable.
+        if let Some(old) = old.filter(|old| old.id != new.id) {
+            self.lease(&old.id).await?;
+        }
+        Ok(new)
+    }
+
+    fn base_layer(&self) -> PathBuf {
+        self.settings.cache_dir.join(format!("layers/{BASE_LAYER}.tar"))
+    }
+
+    async fn write_default_image(&self, layer: PathBuf, progress: Progress) -> Result<Image> {
         progress.say("Writing the root file system");
         let mut draft = self.draft(&Scope::BuiltIn)?;
         let (store, config, (extras, extras_digest)) = (self.clone(), default_config(), extras()?);
@@ -118,6 +151,9 @@ impl Store {
             let content = sha256(open()?).context("reading the base layer")? + &extras_digest;
             draft.tree.apply_layer(open()?).map_err(|error| error.about(layer.display()))?;
             draft.tree.apply_layer(&extras[..])?;
+            if draft.tree.file(b"usr/local/bin/uv").is_none() {
+                progress.say("No Python package index gave uv, so it is left out. `sandlot image update` tries again.");
+            }
             let image = draft.publish(image_id(&Scope::BuiltIn, &content, &config), config)?;
             store.set_default_image(&image).map(|()| image)
         })
@@ -132,6 +168,8 @@ async fn bootstrap(work: &Path, layer: &Path, progress: &Progress) -> Result<()>
     command
         .args(["--variant=apt", "--format=tar", &format!("--include={PACKAGES}")])
         .args(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")))
+        .arg(format!("--customize-hook={INSTALL_UV}"))
+        .env("SANDLOT_UV", UV_REQUIREMENT)
         .arg(r#"--customize-hook=chroot "$1" sh -c "$SANDLOT_FINISH""#)
         .env("SANDLOT_FINISH", FINISH)
         .arg(SUITE)
