@@ -211,7 +211,6 @@ def test_mail_is_initialized_read_sent_between_mailboxes_and_dumped(server):
     script = """
 import imaplib, json, smtplib, sys
 access = json.load(sys.stdin)
-access |= access["in_sandbox"]
 with smtplib.SMTP(access["smtp_server"], access["smtp_port"]) as smtp:
     smtp.login(access["email"], access["password"])
     smtp.sendmail(access["email"], access["email"], "Subject: Note\\r\\n\\r\\nTo self")
@@ -269,6 +268,7 @@ def test_mail_is_reached_from_the_address_that_acquired_it_and_from_no_other(new
 
     def send_and_count(local):
         access = local.servers[MAIL]["auth_data"]
+        access = access | access["from_host"]
         with smtplib.SMTP(access["smtp_server"], access["smtp_port"], timeout=120) as smtp:
             smtp.login(access["email"], access["password"])
             smtp.sendmail(access["email"], access["email"], "Subject: From the harness\r\n\r\nHello")
@@ -280,7 +280,7 @@ def test_mail_is_reached_from_the_address_that_acquired_it_and_from_no_other(new
         with socket.create_connection(("127.0.0.1", port), 120, (source, 0)) as connection:
             return connection.recv(4)
 
-    port = local.servers[MAIL]["auth_data"]["imap_port"]
+    port = local.servers[MAIL]["auth_data"]["from_host"]["imap_port"]
     assert send_and_count(local) == 1 and "From the harness" in local.call(MAIL, "get_emails")
     assert (greeting("127.0.0.1"), greeting("127.0.0.2")) == (b"* OK", b"")
     [child] = local.fork()
@@ -304,4 +304,10 @@ def test_mail_is_reached_from_the_address_that_acquired_it_and_from_no_other(new
     headers = {"authorization": f"Bearer {server.key}", "x-forwarded-for": "192.0.2.7"}
     proxied = ok(keyless.post(f"{server.url}/local-sandbox/{child.id}/fork", headers=headers), 201)
     access = proxied["local_sandboxes"][0]["servers"][1]["auth_data"]
-    assert access | access["in_sandbox"] == access
+    assert access["from_host"] is None
+
+    taken = child.servers[MAIL]["auth_data"]["from_host"]["imap_port"]
+    server.kill()
+    with socket.create_server(("127.0.0.1", taken)):
+        server.start()
+    assert ok(child.request("GET"))["servers"][1]["auth_data"]["from_host"] is None

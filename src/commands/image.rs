@@ -245,7 +245,8 @@ async fn import(client: &Client, archive: PathBuf, name: Option<String>) -> Resu
 async fn build(client: &Client, options: Build) -> Result<Image> {
     let Build { dir, name, file, build_arg, secret, target, size, no_cache } = options;
     let secrets = secret.iter().map(|flag| read_secret(flag).context("--secret")).collect::<Result<_>>()?;
-    let args = Some(serde_json::to_string(&variables(build_arg))?);
+    let (args, has_secrets) =
+        (Some(serde_json::to_string(&variables(build_arg))?), (!secret.is_empty()).then_some(true));
     let pack = tokio::task::spawn_blocking(move || {
         // Whole before it is sent, so that a file that cannot be read never yields a shorter context.
         let mut context = tempfile::tempfile().context("making a temporary file")?;
@@ -257,7 +258,7 @@ async fn build(client: &Client, options: Build) -> Result<Image> {
     });
     let (context, bytes) = waiting("Packing the context", pack).await??;
     let dockerfile = Some(PACKED_DOCKERFILE.to_owned());
-    let query = BuildImage { name, dockerfile, target, args, size, no_cache, stream: true };
+    let query = BuildImage { name, dockerfile, target, args, size, no_cache, has_secrets, stream: true };
     let request = client.request(Method::POST, &["v1", "images", "build"]).query(&query);
     follow(client, request.body(upload(tokio::fs::File::from_std(context), Some(bytes)))).await
 }

@@ -255,7 +255,6 @@ impl Args {
             data_dir: self.data_dir.clone(),
             catalogue_dir: self.catalogue_dir.clone(),
             image_cache_mib: self.local_image_cache_mib,
-            listen: self.listen.ip(),
         }
     }
 

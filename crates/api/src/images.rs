@@ -99,6 +99,8 @@ pub struct BuildImage {
     /// Runs every step again.
     #[serde(default)]
     pub no_cache: bool,
+    /// Set it if the context holds secrets. A server too old to keep them out of the image then refuses the build.
+    pub has_secrets: Option<bool>,
     /// Answers with server-sent events: `log`, then `result` or `error`.
     #[serde(default)]
     pub stream: bool,

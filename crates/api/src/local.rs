@@ -98,7 +98,7 @@ pub struct ApiAccess {
     pub settings: BTreeMap<String, String>,
 }
 
-/// How whoever acquired the sandbox reaches its mail. Any address and password are accepted.
+/// How a program in the sandbox reaches its mail. Any address and password are accepted.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct MailAccess {
     pub email: String,
@@ -110,8 +110,8 @@ pub struct MailAccess {
     pub smtp_port: u16,
     pub use_ssl: bool,
     pub use_starttls: bool,
-    /// The servers and ports for programs in the sandbox, under the same keys.
-    pub in_sandbox: Value,
+    /// The servers and ports for a harness on the server's host, under the same keys, if it acquired the sandbox.
+    pub from_host: Option<Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

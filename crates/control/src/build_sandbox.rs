@@ -16,7 +16,6 @@ use async_trait::async_trait;
 use sandlot_accounts::{Accounts, Owner};
 use sandlot_core::{Error, Result, Tasks, ids};
 use sandlot_node::Node;
-use sandlot_node::network::Rules;
 use sandlot_sandboxes::network::PolicySource;
 use sandlot_sandboxes::{BUILD_PREFIX, Kind, LiveSandbox, Observer, Plan, Sandboxes, Services, Spec};
 
@@ -67,15 +66,15 @@ impl BuildSandbox {
     /// Cuts it off from all other hosts, or gives it its own network rules back.
     pub async fn set_offline(&self, is_offline: bool) -> Result<()> {
         let BuildSandboxes { node, policies, .. } = &*self.guard.builders;
-        let (_transition, mut policy) = match &self.guard.target {
+        policies.set_offline(self.id.as_str(), is_offline);
+        let (_transition, policy) = match &self.guard.target {
             // As a transition, so that this cannot put an older policy over a new ceiling.
             Some(Target::Listed(live)) => (Some(live.begin_transition().await?), policies.for_sandbox(&live.record())),
-            Some(Target::Unlisted(_, account)) => (None, policies.for_account(account.as_ref())),
+            Some(Target::Unlisted(_, account)) => {
+                (None, policies.unless_offline(self.id.as_str(), policies.for_account(account.as_ref())))
+            }
             None => return Ok(()),
         };
-        if is_offline {
-            policy.rules = Rules { deny_by_default: true, ..Rules::default() };
-        }
         Ok(node.set_network(&self.id, policy).await?)
     }
 
@@ -146,6 +145,10 @@ impl BuildSandboxes {
     }
 
     async fn end(&self, target: Target) {
+        let id = match &target {
+            Target::Unlisted(id, _) => id.to_string(),
+            Target::Listed(live) => live.id.to_string(),
+        };
         let ended = match target {
             Target::Unlisted(id, _) => self.node.destroy(&id).await.map_err(Error::from),
             Target::Listed(live) => self.sandboxes.end(&live, EndReason::Destroyed).await,
@@ -153,6 +156,7 @@ impl BuildSandboxes {
         if let Err(error) = ended {
             tracing::warn!(%error, "could not end a build's sandbox");
         }
+        self.policies.set_offline(&id, false);
     }
 }
 

@@ -1,10 +1,11 @@
-//! Ports on the host that lead to a server's mail or API, for the address that acquired the sandbox and no other.
+//! Ports on the host's loopback that lead to a server's mail or API, for a harness on the same host.
 //!
-//! SMTP and IMAP clients cannot send a token, so the source address is the credential. A port is open for as long as
-//! its sandbox lives, and its number is stored, so that a restart of the daemon opens it again.
+//! SMTP and IMAP clients cannot send a token, so the source address is the credential. Only loopback's is good for that:
+//! guests' traffic leaves with the host's other addresses. A port is open for as long as its sandbox lives, and its
+//! number is stored, so that a restart of the daemon opens it again.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,18 +14,19 @@ use sandlot_core::{Error, Result};
 use sandlot_protocol::hosted::Launch;
 use sandlot_sandboxes::{LiveSandbox, Sandboxes};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use crate::catalogue::Server;
 use crate::mail::{Address, MailAccount};
-use crate::table::LocalRecord;
+use crate::table::{self, LocalRecord};
 use crate::{Environments, servers};
 
 /// For one port. Further ones wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 64;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-const GUEST_HOST: &str = "127.0.0.1";
+pub(super) const GUEST_HOST: &str = "127.0.0.1";
 
 /// The forwarded ports of one server. Sandboxes store it, so it must stay readable.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,12 +49,14 @@ impl Environments {
     pub(super) async fn open_ports(&self, local: &mut LocalRecord, client: Option<IpAddr>) -> Result<Vec<OpenPort>> {
         let mut opened = Vec::new();
         // Clients of a cluster reach its replicas, and a sandbox may move between nodes.
-        let Some(client) = client.filter(|_| !self.peers.has_other_nodes()) else { return Ok(opened) };
+        let Some(client) = client.filter(|client| client.is_loopback() && !self.peers.has_other_nodes()) else {
+            return Ok(opened);
+        };
         for server in &local.setup.servers {
             for guest_port in server.ports() {
                 let failed =
                     |cause| Error::unavailable(format!("no port could be opened for {}: {cause}", server.name));
-                let listener = TcpListener::bind((self.address_for(client), 0)).await.map_err(failed)?;
+                let listener = TcpListener::bind((loopback_of(client), 0)).await.map_err(failed)?;
                 let forwards = local.forwards.entry(server.name.clone());
                 let forwards = forwards.or_insert(Forwards { client, ports: BTreeMap::new() });
                 forwards.ports.insert(guest_port, listener.local_addr().map_err(failed)?.port());
@@ -62,19 +66,23 @@ impl Environments {
         Ok(opened)
     }
 
-    /// After a restart of the daemon.
+    /// After a restart of the daemon. A server loses its ports if another program has taken one, so that no harness is
+    /// sent to that program.
     pub(super) async fn reopen_ports(&self, live: &Arc<LiveSandbox>, local: &LocalRecord) {
-        let mut opened = Vec::new();
-        for server in &local.setup.servers {
+        for (server, server_id) in local.setup.servers.iter().zip(&local.server_ids) {
             let Some(&Forwards { client, ref ports }) = local.forwards.get(&server.name) else { continue };
-            for (&guest_port, &port) in ports {
-                match TcpListener::bind((self.address_for(client), port)).await {
-                    Ok(listener) => opened.push(OpenPort { listener, client, guest_port, server: server.clone() }),
-                    Err(error) => tracing::warn!(sandbox = %live.id, port, %error, "could not open a port again"),
+            let reopen = ports.iter().map(|(&guest_port, &port)| async move {
+                let listener = TcpListener::bind((loopback_of(client), port)).await;
+                listener.map(|listener| OpenPort { listener, client, guest_port, server: server.clone() })
+            });
+            match futures_util::future::try_join_all(reopen).await {
+                Ok(opened) => self.serve_ports(live, opened),
+                Err(error) => {
+                    let forgotten = table::forget_forwards(&self.store, server_id, server).await.is_ok();
+                    tracing::warn!(sandbox = %live.id, server.name, %error, forgotten, "could not open a port again");
                 }
             }
         }
-        self.serve_ports(live, opened);
     }
 
     pub(super) fn serve_ports(&self, live: &Arc<LiveSandbox>, ports: Vec<OpenPort>) {
@@ -88,15 +96,10 @@ impl Environments {
             });
         }
     }
-
-    /// A port is never open on more of the host's addresses than the API is.
-    fn address_for(&self, client: IpAddr) -> IpAddr {
-        loopback_of(client).unwrap_or(self.listen)
-    }
 }
 
-fn loopback_of(client: IpAddr) -> Option<IpAddr> {
-    client.is_loopback().then(|| if client.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() })
+fn loopback_of(client: IpAddr) -> IpAddr {
+    if client.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
 }
 
 impl OpenPort {
@@ -133,7 +136,7 @@ async fn relay(
     port: u16,
     mut stream: TcpStream,
 ) -> Result<()> {
-    let awake = sandboxes.wake(live).await?;
+    let awake = sandboxes.wake_for_visitor(live).await?;
     // The server starts the daemons behind its ports, and after a cold boot nothing else has.
     awake.guest.greet_server(server).await?;
     let mut tunnel = awake.guest.connect(port).await?;
@@ -143,55 +146,40 @@ async fn relay(
     Ok(())
 }
 
-/// Without forwarded ports, the addresses are those inside the sandbox. `public_host` has brackets if it needs them.
-pub(super) fn auth_data(
-    server: &Server,
-    email: Option<&Address>,
-    forwards: Option<&Forwards>,
-    public_host: &str,
-) -> Option<AuthData> {
-    let host = match forwards.map(|forwards| loopback_of(forwards.client)) {
-        None | Some(Some(IpAddr::V4(_))) => GUEST_HOST,
-        Some(Some(IpAddr::V6(_))) => "[::1]",
-        Some(None) => public_host,
-    };
+/// Without forwarded ports, the addresses are those inside the sandbox.
+pub(super) fn auth_data(server: &Server, email: Option<&Address>, forwards: Option<&Forwards>) -> Option<AuthData> {
+    let host = forwards.map_or(Ipv4Addr::LOCALHOST.into(), |forwards| loopback_of(forwards.client));
     let port = |inner: u16| forwards.and_then(|forwards| forwards.ports.get(&inner).copied()).unwrap_or(inner);
     if let Some(mail) = &server.mail {
-        let host = host.trim_matches(['[', ']']);
-        let outside = [(host, port(mail.imap_port)), (host, port(mail.smtp_port))];
-        let inside = [(GUEST_HOST, mail.imap_port), (GUEST_HOST, mail.smtp_port)];
-        return Some(AuthData::Mail(MailAccount::default_for(email).access(outside, inside)));
+        let (imap, smtp) = (port(mail.imap_port), port(mail.smtp_port));
+        let from_host = json!({"imap_server": host, "imap_port": imap, "smtp_server": host, "smtp_port": smtp});
+        return Some(AuthData::Mail(MailAccount::default_for(email).access(mail, forwards.map(|_| from_host))));
     }
     let api = server.api.as_ref()?;
     let urls = |url: &dyn Fn(u16) -> String| -> BTreeMap<String, String> {
         api.urls.iter().map(|(name, &inner)| (name.clone(), url(inner))).collect()
     };
     let mut settings = api.auth_data.clone();
-    settings.extend(urls(&|inner| format!("http://{host}:{}", port(inner))));
+    settings.extend(urls(&|inner| format!("http://{}", SocketAddr::new(host, port(inner)))));
     Some(AuthData::Api(ApiAccess { settings, in_sandbox: urls(&|inner| format!("http://{GUEST_HOST}:{inner}")) }))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::Catalogue;
 
     #[test]
-    fn a_client_is_given_the_host_by_which_it_knows_the_server() {
+    fn a_client_is_given_its_own_kind_of_loopback_and_scripts_keep_the_guests_ports() {
         let catalogue = Catalogue::load(None).unwrap();
         let server = |name| catalogue.server(name, None).unwrap().unwrap();
-        for (client, public_host, mail_host, url) in [
-            ("127.0.0.9", "sandlot.test", "127.0.0.1", "http://127.0.0.1:9"),
-            ("::1", "sandlot.test", "::1", "http://[::1]:9"),
-            ("192.0.2.7", "sandlot.test", "sandlot.test", "http://sandlot.test:9"),
-            ("2001:db8::7", "[2001:db8::1]", "2001:db8::1", "http://[2001:db8::1]:9"),
-        ] {
+        for (client, host, url) in [("127.0.0.9", "127.0.0.1", "http://127.0.0.1:9"), ("::1", "::1", "http://[::1]:9")]
+        {
             let forwards = Forwards { client: client.parse().unwrap(), ports: [(1143, 8), (20001, 9)].into() };
-            let described = |name| json!(auth_data(server(name), None, Some(&forwards), public_host));
+            let described = |name| json!(auth_data(server(name), None, Some(&forwards)));
             let mail = described("poste_email_toolathlon");
-            assert_eq!((&mail["imap_server"], &mail["imap_port"]), (&json!(mail_host), &json!(8)));
+            assert_eq!((&mail["from_host"]["imap_server"], &mail["from_host"]["imap_port"]), (&json!(host), &json!(8)));
+            assert_eq!(mail["imap_port"], 1143);
             assert_eq!(described("canvas")["base_url"], url);
         }
     }

@@ -25,7 +25,6 @@ mod table;
 mod transfers;
 
 use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,8 +70,6 @@ pub struct Settings {
     pub catalogue_dir: Option<PathBuf>,
     /// How much of the cache the images of sets of servers may take.
     pub image_cache_mib: u64,
-    /// The address that the API listens on.
-    pub listen: IpAddr,
 }
 
 pub struct Environments {
@@ -88,7 +85,6 @@ pub struct Environments {
     signer: signed::Signer,
     incoming: incoming::Incoming,
     image_cache_mib: u64,
-    listen: IpAddr,
     prepared: prepared::Prepared,
     build_log: build_log::BuildLog,
     /// The image of each set of environments and data, once it is known to be built.
@@ -113,7 +109,6 @@ impl Environments {
             catalogue,
             prepared: prepared::Prepared::open(settings.data_dir.join("local/prepared.json"), made_with).await,
             build_log: build_log::BuildLog::default(),
-            listen: settings.listen,
             signer: signed::Signer::new(table::url_key(&store).await?.as_bytes()),
             incoming: incoming::Incoming::open(settings.data_dir.join("local/incoming")).await?,
             store,

@@ -39,7 +39,7 @@ pub struct Acquired {
 
 impl Acquired {
     /// `url` makes a server's URL from its token.
-    pub fn describe(&self, public_host: &str, url: impl Fn(&str) -> String) -> LocalSandbox {
+    pub fn describe(&self, url: impl Fn(&str) -> String) -> LocalSandbox {
         let LocalRecord { id, setup, server_ids, forwards } = &self.local;
         let servers = setup.servers.iter().zip(server_ids).zip(&self.tokens).map(|((server, id), token)| LocalServer {
             server_name: server.name.clone(),
@@ -49,7 +49,7 @@ impl Acquired {
             benchmark: setup.benchmark.clone(),
             updated_at: self.created_at,
             metadata: server.origin.clone(),
-            auth_data: forwards::auth_data(server, setup.email.as_ref(), forwards.get(&server.name), public_host),
+            auth_data: forwards::auth_data(server, setup.email.as_ref(), forwards.get(&server.name)),
             tags: None,
         });
         LocalSandbox {

@@ -5,7 +5,10 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sandlot_api::local::MailAccess;
 use sandlot_core::{Error, Result};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+
+use crate::catalogue::Mail;
+use crate::forwards::GUEST_HOST;
 
 const DEFAULT_ADDRESS: &str = "user@example.com";
 const PASSWORD: &str = "password";
@@ -68,25 +71,18 @@ impl MailAccount {
         Ok(account)
     }
 
-    /// Each pair has the host and port of IMAP, and then of SMTP.
-    pub fn access(self, [imap, smtp]: [(&str, u16); 2], [inner_imap, inner_smtp]: [(&str, u16); 2]) -> MailAccess {
-        let in_sandbox = json!({
-            "imap_server": inner_imap.0,
-            "imap_port": inner_imap.1,
-            "smtp_server": inner_smtp.0,
-            "smtp_port": inner_smtp.1,
-        });
+    pub fn access(self, mail: &Mail, from_host: Option<Value>) -> MailAccess {
         MailAccess {
             email: self.email,
             password: self.password.into(),
             name: self.name,
-            imap_server: imap.0.into(),
-            imap_port: imap.1,
-            smtp_server: smtp.0.into(),
-            smtp_port: smtp.1,
+            imap_server: GUEST_HOST.into(),
+            imap_port: mail.imap_port,
+            smtp_server: GUEST_HOST.into(),
+            smtp_port: mail.smtp_port,
             use_ssl: false,
             use_starttls: false,
-            in_sandbox,
+            from_host,
         }
     }
 }

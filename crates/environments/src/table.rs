@@ -91,6 +91,12 @@ pub(super) async fn find(store: &Store, id: &SandboxId) -> Result<Option<LocalRe
     Ok(Some(LocalRecord { id: id.clone(), setup, server_ids, forwards }))
 }
 
+pub(super) async fn forget_forwards(store: &Store, server_id: &str, server: &Server) -> Result<()> {
+    let definition = store::to_json(&Definition { server: server.clone(), forwards: None })?;
+    let update = store::query("UPDATE local_servers SET definition = $2 WHERE id = $1");
+    update.bind(server_id).bind(definition).execute(store.writer()).await.map(drop)
+}
+
 pub(super) async fn sandbox_of_server(store: &Store, server_id: &str) -> Result<Option<SandboxId>> {
     let query = store::query_scalar::<String>("SELECT sandbox_id FROM local_servers WHERE id = $1");
     Ok(query.bind(server_id).fetch_optional(store.reader()).await?.map(SandboxId::from))

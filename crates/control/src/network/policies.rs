@@ -1,6 +1,6 @@
 //! Accounts' ceilings, and the policy that a guest gets from its sandbox's rules under its account's ceiling.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -20,6 +20,8 @@ pub(crate) struct Policies {
     ceilings: Mutex<HashMap<AccountId, Rules>>,
     /// By account, held from using its row until the copy follows.
     changing: KeyedLock,
+    /// Builds whose current step has no network.
+    offline: Mutex<HashSet<String>>,
     /// Denies the port of a cluster's link, on any address.
     link: Option<Rule>,
 }
@@ -36,7 +38,7 @@ impl Policies {
         let stored =
             store::query("SELECT * FROM network_ceilings").try_map(ceiling_of).fetch_all(store.reader()).await?;
         let ceilings = Mutex::new(HashMap::from_iter(stored));
-        Ok(Arc::new(Self { store, peers, ceilings, changing: KeyedLock::default(), link }))
+        Ok(Arc::new(Self { store, peers, ceilings, changing: KeyedLock::default(), offline: Mutex::default(), link }))
     }
 
     /// Checks the `network` of a create, and seals its secrets.
@@ -49,6 +51,24 @@ impl Policies {
         let mut ceiling = account.map(|account| self.ceiling(account)).unwrap_or_default();
         ceiling.deny.extend(self.link.clone());
         Policy { ceiling, ..Policy::default() }
+    }
+
+    /// Takes effect when the guest is next given its policy, and holds through changes of the ceiling.
+    pub fn set_offline(&self, sandbox: &str, is_offline: bool) {
+        let mut offline = self.offline.lock();
+        if is_offline {
+            offline.insert(sandbox.to_owned())
+        } else {
+            offline.remove(sandbox)
+        };
+    }
+
+    /// The policy with every host denied, if the sandbox is offline.
+    pub fn unless_offline(&self, sandbox: &str, mut policy: Policy) -> Policy {
+        if self.offline.lock().contains(sandbox) {
+            policy.rules = Rules { deny_by_default: true, ..Rules::default() };
+        }
+        policy
     }
 
     pub(super) fn ceiling(&self, account: &AccountId) -> Rules {
@@ -79,6 +99,7 @@ impl Policies {
 
 impl PolicySource for Policies {
     fn for_sandbox(&self, record: &SandboxRecord) -> Policy {
-        record.spec.network.unseal(self.peers.vault(), self.for_account(Some(&record.owner.account)).ceiling)
+        let ceiling = self.for_account(Some(&record.owner.account)).ceiling;
+        self.unless_offline(record.id.as_str(), record.spec.network.unseal(self.peers.vault(), ceiling))
     }
 }

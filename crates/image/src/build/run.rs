@@ -182,8 +182,16 @@ impl<'a, H: Host> Runner<'a, H> {
             let Some(entry) = self.cache_entry(mount).filter(|_| !mount.read_only) else { continue };
             self.cache_mount_bytes.remove(&entry);
             let files = sandbox.mounted_files(index).await?;
-            let saved = self.store.save_step(&self.build.scope, &entry, files, self.spent_bytes()).await?;
-            self.cache_mount_bytes.insert(entry, saved.data.size);
+            match self.store.save_step(&self.build.scope, &entry, files, self.spent_bytes()).await {
+                Ok(saved) => drop(self.cache_mount_bytes.insert(entry, saved.data.size)),
+                // A cache grows from build to build, and must not come to fail them all.
+                Err(_) => {
+                    self.build
+                        .progress
+                        .say(format!("(the cache at {} could not be kept, and is emptied)", mount.target));
+                    let _ = std::fs::remove_file(entry);
+                }
+            }
         }
         Ok(())
     }

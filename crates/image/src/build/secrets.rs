@@ -56,7 +56,12 @@ impl Secrets {
     }
 }
 
+/// The log cuts long lines, so the pieces of a secret's long line are hidden too.
 fn lines_to_hide(secret: &str) -> Vec<String> {
+    const PIECE_CHARS: usize = 32;
     let least = if secret.trim().contains('\n') { MIN_HIDDEN_LINE_BYTES } else { 1 };
-    secret.lines().map(str::trim).filter(|line| line.len() >= least).map(String::from).collect()
+    let lines = secret.lines().map(str::trim).filter(|line| line.len() >= least);
+    let pieces =
+        |line: &str| Vec::from_iter(Vec::from_iter(line.chars()).chunks_exact(PIECE_CHARS).map(String::from_iter));
+    lines.flat_map(|line| pieces(line).into_iter().chain([line.to_owned()])).collect()
 }

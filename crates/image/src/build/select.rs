@@ -69,7 +69,9 @@ impl Selector {
     }
 
     pub fn downloaded(&self, url: &Url, file: UrlFile, unpacks: bool) -> Result<Item> {
-        let name = url.path().rsplit('/').find(|name| !name.is_empty()).unwrap_or(UNNAMED);
+        let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy();
+        let name = path.rsplit('/').find(|name| !name.is_empty());
+        let name = name.filter(|name| !matches!(*name, "." | "..") && !name.contains('\0')).unwrap_or(UNNAMED);
         if unpacks && is_archive(file.data.clone())? {
             return self.unpacked(name.as_bytes(), &file.data);
         }

@@ -29,7 +29,7 @@ pub(super) fn routes() -> Routes {
 }
 
 fn describe(state: &AppState, acquired: &Acquired) -> LocalSandbox {
-    acquired.describe(state.urls.public_host(), |token| bridge::url(&state.urls, token))
+    acquired.describe(|token| bridge::url(&state.urls, token))
 }
 
 fn describe_all(state: &AppState, all: &[Acquired]) -> Json<LocalSandboxes> {
