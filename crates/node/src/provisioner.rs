@@ -24,6 +24,9 @@ const QUEUE_DEADLINE: Duration = Duration::from_secs(120);
 const REFILL_RETRY: Duration = Duration::from_secs(5);
 /// The members that demand adds may take one part in this many of the memory that is free for guests.
 const POOL_MEMORY_PARTS: u64 = 10;
+/// A burst that all comes from the pool begins its commands at one moment. With many more than this for each core,
+/// gVisor's kernels spend most of the CPU on waiting for each other, and the burst is slower than with no pool.
+const EXTRA_MEMBERS_PER_CPU: usize = 4;
 const SHRINK_EVERY: Duration = Duration::from_secs(2);
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(60);
 
@@ -48,7 +51,7 @@ pub struct Provisioner {
 impl Provisioner {
     pub fn new(launcher: Arc<Launcher>, templates: Templates, snapshots: Arc<Snapshots>, cpus: u32) -> Self {
         Self {
-            pool: Mutex::new(Pool::new(launcher.settings.pool, launcher.settings.max_sandboxes)),
+            pool: Mutex::new(Pool::new(launcher.settings.pool, EXTRA_MEMBERS_PER_CPU * cpus as usize)),
             launcher,
             templates,
             snapshots,
