@@ -169,6 +169,9 @@ def test_data_is_replaced_dumped_forked_and_reset(cloud):
     assert holds(local.dump_data(NAME), DATA)
     orphan = {"tables": [{"dataset_id": "absent", "id": "table", "fields": COLUMNS}]}
     assert "item 0 of tables" in local.initialize_data(NAME, orphan, 400)["detail"]
+    dumped = local.dump_data(NAME)
+    assert "no rows" in local.initialize_data(NAME, dumped, 400)["detail"]
+    assert local.dump_data(NAME)["tables"] == dumped["tables"]
     child = Cloud(local.fork()[0])
     child("bigquery_run_query", query="UPDATE beach.castles SET height = 8 WHERE TRUE")
 

@@ -137,6 +137,10 @@ def add_instance(given: Json) -> None:
 
 def initialize(data: Json) -> None:
     """In order, up to the first that is refused."""
+    for table in data.get("tables", []):
+        # Checked first, because replacing a dataset deletes its tables.
+        if table.get("row_count") not in (None, 0, "0") and table.get("rows") is None:
+            raise ValueError(f"table {table['id']} has a row_count but no rows, as in a dump: give its rows, or []")
     for log in {entry["log_name"] for entry in data.get("log_entries", [])}:
         send("DELETE", f"{LOGGING}/logs/{part(log)}")
     adders = {"datasets": add_dataset, "tables": add_table, "buckets": add_bucket, "objects": add_object}
