@@ -68,7 +68,7 @@ class Owner:
         # For the fields that a request must have. The image's name is on the server itself, in case it is ever pulled.
         self.samples = {"snapshot_id": self.things["snapshots"], "port": 8000, "path": "file", "credit_usd": 1}
         self.samples |= {"name": f"{registry}/sample", "content": "", "username": "other", "password": "other"}
-        self.samples |= {"server_names": SERVERS, "server_name": SERVERS[0], "execution_name": "sample"}
+        self.samples |= {"server_names": SERVERS, "server_name": SERVERS[0], "execution_name": "sample", "count": 1}
 
     def state(self):
         """All that the owner can list, without the figures that move with time."""

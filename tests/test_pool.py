@@ -3,12 +3,15 @@
 import contextlib
 import os
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from clients.cli import logged_in
 from harness import leaks, ok, until
+from harness.accounts import new_account, refused
 from harness.images import Layout, busybox_binary, entry, layer, load
 
 
@@ -162,3 +165,51 @@ def test_processes_outlive_any_number_of_freezes(server, sandbox):
         sandbox.write("file", "")
 
     assert sandbox.run("for i in $(seq 50); do /bin/echo $i; done | wc -l") == "50"
+
+
+@pytest.mark.one_backend
+def test_a_run_can_ask_ahead_for_copies_of_a_snapshot_or_a_size(new_server, tmp_path):
+    server = new_server(pool=1)
+    source = server.create()
+    source.write("file", "prepared")
+    snapshot = source.post("/snapshots")["id"]
+
+    assert ok(server.api.post("/pool", json={"snapshot_id": snapshot, "count": 4}))["ready"] == 4
+    assert logged_in(server, tmp_path)("warm", "2", "--memory", "512M") == "2 of 2 are ready"
+
+    ready = pooled(server, 7)
+    copies = [server.create(snapshot_id=snapshot) for _ in range(4)]
+    assert {server.slot(each.id)[0] for each in [*copies, server.create(memory_mib=512)]} <= ready
+    assert [copy.run("cat file") for copy in copies] == ["prepared"] * 4
+
+
+@pytest.mark.one_backend
+def test_asking_ahead_is_refused_with_the_cause(server):
+    refused(server.api.post("/pool", json={"count": 1}), 409, "--pool 0")
+    refused(server.api.post("/pool", json={"count": 0}), 400, "count")
+    refused(server.api.post("/pool", json={"count": 1, "snapshot_id": "snap_none"}), 404, "snap_none")
+    refused(new_account(server, limits={"max_sandboxes": 2}).api.post("/pool", json={"count": 3}), 429, "max_sandboxes")
+
+
+@pytest.mark.slow("qemu")
+def test_a_starved_command_is_told_how_long_it_waited_for_a_cpu(server, sandbox):
+    if ok(sandbox.request("GET", "/metrics"))["cpu_wait_seconds"] is None:
+        pytest.skip("this kernel does not count CPU pressure")
+    slot = server.slot(sandbox.id)[0]
+    busy = sandbox.exec("while ! test -e done; do :; done", background=True)["id"]
+
+    # The guest gets one core, and shares it with a process of the host.
+    core = {min(os.sched_getaffinity(0))}
+    for pid in leaks.processes(server.data_dir, slot.name):
+        for thread in Path(f"/proc/{pid}/task").glob("*"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), core)
+    with subprocess.Popen(["timeout", "120", "taskset", "-c", str(*core), "sha1sum", "/dev/zero"]) as rival:
+        until(lambda: ok(sandbox.request("GET", "/metrics"))["cpu_wait_seconds"] > 0.5, "the wait to be counted")
+        rival.terminate()
+    # What was counted before a pause stays counted.
+    sandbox.post("/pause")
+    sandbox.write("done", "")
+
+    ended = until(lambda: (now := ok(server.api.get(f"/executions/{busy}")))["finished_at"] and now, "its end")
+    assert 400 <= ended["cpu_wait_ms"] <= ended["duration_ms"]

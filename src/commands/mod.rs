@@ -30,6 +30,7 @@ mod tty;
 mod update;
 mod usage;
 mod values;
+mod warm;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -69,6 +70,8 @@ pub enum Command {
     Logout,
     /// Create a sandbox and print its id
     Create(Box<sandbox::Create>),
+    /// Make guests ready for creates that are about to come
+    Warm(warm::Args),
     /// List sandboxes
     #[command(visible_alias = "list")]
     Ls(sandbox::List),
@@ -174,6 +177,7 @@ impl Command {
             Self::Login(args) => login::run(args).await?,
             Self::Logout => login::logout()?,
             Self::Create(args) => sandbox::create(*args).await?,
+            Self::Warm(args) => warm::run(args).await?,
             Self::Ls(args) => sandbox::list(args).await?,
             Self::Get(args) => sandbox::get(args).await?,
             Self::Logs(args) => logs::logs(args).await?,

@@ -84,6 +84,8 @@ pub struct Execution {
     /// The output was not all UTF-8, so the text has U+FFFD in places. `…/output` has the exact bytes.
     pub lossy: bool,
     pub duration_ms: u64,
+    /// Of that, how long its sandbox waited for a CPU that others were using. Null until it ends, or if it was not counted.
+    pub cpu_wait_ms: Option<u64>,
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]

@@ -14,6 +14,7 @@ pub mod images;
 pub mod local;
 pub mod network;
 mod page;
+pub mod pool;
 pub mod previews;
 pub mod sandboxes;
 pub mod snapshots;

@@ -242,6 +242,8 @@ pub struct Metrics {
     pub measured_at: Timestamp,
     /// Since it last started or resumed.
     pub cpu_seconds: f64,
+    /// In that time, how long it waited for a CPU that others were using. Null unless it runs on a host that counts this.
+    pub cpu_wait_seconds: Option<f64>,
     pub memory_bytes: u64,
     pub disk_bytes: u64,
     pub resources: Resources,

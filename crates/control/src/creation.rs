@@ -6,10 +6,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sandlot_accounts::{Accounts, Caller, Created};
 use sandlot_api::network::NetworkPolicy;
+use sandlot_api::pool::{FillPool, Pool};
 use sandlot_api::sandboxes::{CreateSandbox, Sandbox};
 use sandlot_core::{Error, Result, input};
 use sandlot_image::Progress;
-use sandlot_node::Origin;
+use sandlot_node::{Node, Origin};
+use sandlot_peers::Peers;
 use sandlot_sandboxes::plan::{self, MAX_SECONDS};
 use sandlot_sandboxes::{Attempt, Plan, Sandboxes, Services, Spec, is_contested, node_snapshot};
 
@@ -17,7 +19,12 @@ use crate::images::Images;
 use crate::network::Policies;
 use crate::snapshots::Snapshots;
 
+/// The most ready guests that one call can ask for.
+const MAX_READY: u32 = 1000;
+
 pub struct Creation {
+    node: Arc<dyn Node>,
+    peers: Arc<dyn Peers>,
     accounts: Arc<Accounts>,
     sandboxes: Arc<Sandboxes>,
     policies: Arc<Policies>,
@@ -34,6 +41,8 @@ impl Creation {
         images: &Arc<Images>,
     ) -> Self {
         Self {
+            node: services.node.clone(),
+            peers: services.peers.clone(),
             accounts: services.accounts.clone(),
             sandboxes: sandboxes.clone(),
             policies: policies.clone(),
@@ -65,6 +74,26 @@ impl Creation {
                 live => return Ok(Created { value: live?.record().view(self.sandboxes.host()), replayed: false }),
             }
         }
+    }
+
+    /// Has guests made ready for creates that are about to come. They are no sandboxes yet, and cost nothing.
+    pub async fn fill_pool(&self, caller: &Caller, request: FillPool) -> Result<Pool> {
+        let FillPool { count, image, snapshot_id, size, cpus, memory_mib, disk_gib } = request;
+        let account = self.accounts.get(caller.account()?)?;
+        input::within("count", Some(count), 1..=MAX_READY)?;
+        account.check_sandbox_count(0, count as usize)?;
+        let create = CreateSandbox { image, snapshot_id, size, cpus, memory_mib, disk_gib, ..CreateSandbox::default() };
+        let (_, origin) = self.plan(caller, create, &Progress::silent()).await?;
+        let origin = {
+            // An image's start command may have to run first.
+            let _place = self.sandboxes.hold_place(&account.id).await?;
+            origin.await?
+        };
+        if let Origin::Snapshot { id, .. } = &origin {
+            self.peers.copies().fetch_snapshot(id).await?;
+        }
+        let ready = self.node.fill_pool(origin, count as usize).await?;
+        Ok(Pool { object: "pool".to_owned(), ready: count.min(ready as u32) })
     }
 
     /// Checks the request, then finds its image, which may mean pulling it. Also returns how to get what it starts from.

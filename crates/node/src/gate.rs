@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::host::Cgroup;
+use crate::host::{Cgroup, CpuWait};
 use crate::link::{Dial, Lease, Link};
 use crate::{Ending, Error, Result};
 
@@ -38,6 +38,7 @@ pub struct Gate {
     wanted: Notify,
     uses: AtomicU64,
     cgroup: Option<Cgroup>,
+    cpu_wait: CpuWait,
 }
 
 impl Gate {
@@ -45,7 +46,7 @@ impl Gate {
         let lease =
             Lease { dialer, token: token.into(), epoch: 0, severed: CancellationToken::new(), in_use: Arc::new(()) };
         let state = watch::Sender::new(State { position: Position::Open, lease });
-        Arc::new(Self { state, wanted: Notify::new(), uses: AtomicU64::new(0), cgroup })
+        Arc::new(Self { state, wanted: Notify::new(), uses: AtomicU64::new(0), cgroup, cpu_wait: CpuWait::default() })
     }
 
     pub fn token(&self) -> Arc<str> {
@@ -139,6 +140,10 @@ impl Link for Gate {
             };
             changed.map_err(|_| Error::NotRunning)?;
         }
+    }
+
+    fn cpu_wait(&self) -> Option<Duration> {
+        self.cpu_wait.read(self.cgroup.as_ref()?)
     }
 
     async fn confirm_intact(&self) -> Result<()> {

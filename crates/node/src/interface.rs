@@ -6,6 +6,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use sandlot_image::ImageId;
@@ -32,9 +33,19 @@ pub trait Node: Send + Sync + 'static {
     /// Makes the template for an image and size, so that the next start does not boot.
     async fn prepare(&self, image: &ImageId, resources: Resources) -> Result<()>;
 
+    /// Has the pool hold `count` guests of this origin for a while. Returns how many it holds, once that is all of
+    /// them, or no more fit, or it has waited long.
+    async fn fill_pool(&self, _origin: Origin, _count: usize) -> Result<usize> {
+        Ok(0)
+    }
+
     /// Returns once the guest answers. If the id is running, its old guest is replaced, and
     /// stays if the new one fails.
     async fn start(&self, request: Start) -> Result<Started>;
+
+    /// Says that `count` starts will follow a snapshot that is about to be taken, so that the node can begin them
+    /// meanwhile. Delete the snapshot afterwards, even if it failed.
+    fn expect_children(&self, _sandbox: &SandboxId, _snapshot: &SnapshotId, _count: usize) {}
 
     /// Publishes the snapshot whole or not at all. After a failure the source still runs.
     async fn snapshot(&self, sandbox: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<SnapshotInfo>;
@@ -193,6 +204,8 @@ pub struct NodeInfo {
 pub struct Metrics {
     /// Since the sandbox last started or resumed, as the host counts it.
     pub cpu_seconds: f64,
+    /// See [`Guest::cpu_wait`].
+    pub cpu_wait: Option<Duration>,
     pub memory_bytes: u64,
     pub disk_bytes: u64,
 }

@@ -42,14 +42,30 @@ impl Launcher {
         self.unless_failed(machine, ready).await
     }
 
+    /// A slot in which a snapshot of `source` restores sooner. See [`Backend::prepare_restore`].
+    pub async fn prepare(&self, source: &Machine) -> Result<Slot> {
+        self.require_backend(&source.backend, "the sandbox was started")?;
+        let slot = self.slot(source.slot.resources, Priority::Cpus(source.slot.resources.cpus)).await?;
+        let prepare = self.backend.prepare_restore(&slot, &source.slot);
+        match guard(&slot, self.deadline(), None, "preparing a guest", prepare).await {
+            Ok(()) => Ok(slot),
+            Err(error) => self.slots.release(&slot).await.and(Err(error)),
+        }
+    }
+
     /// The guest still has the snapshot's identity. The flag says that its memory was lost.
     pub async fn restore(&self, snapshot: &Reading, priority: Priority) -> Result<(Machine, bool)> {
-        let Manifest { backend, resources, token, .. } = &snapshot.manifest;
+        let Manifest { backend, resources, .. } = &snapshot.manifest;
         // Another backend's snapshot is of use only if its disk can be booted here.
         if !(guest_traits(backend).disk_boots_alone && self.backend.traits().guest.disk_boots_alone) {
             self.require_backend(backend, "the snapshot was made")?;
         }
-        let slot = self.slot(*resources, priority).await?;
+        self.restore_in(self.slot(*resources, priority).await?, snapshot).await
+    }
+
+    /// The same in a slot from [`Self::prepare`], which is released after a failure.
+    pub async fn restore_in(&self, slot: Slot, snapshot: &Reading) -> Result<(Machine, bool)> {
+        let Manifest { resources, token, .. } = &snapshot.manifest;
         let restore = async {
             failpoints::reach("restore guest")?;
             self.backend.restore(&slot, &snapshot.dir).await

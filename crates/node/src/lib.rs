@@ -1,6 +1,7 @@
 //! The sandboxes of one host. Knows nothing of accounts.
 
 pub mod backend;
+mod child_slots;
 mod console;
 mod disk;
 mod error;
@@ -14,6 +15,7 @@ mod launcher;
 pub mod link;
 mod machine;
 pub mod network;
+mod pacer;
 mod pool;
 mod provisioner;
 mod retry;

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::net::TcpStream;
@@ -15,6 +16,10 @@ pub trait Link: Send + Sync {
     /// Thaws the guest and waits out a snapshot. Fails with [`crate::Error::NotRunning`] or
     /// [`crate::Error::Ended`] once this guest is gone for good.
     async fn open(&self) -> Result<Lease>;
+
+    fn cpu_wait(&self) -> Option<Duration> {
+        None
+    }
 
     /// Fails if the host has killed a part of the guest, which may then misreport how a command ended.
     async fn confirm_intact(&self) -> Result<()> {

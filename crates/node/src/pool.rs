@@ -1,7 +1,7 @@
 //! Which restored guests to keep ready. No I/O happens here.
 //!
 //! The default kind always has `size` members. Beyond those, a kind gets as many as its largest recent burst needed,
-//! as far as a budget of memory allows, and loses them when demand or memory goes. A member is handed out once.
+//! or as a caller asked for, as far as a budget of memory allows, and loses them when demand or memory goes. A member is handed out once.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
@@ -20,9 +20,15 @@ struct Queue<Member> {
     peaks: VecDeque<(usize, Instant)>,
     /// Whether it has been asked for more than once.
     is_repeated: bool,
+    /// How many a caller asked for ahead that have not been taken since, and when it asked.
+    asked: Option<(usize, Instant)>,
 }
 
 impl<Member> Queue<Member> {
+    fn count(&self) -> usize {
+        self.ready.len() + self.making
+    }
+
     fn peak(&self) -> usize {
         self.peaks.front().map_or(0, |(backlog, _)| *backlog)
     }
@@ -65,6 +71,11 @@ impl<Kind: Clone + Eq + Hash, Member> Pool<Kind, Member> {
     pub fn take(&mut self, kind: &Kind, now: Instant) -> Option<Member> {
         let most = self.size + self.max_extra;
         let queue = self.queue(kind);
+        // A request that was announced says nothing of further ones.
+        if let Some((asked @ 1.., _)) = &mut queue.asked {
+            *asked -= 1;
+            return queue.ready.pop_front().map(|(member, _)| member);
+        }
         queue.is_repeated |= !queue.peaks.is_empty();
         queue.backlog = (queue.backlog + 1).min(most);
         queue.peaks.retain(|(backlog, _)| *backlog > queue.backlog);
@@ -72,20 +83,35 @@ impl<Kind: Clone + Eq + Hash, Member> Pool<Kind, Member> {
         queue.ready.pop_front().map(|(member, _)| member)
     }
 
+    /// Announces `count` requests. It never lowers what another caller asked for.
+    pub fn ask_for(&mut self, kind: &Kind, count: usize, now: Instant) {
+        let asked = &mut self.queue(kind).asked;
+        *asked = Some((asked.map_or(count, |(earlier, _)| earlier.max(count)), now));
+    }
+
+    /// How many of the kind are ready, and whether more are coming.
+    pub fn progress(&self, kind: &Kind, budget_bytes: u64) -> (usize, bool) {
+        let Some(queue) = self.queues.get(kind) else { return (0, false) };
+        (queue.ready.len(), queue.making > 0 || self.shortages(budget_bytes).any(|(short, _)| short == kind))
+    }
+
     /// The kind to make next: one with the fewest. Follow it with [`Self::end_refill`].
     pub fn begin_refill(&mut self, budget_bytes: u64) -> Option<Kind> {
-        let count = |queue: &Queue<Member>| queue.ready.len() + queue.making;
-        let extra: usize =
-            self.queues.iter().map(|(kind, queue)| count(queue).saturating_sub(self.minimum(kind))).sum();
-        let spent = self.extra_bytes();
-        let short = self.queues.iter().filter(|(kind, queue)| {
-            let each = queue.ready.back().map_or(0, |(_, bytes)| *bytes);
-            let fits = extra < self.max_extra && spent + each * (queue.making as u64 + 1) < budget_bytes;
-            count(queue) < self.minimum(kind) || count(queue) < self.target(kind, queue) && fits
-        });
-        let kind = short.min_by_key(|(_, queue)| count(queue))?.0.clone();
+        let kind = self.shortages(budget_bytes).min_by_key(|(_, queue)| queue.count())?.0.clone();
         self.queue(&kind).making += 1;
         Some(kind)
+    }
+
+    /// The kinds that should have another member, and may.
+    fn shortages(&self, budget_bytes: u64) -> impl Iterator<Item = (&Kind, &Queue<Member>)> {
+        let extra: usize =
+            self.queues.iter().map(|(kind, queue)| queue.count().saturating_sub(self.minimum(kind))).sum();
+        let spent = self.extra_bytes();
+        self.queues.iter().filter(move |(kind, queue)| {
+            let each = queue.ready.back().map_or(0, |(_, bytes)| *bytes);
+            let fits = extra < self.max_extra && spent + each * (queue.making as u64 + 1) < budget_bytes;
+            queue.count() < self.minimum(kind) || queue.count() < self.target(kind, queue) && fits
+        })
     }
 
     /// Takes the member and its memory, if one was made. Gives it back if its kind was forgotten meanwhile.
@@ -103,9 +129,10 @@ impl<Kind: Clone + Eq + Hash, Member> Pool<Kind, Member> {
         let mut surplus = Vec::new();
         for (kind, mut queue) in std::mem::take(&mut self.queues) {
             queue.peaks.retain(|(_, at)| now.duration_since(*at) < DEMAND_WINDOW);
+            queue.asked.take_if(|(_, at)| now.duration_since(*at) >= DEMAND_WINDOW);
             queue.backlog = queue.backlog.min(queue.peak());
             surplus.extend(queue.ready.drain(self.target(&kind, &queue).min(queue.ready.len())..));
-            if self.is_default(&kind) || !queue.peaks.is_empty() {
+            if self.is_default(&kind) || !queue.peaks.is_empty() || queue.asked.is_some() {
                 self.queues.insert(kind, queue);
             }
         }
@@ -135,12 +162,13 @@ impl<Kind: Clone + Eq + Hash, Member> Pool<Kind, Member> {
     }
 
     fn target(&self, kind: &Kind, queue: &Queue<Member>) -> usize {
-        match queue.peak() {
+        let by_demand = match queue.peak() {
             peak if self.is_default(kind) => peak.max(self.size),
             // Its first request had to miss, and says nothing of what will come.
             peak if queue.is_repeated && peak > 0 => (peak - 1).max(1),
             _ => 0,
-        }
+        };
+        by_demand.max(queue.asked.map_or(0, |(asked, _)| asked))
     }
 
     fn is_default(&self, kind: &Kind) -> bool {
@@ -148,8 +176,14 @@ impl<Kind: Clone + Eq + Hash, Member> Pool<Kind, Member> {
     }
 
     fn queue(&mut self, kind: &Kind) -> &mut Queue<Member> {
-        let new =
-            || Queue { ready: VecDeque::new(), making: 0, backlog: 0, peaks: VecDeque::new(), is_repeated: false };
+        let new = || Queue {
+            ready: VecDeque::new(),
+            making: 0,
+            backlog: 0,
+            peaks: VecDeque::new(),
+            is_repeated: false,
+            asked: None,
+        };
         self.queues.entry(kind.clone()).or_insert_with(new)
     }
 }
@@ -241,6 +275,20 @@ mod tests {
         assert_eq!(std::iter::from_fn(|| pool.begin_refill(AMPLE)).count(), 5);
         pool.end_refill(&"default", None);
         assert_eq!(fill(&mut pool, AMPLE), ["default"]);
+    }
+
+    #[test]
+    fn what_was_asked_for_ahead_is_made_once_and_goes_if_it_is_not_taken() {
+        let (mut pool, now) = (with_default(1, 100), Instant::now());
+        pool.ask_for(&"other", 20, now);
+        assert_eq!(pool.progress(&"other", AMPLE), (0, true));
+        fill(&mut pool, 55);
+        assert_eq!(pool.progress(&"other", 55), (5, false));
+        fill(&mut pool, AMPLE);
+
+        assert_eq!(burst(&mut pool, "other", 15, now), 15);
+        assert!(fill(&mut pool, AMPLE).is_empty() && pool.surplus(now, AMPLE).is_empty());
+        assert_eq!(pool.surplus(now + DEMAND_WINDOW, AMPLE), ["other"; 5]);
     }
 
     #[test]

@@ -10,10 +10,12 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::child_slots::ChildSlots;
 use crate::host::Priority;
 use crate::idle_detector::IdleDetector;
 use crate::launcher::Launcher;
 use crate::machine::Machine;
+use crate::pacer::Pacer;
 use crate::pool::Pool;
 use crate::snapshots::{Reading, Snapshots};
 use crate::templates::Templates;
@@ -24,9 +26,9 @@ const QUEUE_DEADLINE: Duration = Duration::from_secs(120);
 const REFILL_RETRY: Duration = Duration::from_secs(5);
 /// The members that demand adds may take one part in this many of the memory that is free for guests.
 const POOL_MEMORY_PARTS: u64 = 10;
-/// A burst that all comes from the pool begins its commands at one moment. With many more than this for each core,
-/// gVisor's kernels spend most of the CPU on waiting for each other, and the burst is slower than with no pool.
-const EXTRA_MEMBERS_PER_CPU: usize = 4;
+/// How long a caller who asked for ready guests waits for them.
+const FILL_DEADLINE: Duration = Duration::from_secs(120);
+const FILL_LOOK_EVERY: Duration = Duration::from_millis(50);
 const SHRINK_EVERY: Duration = Duration::from_secs(2);
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(60);
 
@@ -36,11 +38,22 @@ enum Kind {
     Snapshot(SnapshotId),
 }
 
+impl From<Origin> for Kind {
+    fn from(origin: Origin) -> Self {
+        match origin {
+            Origin::Image { id, resources } => Self::Image(id, resources),
+            Origin::Snapshot { id, .. } => Self::Snapshot(id),
+        }
+    }
+}
+
 pub struct Provisioner {
     launcher: Arc<Launcher>,
     pub templates: Templates,
     snapshots: Arc<Snapshots>,
     pool: Mutex<Pool<Kind, Machine>>,
+    pacer: Pacer,
+    pub child_slots: ChildSlots,
     demand: Notify,
     /// Limits the restores that run at once, since more would only make each slower.
     restore_permits: Semaphore,
@@ -51,7 +64,9 @@ pub struct Provisioner {
 impl Provisioner {
     pub fn new(launcher: Arc<Launcher>, templates: Templates, snapshots: Arc<Snapshots>, cpus: u32) -> Self {
         Self {
-            pool: Mutex::new(Pool::new(launcher.settings.pool, EXTRA_MEMBERS_PER_CPU * cpus as usize)),
+            pool: Mutex::new(Pool::new(launcher.settings.pool, launcher.settings.max_sandboxes)),
+            child_slots: ChildSlots::new(launcher.clone()),
+            pacer: Pacer::new(cpus),
             launcher,
             templates,
             snapshots,
@@ -71,6 +86,26 @@ impl Provisioner {
         self.pool.lock().len()
     }
 
+    /// See [`crate::Node::fill_pool`].
+    pub async fn fill(self: &Arc<Self>, origin: Origin, count: usize) -> Result<usize> {
+        if self.launcher.settings.pool == 0 {
+            return Err(Error::Incompatible("this server keeps no ready guests: it runs with --pool 0".to_owned()));
+        }
+        let (kind, deadline) = (Kind::from(origin), Instant::now() + FILL_DEADLINE);
+        // Here, so that the caller hears why an image does not boot.
+        drop(self.snapshot_of(&kind).await?);
+        self.pool.lock().ask_for(&kind, count, Instant::now());
+        self.demand.notify_one();
+        loop {
+            let budget = self.budget_bytes();
+            let (ready, is_filling) = self.pool.lock().progress(&kind, budget);
+            if ready >= count || !is_filling || Instant::now() > deadline {
+                return Ok(ready);
+            }
+            sleep(FILL_LOOK_EVERY).await;
+        }
+    }
+
     /// Returns a guest with this host name, and whether the snapshot's memory was lost on the way.
     pub async fn obtain(
         self: &Arc<Self>,
@@ -78,14 +113,13 @@ impl Provisioner {
         hostname: &str,
         cancel: &CancellationToken,
     ) -> Result<(Machine, bool)> {
-        let (kind, processes) = match origin {
-            Origin::Image { id, resources } => (Kind::Image(id, resources), true),
-            Origin::Snapshot { id, processes } => (Kind::Snapshot(id), processes),
-        };
+        let processes = !matches!(origin, Origin::Snapshot { processes: false, .. });
+        let kind = Kind::from(origin);
         let _busy = self.idle_detector.busy();
         let member = self.pool.lock().take(&kind, Instant::now());
         self.demand.notify_one();
         if let Some(member) = member {
+            cancel.run_until_cancelled(self.pacer.wait_for_turn()).await;
             member.slot.cgroup.set_priority(Priority::Cpus(member.slot.resources.cpus));
             member.set_frozen(false);
             match self.renewed(member, hostname, processes).await {
@@ -117,8 +151,11 @@ impl Provisioner {
             Ok((snapshot, permit))
         };
         let (snapshot, permit) = cancel.run_until_cancelled(wait).await.unwrap_or(Err(Error::NotRunning))?;
-        let (machine, memory_lost) =
-            self.launcher.restore(&snapshot, Priority::Cpus(snapshot.manifest.resources.cpus)).await?;
+        let prepared = if let Kind::Snapshot(id) = kind { self.child_slots.take(id).await } else { None };
+        let (machine, memory_lost) = match prepared {
+            Some(slot) => self.launcher.restore_in(slot, &snapshot).await?,
+            None => self.launcher.restore(&snapshot, Priority::Cpus(snapshot.manifest.resources.cpus)).await?,
+        };
         Ok((machine, memory_lost, permit))
     }
 
@@ -135,6 +172,7 @@ impl Provisioner {
     }
 
     pub async fn forget(&self, snapshot: SnapshotId) {
+        self.child_slots.release(&snapshot).await;
         let members = self.pool.lock().forget(&Kind::Snapshot(snapshot));
         self.dispose(members).await;
     }

@@ -155,6 +155,7 @@ impl Sandboxes {
             status: record.status,
             measured_at: jiff::Timestamp::now(),
             cpu_seconds: used.cpu_seconds,
+            cpu_wait_seconds: used.cpu_wait.map(|waited| waited.as_secs_f64()),
             memory_bytes: used.memory_bytes,
             disk_bytes: used.disk_bytes,
             resources: sizes::view(record.spec.resources),
@@ -170,7 +171,10 @@ impl Sandboxes {
             let record = live.record();
             if record.status != Status::Running {
                 let disk_bytes = record.paused_bytes;
-                return Ok((record, sandlot_node::Metrics { cpu_seconds: 0.0, memory_bytes: 0, disk_bytes }));
+                return Ok((
+                    record,
+                    sandlot_node::Metrics { cpu_seconds: 0.0, cpu_wait: None, memory_bytes: 0, disk_bytes },
+                ));
             }
             tries += 1;
             match self.node.metrics(&live.node_id).await {

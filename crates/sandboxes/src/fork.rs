@@ -127,10 +127,13 @@ impl Sandboxes {
             return self.start_from(&snapshot, batch, processes, surplus).await;
         }
         let snapshot: SnapshotId = ids::random(FORK_PREFIX);
+        self.node.expect_children(&parent.node_id, &node_snapshot(&snapshot), batch.all.len() - surplus);
         let taken = self.node.snapshot(&parent.node_id, &node_snapshot(&snapshot), Purpose::Fork).await;
         drop(transition);
-        taken.map_err(|error| parent.explain(error))?;
-        let started = self.start_from(&snapshot, batch, processes, surplus).await;
+        let started = match taken {
+            Ok(_) => self.start_from(&snapshot, batch, processes, surplus).await,
+            Err(error) => Err(parent.explain(error)),
+        };
         self.discard_snapshot(&snapshot).await;
         started
     }

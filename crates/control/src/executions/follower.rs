@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::Executions;
+use super::cpu_wait::CpuWait;
 use super::run::{End, Run, RunState};
 use sandlot_core::{Error, Result, clock};
 use sandlot_sandboxes::{IdempotencyGuard, LiveSandbox};
@@ -33,6 +34,7 @@ pub(super) struct Follower {
     /// A caller who streams the output. The command is held back rather than outrun it.
     stream: Option<mpsc::Sender<Output>>,
     is_cancel_sent: bool,
+    cpu_wait: CpuWait,
 }
 
 impl Follower {
@@ -42,7 +44,7 @@ impl Follower {
         run: Arc<Run>,
         stream: Option<mpsc::Sender<Output>>,
     ) -> Self {
-        Self { executions, live, run, stream, is_cancel_sent: false }
+        Self { executions, live, run, stream, is_cancel_sent: false, cpu_wait: CpuWait::default() }
     }
 
     /// Reports whether the command started. If it did not, no record of it is left.
@@ -55,10 +57,12 @@ impl Follower {
         report: oneshot::Sender<Result<()>>,
     ) {
         let executions = self.executions.clone();
+        self.cpu_wait = CpuWait::starting_on(&guest);
         match self.launch(guest, command, stdin, &key).await {
             Ok((guest, first)) => {
                 let _ = report.send(Ok(()));
                 drop(key);
+                self.cpu_wait.update(&guest);
                 let is_running = self.take_in(first).await;
                 if is_running {
                     executions.save_or_warn(&self.run).await;
@@ -156,6 +160,7 @@ impl Follower {
                 () = run.stopping.cancelled(), if !self.is_cancel_sent => self.cancel(&guest).await,
                 polled = async { guest.output(&run.guest_id(), read).await } => polled,
             };
+            self.cpu_wait.update(&guest);
             match polled {
                 // A restore took the command back to an earlier moment, and its output with it.
                 Ok(output) if output.stdout.end < read.stdout || output.stderr.end < read.stderr => {
@@ -182,6 +187,7 @@ impl Follower {
                         Ok(next) => (guest, is_new_guest, self.is_cancel_sent) = (next, true, false),
                         Err(ended) => return self.give_up(&ended),
                     }
+                    self.cpu_wait.move_to(&guest);
                 }
             }
         }
@@ -258,6 +264,7 @@ impl Follower {
             out_of_memory: exit.out_of_memory,
             message: (!notes.is_empty()).then(|| notes.join("; ")),
             duration_ms: exit.duration_ms,
+            cpu_wait_ms: self.cpu_wait.millis().map(|waited| waited.min(exit.duration_ms)),
             finished_at: clock::now(),
         }
     }

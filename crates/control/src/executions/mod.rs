@@ -9,6 +9,7 @@
 //! idempotency key, is recorded before it starts.
 
 mod attached;
+mod cpu_wait;
 mod follower;
 mod history;
 mod log;

@@ -38,6 +38,7 @@ pub(super) struct End {
     pub out_of_memory: bool,
     pub message: Option<String>,
     pub duration_ms: u64,
+    pub cpu_wait_ms: Option<u64>,
     pub finished_at: Millis,
 }
 
@@ -115,6 +116,7 @@ impl Run {
             out_of_memory: false,
             message: Some(reason),
             duration_ms: self.age_ms(),
+            cpu_wait_ms: None,
             finished_at: clock::now(),
         }
     }
@@ -178,6 +180,7 @@ impl Run {
             truncated: state.stdout.end() > 0 || state.stderr.end() > 0,
             lossy: false,
             duration_ms: end.map_or_else(|| self.age_ms(), |end| end.duration_ms),
+            cpu_wait_ms: end.and_then(|end| end.cpu_wait_ms),
             started_at: clock::timestamp(self.info.started_at),
             finished_at: end.map(|end| clock::timestamp(end.finished_at)),
         }

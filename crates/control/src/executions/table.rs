@@ -70,11 +70,13 @@ impl Table {
     async fn write_row(&self, info: &RunInfo, end: Option<&End>, lengths: [u64; 2], kept: usize) -> Result<()> {
         store::query(
             "INSERT INTO executions (id, sandbox_id, command, background, started_at, status, exit_code, signal,
-                 out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at, account_id)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
+                 out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at, cpu_wait_ms,
+                 account_id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
                  (SELECT account_id FROM sandboxes WHERE id = $2))
              ON CONFLICT (id) DO UPDATE SET status = $6, exit_code = $7, signal = $8, out_of_memory = $9, message = $10,
-                 stdout_bytes = $11, stderr_bytes = $12, kept_bytes = $13, duration_ms = $14, finished_at = $15
+                 stdout_bytes = $11, stderr_bytes = $12, kept_bytes = $13, duration_ms = $14, finished_at = $15,
+                 cpu_wait_ms = $16
              WHERE executions.finished_at IS NULL",
         )
         .bind(info.id.as_str())
@@ -92,6 +94,7 @@ impl Table {
         .bind(kept as i64)
         .bind(end.map(|end| end.duration_ms.cast_signed()))
         .bind(end.map(|end| end.finished_at))
+        .bind(end.and_then(|end| end.cpu_wait_ms).map(u64::cast_signed))
         // Every command writes its end, and writing that twice does no harm.
         .execute(if end.is_some() { self.store.unconfirmed_writer() } else { self.store.writer() })
         .await?;
@@ -257,6 +260,7 @@ fn run_of(row: Row) -> Result<Arc<Run>> {
             out_of_memory: row.try_get("out_of_memory")?,
             message: row.try_get("message")?,
             duration_ms: count("duration_ms")?,
+            cpu_wait_ms: row.try_get::<Option<i64>, _>("cpu_wait_ms")?.map(i64::cast_unsigned),
             finished_at,
         }),
     };

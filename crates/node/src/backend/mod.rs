@@ -37,6 +37,11 @@ pub trait Backend: Send + Sync + 'static {
     /// The directory gets hard links to all else that a restore needs: root, kernel, runtime.
     async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()>;
 
+    /// Does the part of a restore that needs no snapshot, for a copy of the guest in `source` that is being saved.
+    async fn prepare_restore(&self, _slot: &Slot, _source: &Slot) -> Result<()> {
+        Ok(())
+    }
+
     /// The snapshot's directory may be deleted as soon as this returns.
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored>;
 

@@ -20,6 +20,7 @@ mod tests;
 mod transfers;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use error::{Error, Result};
 pub use executions::{Excerpt, Output};
@@ -45,5 +46,10 @@ pub struct Guest {
 impl Guest {
     pub fn new(link: Arc<dyn Link>) -> Self {
         Self { link, idle: Arc::default() }
+    }
+
+    /// How long the guest has waited for a CPU that others were using. `None` if the host does not count it.
+    pub fn cpu_wait(&self) -> Option<Duration> {
+        self.link.cpu_wait()
     }
 }

@@ -14,6 +14,8 @@ use crate::{Context, Error, Result};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const V1_CONTROLLERS: [&str; 5] = ["cpu", "cpuacct", "memory", "pids", "freezer"];
+/// Where a v1 host also has the v2 hierarchy, with no controllers. Only that one counts pressure.
+const HYBRID: &str = "unified";
 const CPU_PERIOD_MICROS: u64 = 100_000;
 /// A process in disk wait can take this long to die.
 const REMOVE_DEADLINE: Duration = Duration::from_secs(60);
@@ -106,7 +108,7 @@ impl Cgroups {
 
     /// The kernel refuses while a sandbox's group is inside, which is what we want.
     pub fn remove_if_empty(&self) {
-        for dir in self.0.dirs() {
+        for dir in self.0.all_dirs() {
             let _ = fs::remove_dir(dir);
         }
     }
@@ -132,8 +134,14 @@ impl Cgroup {
         if self.unified { vec![self.dir("")] } else { V1_CONTROLLERS.iter().map(|name| self.dir(name)).collect() }
     }
 
+    /// [`Self::dirs`], and the one that only counts pressure.
+    fn all_dirs(&self) -> Vec<PathBuf> {
+        let is_hybrid = !self.unified && Path::new(MOUNT).join(HYBRID).join("cpu.pressure").exists();
+        self.dirs().into_iter().chain(is_hybrid.then(|| self.dir(HYBRID))).collect()
+    }
+
     fn make(&self) -> io::Result<()> {
-        self.dirs().iter().try_for_each(|dir| match fs::create_dir(dir) {
+        self.all_dirs().iter().try_for_each(|dir| match fs::create_dir(dir) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             result => result,
         })
@@ -243,6 +251,34 @@ impl Cgroup {
         }
     }
 
+    /// How long all of the group's threads on a CPU were ready and none of them ran. `None` if the kernel does not count it.
+    pub fn cpu_pressure(&self) -> Option<Duration> {
+        let text = self.read(HYBRID, "cpu.pressure");
+        let (_, micros) = text.lines().find(|line| line.starts_with("full "))?.rsplit_once("total=")?;
+        micros.parse().ok().map(Duration::from_micros)
+    }
+
+    /// How long the group was stopped for having used its own share of the CPU.
+    pub fn throttled_time(&self) -> Duration {
+        if self.unified {
+            Duration::from_micros(self.counter("cpu", "cpu.stat", "throttled_usec"))
+        } else {
+            Duration::from_nanos(self.counter("cpu", "cpu.stat", "throttled_time"))
+        }
+    }
+
+    /// On a v1 host, moves the processes to where their pressure is counted. That stalls every fork on the host for
+    /// some milliseconds, which is why a start does not do it. It blocks.
+    pub fn count_pressure(&self) {
+        if self.unified {
+            return;
+        }
+        // Twice, for a process that was started during the first round. After that its parent has moved.
+        for pid in (0..2).flat_map(|_| self.processes()) {
+            let _ = self.write(HYBRID, "cgroup.procs", pid.as_raw_pid());
+        }
+    }
+
     /// Memory that no file is behind.
     pub fn private_memory_bytes(&self) -> u64 {
         let anonymous = if self.unified { "anon" } else { "rss" };
@@ -273,7 +309,7 @@ impl Cgroup {
             if !self.unified || self.write("", "cgroup.kill", 1).is_err() {
                 self.kill_each();
             }
-            let removed = self.dirs().iter().try_for_each(|dir| match fs::remove_dir(dir) {
+            let removed = self.all_dirs().iter().try_for_each(|dir| match fs::remove_dir(dir) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
                 result => result,
             });

@@ -1,6 +1,7 @@
 //! The Linux facilities that every backend uses.
 
 mod cgroup;
+mod cpu_wait;
 pub mod files;
 pub mod memory;
 mod pins;
@@ -8,6 +9,7 @@ mod process;
 pub mod programs;
 
 pub use cgroup::{Cgroup, Cgroups, Limits, Priority};
+pub use cpu_wait::CpuWait;
 pub use pins::Pins;
 pub use process::{Process, confined};
 

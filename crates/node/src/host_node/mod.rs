@@ -31,8 +31,8 @@ use crate::snapshots::Snapshots;
 use crate::supervisor::{MAILBOX, Save, Supervisor};
 use crate::templates::Templates;
 use crate::{
-    Context, Ending, Error, Inventory, Metrics, Node, NodeInfo, Purpose, Resources, Result, SandboxId, Settings,
-    SnapshotId, SnapshotInfo, Start, Started,
+    Context, Ending, Error, Inventory, Metrics, Node, NodeInfo, Origin, Purpose, Resources, Result, SandboxId,
+    Settings, SnapshotId, SnapshotInfo, Start, Started,
 };
 
 /// What a node is made of.
@@ -193,6 +193,10 @@ impl Node for HostNode {
         self.detached(async move { provisioner.templates.get(&image, resources).await.map(drop) }).await
     }
 
+    async fn fill_pool(&self, origin: Origin, count: usize) -> Result<usize> {
+        self.0.provisioner.fill(origin, count).await
+    }
+
     async fn start(&self, request: Start) -> Result<Started> {
         let (node, id) = (self.clone(), request.id.clone());
         let job = self.0.table.begin_start(&id, self.0.launcher.settings.max_sandboxes)?;
@@ -202,6 +206,13 @@ impl Node for HostNode {
             started
         })
         .await
+    }
+
+    fn expect_children(&self, sandbox: &SandboxId, snapshot: &SnapshotId, count: usize) {
+        if let Ok(Running { machine, .. }) = self.0.table.running(sandbox) {
+            // More would take the CPU from the save, for which the parent stands still.
+            self.0.provisioner.child_slots.prepare(snapshot.clone(), &machine, count.min(self.0.cpus as usize));
+        }
     }
 
     async fn snapshot(&self, sandbox: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<SnapshotInfo> {
@@ -267,7 +278,8 @@ impl Node for HostNode {
         let status =
             machine.while_alive("measuring the guest", self.0.launcher.deadline(), machine.guest.status()).await?;
         let cpu_seconds = machine.slot.cgroup.cpu_time().as_secs_f64();
-        Ok(Metrics { cpu_seconds, memory_bytes: status.memory_bytes, disk_bytes: status.disk_bytes })
+        let cpu_wait = machine.guest.cpu_wait();
+        Ok(Metrics { cpu_seconds, cpu_wait, memory_bytes: status.memory_bytes, disk_bytes: status.disk_bytes })
     }
 
     fn disk_usage(&self) -> Vec<(SandboxId, u64)> {

@@ -7,6 +7,7 @@
 //! However it ends, it releases the slot before it reports.
 
 mod phase;
+mod probe;
 
 use std::future::pending;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::phase::{Effect, Event, Phase};
+use self::probe::Probed;
 use crate::guest::Guest;
 use crate::launcher::Launcher;
 use crate::machine::Machine;
@@ -29,7 +31,6 @@ pub const MAILBOX: usize = 16;
 const TICK: Duration = Duration::from_millis(500);
 /// How often a guest that is busy or runs user processes is asked whether it is alive.
 const PROBE_EVERY: Duration = Duration::from_secs(5);
-const NUDGE_EVERY: Duration = Duration::from_secs(2);
 /// For the calls around a snapshot. A guest that stalls them spoils only its own disk or clock.
 const AGENT_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -47,13 +48,6 @@ pub struct Supervisor {
     /// The same agent, for questions that are not a caller's.
     agent: Guest,
     phase: Phase,
-}
-
-/// What an answer from the agent showed.
-struct Probed {
-    no_user_process: bool,
-    /// The gate's count when the question was asked.
-    uses: u64,
 }
 
 /// How a guest's life ended.
@@ -94,6 +88,7 @@ impl Supervisor {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut probe: Option<BoxFuture<'static, Option<Probed>>> = None;
         let (mut uses_at_tick, mut uses_at_probe, mut probed_at) = (machine.gate.uses(), u64::MAX, Instant::now());
+        let mut uncounted = Some(machine.slot.cgroup.clone());
         let mut held = machine.held.subscribe();
         // The disk guard may have asked for a hold before this task began.
         held.mark_changed();
@@ -128,6 +123,11 @@ impl Supervisor {
                         return Exit::Died(machine.cause_of_death());
                     }
                     let _ = console::trim(&machine.slot.console());
+                    if let Some(cgroup) = uncounted.take() {
+                        tokio::task::spawn_blocking(move || cgroup.count_pressure());
+                    }
+                    // It is exact only if it is read often.
+                    machine.guest.cpu_wait();
                     if self.phase == Phase::Held {
                         continue;
                     }
@@ -136,7 +136,7 @@ impl Supervisor {
                     uses_at_tick = uses;
                     if probe.is_none() && (fell_quiet || probed_at.elapsed() >= PROBE_EVERY) {
                         uses_at_probe = uses;
-                        probe = Some(self.probe(uses));
+                        probe = Some(probe::ask(self.agent.clone(), machine.clone(), self.launcher.clone(), uses).boxed());
                     }
                 }
             }
@@ -153,32 +153,6 @@ impl Supervisor {
             }
             self.destroy.run_until_cancelled(self.machine.set_clock(AGENT_DEADLINE)).await;
         }
-    }
-
-    fn probe(&self, uses: u64) -> BoxFuture<'static, Option<Probed>> {
-        let (agent, launcher, machine) = (self.agent.clone(), self.launcher.clone(), self.machine.clone());
-        // QEMU stops by itself at a write that meets a full disk, which may have room again.
-        let nudge = async move {
-            loop {
-                tokio::time::sleep(NUDGE_EVERY).await;
-                let _ = launcher.resume(&machine).await;
-            }
-        };
-        let ask = async move {
-            loop {
-                match agent.status().await {
-                    Ok(status) => return Probed { no_user_process: status.user_processes == 0, uses },
-                    Err(_) => tokio::time::sleep(TICK).await,
-                }
-            }
-        };
-        let answer = async {
-            tokio::select! {
-                probed = ask => probed,
-                never = nudge => never,
-            }
-        };
-        timeout(self.launcher.settings.unresponsive_after, answer).map(Result::ok).boxed()
     }
 
     fn silence(&self) -> Ending {

@@ -5,6 +5,7 @@ mod executions;
 mod files;
 mod images;
 mod network;
+mod pool;
 mod ports;
 mod sandboxes;
 mod snapshots;
@@ -17,6 +18,7 @@ pub(crate) fn routes() -> Routes {
         .merge(executions::routes())
         .merge(terminal::routes())
         .merge(files::routes())
+        .merge(pool::routes())
         .merge(ports::routes())
         .merge(snapshots::routes())
         .merge(network::routes())

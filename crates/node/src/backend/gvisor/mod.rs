@@ -118,14 +118,20 @@ impl Gvisor {
             }
         })
         .await?;
-        let mut command = confined(&slot.dir.join(RUNSC), slot)?;
+        let mut command = runsc(slot, generation)?;
         namespace::enter_before_exec(&mut command, slot, disk, booting)?;
-        command.args(FLAGS).arg("--log").arg(slot.console()).arg("--panic-log").arg(slot.console());
-        if generation == Generation::Current {
-            command.args(CURRENT_FLAGS).env("GVISOR_SIDECAR_BINARIES_DIR", "/proc/self/cwd");
-        }
         Ok(command)
     }
+}
+
+/// The `runsc` that the slot holds, with the flags for its release.
+fn runsc(slot: &Slot, generation: Generation) -> Result<Command> {
+    let mut command = confined(&slot.dir.join(RUNSC), slot)?;
+    command.args(FLAGS).arg("--log").arg(slot.console()).arg("--panic-log").arg(slot.console());
+    if generation == Generation::Current {
+        command.args(CURRENT_FLAGS).env("GVISOR_SIDECAR_BINARIES_DIR", "/proc/self/cwd");
+    }
+    Ok(command)
 }
 
 /// A current release starts its kernel as [`NOBODY`], who must then find the programs and the layer in the slot.
@@ -137,7 +143,7 @@ fn make_write_layer(dir: &Path) -> io::Result<()> {
 }
 
 async fn launch(mut command: Command, slot: &Slot) -> Result<Process> {
-    command.args(["--detach", "--pid-file", PID_FILE, CONTAINER]);
+    command.args(["--pid-file", PID_FILE, CONTAINER]);
     let status = command.status().await.context("starting runsc")?;
     if !status.success() {
         return Err(Error::host("starting gVisor", format!("runsc ended with {status}: {}", slot.console_excerpt())));
@@ -186,7 +192,7 @@ impl Backend for Gvisor {
             .and_then(|()| fs::write(&agent, &self.agent))
             .context("preparing gVisor's files")?;
         let mut command = self.launcher(slot, true).await?;
-        command.stdin(File::open(agent).context("opening the agent")?).arg("run");
+        command.stdin(File::open(agent).context("opening the agent")?).args(["run", "--detach"]);
         launch(command, slot).await
     }
 
@@ -203,12 +209,29 @@ impl Backend for Gvisor {
         }
     }
 
-    async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored> {
-        link_dependencies(snapshot, &slot.dir)?;
+    /// Starts gVisor's kernel, which then waits for its state.
+    async fn prepare_restore(&self, slot: &Slot, source: &Slot) -> Result<()> {
+        // A legacy release needs the launcher's mounts in both steps.
+        if Generation::of(&source.dir) == Generation::Legacy {
+            return Ok(());
+        }
+        link_dependencies(&source.dir, &slot.dir)?;
         let mut command = self.launcher(slot, false).await?;
+        command.stdout(Stdio::null()).stderr(Stdio::null()).arg("create");
+        launch(command, slot).await.map(drop)
+    }
+
+    async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored> {
+        let is_prepared = slot.dir.join(PID_FILE).exists();
+        let mut command = if is_prepared {
+            runsc(slot, Generation::Current)?
+        } else {
+            link_dependencies(snapshot, &slot.dir)?;
+            self.launcher(slot, false).await?
+        };
         // The guest's root could fill the host's disk through its console. gVisor's own log stays.
         command.stdout(Stdio::null()).stderr(Stdio::null());
-        command.args(["restore", "--image-path"]).arg(snapshot);
+        command.args(["restore", "--detach", "--image-path"]).arg(snapshot);
         let process = launch(command, slot).await.map_err(explain_restore_failure)?;
         Ok(Restored { process, memory_lost: false })
     }

@@ -1,0 +1,1 @@
+ALTER TABLE executions ADD COLUMN cpu_wait_ms BIGINT;
