@@ -5,6 +5,8 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -142,6 +144,23 @@ def test_a_kernel_panic_ends_the_sandbox_with_the_end_of_its_console(backend, re
 
     until(lambda: sandbox.get().get("end_reason") == "crashed", "the sandbox to end")
     assert "Kernel" in sandbox.get()["end_detail"]
+
+
+@pytest.mark.one_backend
+def test_a_silent_guest_is_not_ended_while_its_disk_still_grows(new_server):
+    sandbox = new_server(unresponsive_after="4s").create()
+    sandbox.exec("sleep 600", background=True)
+    runtime = Runtime(sandbox)
+    [disk] = [file for name in ["write-layer", "disk", "disk.img"] if (file := runtime.slot / name).is_file()]
+
+    os.kill(runtime.pid, signal.SIGSTOP)
+    # For longer than the 5 s until it is next asked, and the 4 s after.
+    for step in range(1, 12):
+        subprocess.run(["fallocate", "--keep-size", "--length", f"{step * 16}M", disk], check=True)
+        time.sleep(1)
+    os.kill(runtime.pid, signal.SIGCONT)
+
+    assert sandbox.run("echo alive") == "alive"
 
 
 def test_a_runtime_that_stops_answering_is_killed_and_its_console_quoted(new_server):

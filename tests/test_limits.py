@@ -51,10 +51,10 @@ def test_memory_that_the_agent_cannot_take_back_ends_only_that_sandbox(server, s
 @pytest.mark.slow("qemu")
 def test_a_host_that_runs_out_of_memory_is_named_as_the_cause(new_server):
     server = new_server()
-    sandbox = server.create(memory_mib=4096)
+    sandbox = server.create(memory_mib=1024)
 
     with leaks.memory_capped(server.data_dir, 600 << 20):
-        execution = sandbox.exec("""python3 -c 'held = [b"x" * (10 << 20) for _ in range(100)]'""")
+        execution = sandbox.exec("""python3 -c 'held = [b"x" * (10 << 20) for _ in range(80)]'""")
 
     assert (execution["exit_code"], execution["out_of_memory"]) == (None, True), execution
     assert "the host ran out of memory" in execution["message"]

@@ -25,6 +25,8 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "fork": forks.on_gvisor,
     "fork-qemu": partial(forks.on_vm, "qemu"),
     "fork-firecracker": partial(forks.on_vm, "firecracker"),
+    "fork-files": partial(forks.with_files, "gvisor", 3),
+    "fork-files-qemu": partial(forks.with_files, "qemu", 1.5),
     "fork-size": forks.by_size,
     "files": traffic.files,
     "previews": traffic.previews,

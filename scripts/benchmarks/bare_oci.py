@@ -108,18 +108,20 @@ class Runsc:
         _run(*self.command, "--network=none", "exec", name, *argv)
 
     @contextlib.contextmanager
-    def forkable(self) -> Iterator[Callable[[], float]]:
-        """Gives a function that times a checkpoint of a Node server and a restore, until the copy answers."""
+    def forkable(self) -> Iterator[Callable[[int], tuple[float, float]]]:
+        """Gives a function that times a checkpoint of a Node server, and then restores side by side until all answer."""
         bundle = self.bundle(["node", "-e", NODE_SERVER])
 
-        def fork() -> float:
+        def fork(count: int) -> tuple[float, float]:
             image = self.scratch / _name()
-            with self._networked() as (_, start):
-                save = [*self.command, "checkpoint", "--leave-running", "--compression=none", "--image-path", image]
-                taken = seconds(lambda: _run(*save, source))
-                taken += start("restore", "--image-path", image, "--bundle", bundle)
+            save = [*self.command, "checkpoint", "--leave-running", "--compression=none", "--image-path", image]
+            restore = ["restore", "--image-path", image, "--bundle", bundle]
+            with contextlib.ExitStack() as copies, ThreadPoolExecutor(count) as threads:
+                starts = [copies.enter_context(self._networked())[1] for _ in range(count)]
+                saving = seconds(lambda: _run(*save, source))
+                restoring = seconds(lambda: list(threads.map(lambda start: start(*restore), starts)))
             shutil.rmtree(image)
-            return taken
+            return saving, restoring
 
         with self._networked() as (source, boot):
             boot("run", "--bundle", bundle)

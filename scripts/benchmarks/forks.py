@@ -35,18 +35,14 @@ def _fork(server: Server, source: str, count: int, *, ask: bool = True) -> float
     return taken
 
 
-def _rows(
-    backend: str, one: list[float], sixteen: list[float], bare: list[float], aims: tuple[float, float]
-) -> Iterator[Row]:
-    yield Row(f"{backend}: fork until the child answers", one, "Bare snapshot and restore", bare, aims[0])
-    yield Row(f"{backend}: fork until 16 children answer", sixteen, "One child", one, aims[1])
-
-
 def on_gvisor(scratch: Path) -> Iterator[Row]:
     with serving(scratch, "gvisor") as server, Runsc(server.default_root(), scratch).forkable() as bare_fork:
         source = _with_node_server(server)
-        one, bare = in_turns(RUNS, lambda: _fork(server, source, 1), bare_fork)
-        yield from _rows("gVisor", one, [_fork(server, source, 16) for _ in range(3)], bare, (1.15, 6))
+        one, bare = in_turns(RUNS, lambda: _fork(server, source, 1), lambda: sum(bare_fork(1)))
+        yield Row("gVisor: fork until the child answers", one, "Bare snapshot and restore", bare, 0.85)
+        sixteen, restores = in_turns(3, lambda: _fork(server, source, 16), lambda: bare_fork(16)[1])
+        yield Row("gVisor: fork until 16 children answer", sixteen, "16 bare restores, side by side", restores, 1.1)
+        yield Row("gVisor: fork until 16 children answer", sixteen, "One child", one)
 
 
 def on_vm(backend: str, scratch: Path) -> Iterator[Row]:
@@ -56,7 +52,19 @@ def on_vm(backend: str, scratch: Path) -> Iterator[Row]:
         source = _with_node_server(server)
         one = [_fork(server, source, 1) for _ in range(VM_RUNS)]
         sixteen = [_fork(server, source, 16) for _ in range(2)]
-        yield from _rows(name_of(backend, server), one, sixteen, bare, (1.3, 8))
+        name = name_of(backend, server)
+        yield Row(f"{name}: fork until the child answers", one, "Bare snapshot and restore", bare, 1.15)
+        yield Row(f"{name}: fork until 16 children answer", sixteen, "One child", one)
+
+
+def with_files(backend: str, aim: float, scratch: Path) -> Iterator[Row]:
+    """The round that is thrown away is the earlier fork, since which nothing has changed."""
+    with serving(scratch, backend) as server:
+        large, small = (server.create(timeout_minutes=60) for _ in range(2))
+        for source, mib in (large, 1024), (small, 1):
+            server.run(source, f"yes | head -c {mib}M >file && sync")
+        times = in_turns(3, lambda: _fork(server, large, 1, ask=False), lambda: _fork(server, small, 1, ask=False))
+        yield Row(f"{name_of(backend, server)}: fork with 1 GiB written", times[0], "With 1 MiB", times[1], aim)
 
 
 def by_size(scratch: Path) -> Iterator[Row]:

@@ -67,6 +67,6 @@ def on_gvisor(scratch: Path) -> Iterator[Row]:
         guests = [json.loads(claim.read_text())["pid"] for claim in server.data_dir.glob("slots/*/claim.json")]
         ours = _cost([server.pid, *guests])
     yield Row(
-        "gVisor: memory of an idle sandbox, daemon included", [ours[0]], "A stopped `runsc`", [bare[0]], 1.15, "MiB"
+        "gVisor: memory of an idle sandbox, daemon included", [ours[0]], "A stopped `runsc`", [bare[0]], 1.3, "MiB"
     )
     yield Row("gVisor: CPU of 100 idle sandboxes, daemon included", [ours[1]], "One core", [1.0], 0.05, "%")

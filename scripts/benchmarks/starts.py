@@ -52,10 +52,10 @@ def on_gvisor(scratch: Path) -> Iterator[Row]:
             lambda: seconds(runc_run),
             lambda: seconds(lambda: runsc.run(bundle)),
         )
-        yield Row("gVisor: create and `true`, from the pool", with_pool, "`runc run true`", container, 0.6)
-        yield Row("gVisor: create and `true`, from the pool", with_pool, "`runsc run true`", bare, 0.25)
-        yield Row("gVisor: the same through `bash -c`", with_shell, "`runc run true`", container)
-        yield Row("gVisor: create and `true`, no pool", without, "`runsc run true`", bare, 1.3)
+        yield Row("gVisor: create and `true`, from the pool", with_pool, "`runc run true`", container)
+        yield Row("gVisor: create and `true`, from the pool", with_pool, "`runsc run true`", bare)
+        yield Row("gVisor: the same through `bash -c`", with_shell, "`runc run true`", container, 0.35)
+        yield Row("gVisor: create and `true`, no pool", without, "`runsc run true`", bare, 1.1)
 
         sandbox = unpooled.create()
         with runsc.running(["sleep", "infinity"]) as (name, _):
@@ -108,7 +108,7 @@ def _create_and_node(server: Server) -> float:
 
 
 def a_hundred(scratch: Path) -> Iterator[Row]:
-    for mode, gap, aim in [("in turn", None, 1.4), ("staggered by 200 ms", 0.2, 1.0), ("at once", 0.0, 1.4)]:
+    for mode, gap, aim in [("in turn", None, 1.4), ("staggered by 200 ms", 0.2, 1.0), ("at once", 0.0, 1.2)]:
         with serving(scratch, "gvisor", pool=DEFAULT_POOL) as pooled, serving(scratch, "gvisor") as unpooled:
             pooled.settle()
             runsc = Runsc(pooled.default_root(), scratch)

@@ -109,7 +109,7 @@ def files(scratch: Path) -> Iterator[Row]:
             ours = timed("ours", inward, lambda: _through_api(server, sandbox, inward))
             plain = timed("plain", inward, lambda: _beside(server, sandbox, lambda: _plain(inward)))
             samples, baseline = in_turns(RUNS, ours, plain)
-            return Row(f"gVisor: 1 GiB {'in' if inward else 'out'}", samples, "A plain TCP copy", baseline, 1.4, "s")
+            return Row(f"gVisor: 1 GiB {'in' if inward else 'out'}", samples, "A plain TCP copy", baseline, 1.3, "s")
 
         yield row(True)
         yield row(False)

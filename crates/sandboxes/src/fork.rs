@@ -120,7 +120,13 @@ impl Sandboxes {
         self.start_all(batch, &Origin::Snapshot { id: node_snapshot(snapshot), processes }, surplus).await
     }
 
-    async fn start_children(&self, parent: &LiveSandbox, batch: &Batch, processes: bool, surplus: usize) -> Result<()> {
+    async fn start_children(
+        self: &Arc<Self>,
+        parent: &LiveSandbox,
+        batch: &Batch,
+        processes: bool,
+        surplus: usize,
+    ) -> Result<()> {
         let transition = parent.begin_transition().await?;
         // A paused parent is a snapshot already, and stays paused. The transition keeps a resume from deleting that.
         if let Some(snapshot) = self.holding_snapshot(parent) {
@@ -134,7 +140,9 @@ impl Sandboxes {
             Ok(_) => self.start_from(&snapshot, batch, processes, surplus).await,
             Err(error) => Err(parent.explain(error)),
         };
-        self.discard_snapshot(&snapshot).await;
+        let sandboxes = self.clone();
+        // The caller need not wait for the files to go.
+        self.tasks.spawn(async move { sandboxes.discard_snapshot(&snapshot).await });
         started
     }
 }

@@ -130,6 +130,8 @@ fn runsc(slot: &Slot, generation: Generation) -> Result<Command> {
     command.args(FLAGS).arg("--log").arg(slot.console()).arg("--panic-log").arg(slot.console());
     if generation == Generation::Current {
         command.args(CURRENT_FLAGS).env("GVISOR_SIDECAR_BINARIES_DIR", "/proc/self/cwd");
+        // It is gone in a moment, and passes no variable on to the kernel.
+        command.env("GOGC", "off");
     }
     Ok(command)
 }
