@@ -109,7 +109,7 @@ class Runsc:
 
     @contextlib.contextmanager
     def forkable(self) -> Iterator[Callable[[int], tuple[float, float]]]:
-        """Gives a function that times a checkpoint of a Node server, and then restores side by side until all answer."""
+        """Gives a function that times a checkpoint of a Node server, and restores side by side until all answer."""
         bundle = self.bundle(["node", "-e", NODE_SERVER])
 
         def fork(count: int) -> tuple[float, float]:
