@@ -20,7 +20,7 @@ ADMINISTRATIVE = re.compile(r"\w+ /v1/(admin|catalogue)/.*|GET /metrics")
 # What a key that is limited to a sandbox may do there.
 WORK = re.compile(
     r"\w+ /v1/executions/.*"
-    r"|\w+ /v1/sandboxes/\{id\}(/(exec|executions|terminal|files|archive|ports)\b.*)?"
+    r"|\w+ /v1/sandboxes/\{id\}(/(exec|executions|terminal|tunnel|ssh|files|archive|ports)\b.*)?"
     r"|\w+ /local-sandbox/.*\{id\}(?!/reset|/fork).*"
 )
 SERVERS = ["filesystem", "localmemory"]
@@ -43,6 +43,7 @@ class Owner:
             ok(sandbox.request("PUT", "/network", json={"default": "deny"}))
         else:
             sandbox = account.create(project_id=project)
+            account.create(project_id=project, group="owned-group")
         self.sandbox = sandbox
         sandbox.expose(8000)
         sandbox.write("file", "")
@@ -55,6 +56,7 @@ class Owner:
             "projects": project,
             "keys": account.new_key().id,
             "sandboxes": sandbox.id,
+            "groups": "owned-group",
             "local-sandbox": sandbox.id,
             "poste_email_toolathlon": sandbox.id,
             "canvas": sandbox.id,
@@ -102,6 +104,8 @@ class Operation(NamedTuple):
         query = [each for each in self.spec.get("parameters", []) if each["in"] == "query"]
         needed = [each["name"] for each in query if each["required"] or each["name"] == "path"]
         options = {"params": {name: owner.samples[name] for name in needed}}
+        if self.collection == "groups":
+            options["params"]["project_id"] = owner.things["projects"]
         if body := self.spec.get("requestBody", {}).get("content", {}).get("application/json"):
             # A body that may be left out has no single schema, and gets an empty object.
             schema = self.document["components"]["schemas"].get(body["schema"].get("$ref", "").split("/")[-1], {})

@@ -63,7 +63,7 @@ def test_errors_say_what_to_do_next(cli):
 
 def test_a_refusal_names_the_flag_and_writes_its_limits_as_the_flag_takes_them(cli, sandbox):
     refusals = {
-        "create --ttl 7d": "--ttl must be from 1s to 24h, not 7d",
+        "create --ttl 31d": "--ttl must be from 1s to 30d, not 31d",
         "create --idle-pause 25h": "--idle-pause must be from 1s to 24h, not 25h",
         "create --memory 1M": "--memory must be from 128M to ",
         "create --disk 9T": "--disk must be from 1G to ",
@@ -71,9 +71,9 @@ def test_a_refusal_names_the_flag_and_writes_its_limits_as_the_flag_takes_them(c
         "create --label a,b=c": "--label: ",
         "create --allow a..b": '--allow: "a..b" is not a rule',
         "create --size huge": "--size must be one of ",
-        f"fork {sandbox.id} --ttl 2d": "--ttl must be from 1s to 24h, not 2d",
+        f"fork {sandbox.id} --ttl 31d": "--ttl must be from 1s to 30d, not 31d",
         f"fork {sandbox.id} --count 101": "--count must be from 1 to 100, not 101",
-        f"extend {sandbox.id} 7d": "DURATION must be from 1s to 24h, not 7d",
+        f"extend {sandbox.id} 31d": "DURATION must be from 1s to 30d, not 31d",
         f"expose {sandbox.id} 80 --link 8d": "--link must be from 1s to 7d, not 8d",
         f"exec --timeout 9000d {sandbox.id} true": "--timeout must be from 1s to ",
         f"network set {sandbox.id} --deny a..b": '--deny: "a..b" is not a rule',

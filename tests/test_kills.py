@@ -73,7 +73,7 @@ def test_everything_acknowledged_outlives_every_kill(new_server, backend, soak, 
                     (client.user.id,)
                 ], client.failure
                 # The victim may be a sandbox that the call was making.
-                assert client.failure[0] == victim or victim not in client.sandboxes, client.failure
+                assert client.are_together(client.failure[0], victim) or victim not in client.sandboxes, client.failure
         if victim:
             runtimes += 1
             until(lambda slot=slot: not slot.exists(), "the dead guest to be cleared away")

@@ -270,3 +270,45 @@ def test_a_runtime_killed_during_a_fork_ends_the_sandbox_with_a_reason(server, s
 
         assert not attempt.result().is_success
     until(lambda: sandbox.get()["end_reason"] == "crashed", "the crash to be noticed")
+
+
+@pytest.mark.one_backend
+def test_a_deadline_can_pause_and_the_next_call_gives_another_term(server):
+    def paused_by_deadline():
+        return until(lambda: (now := sandbox.get())["pause_reason"] == "deadline" and now, "the deadline's pause")
+
+    user = new_account(server, credit_usd=1)
+    sandbox = user.create(ttl_seconds=2, on_deadline="pause")
+    for terms in [1, 2]:
+        paused = paused_by_deadline()
+        assert (paused["status"], paused["expires_at"], paused["seconds_left"]) == ("paused", None, 2)
+        assert datetime.fromisoformat(paused["kept_until"]).timestamp() > time.time() + 29 * DAY
+        assert (paused["running_seconds"], credit(user)) == (2 * terms, 1_000_000 - 2 * terms * PER_SECOND)
+        sandbox.write(f"term{terms}", "kept")
+
+    sandbox.post("/extend", additional_minutes=10)
+    assert sandbox.run("cat term1 term2") == "keptkept"
+    clear_account(server, user.id)
+
+
+@pytest.mark.one_backend
+def test_a_deadline_that_passes_while_the_server_is_down_pauses_too(new_server):
+    server = new_server(on_shutdown="pause")
+    sandbox = server.create(ttl_seconds=3, on_deadline="pause")
+    sandbox.write("file", "kept")
+    server.stop()
+    deadline = datetime.fromisoformat(sandbox.created["expires_at"]).timestamp()
+    until(lambda: time.time() > deadline, "the deadline to pass")
+
+    server.start(on_shutdown="destroy")
+
+    assert sandbox.read("file") == "kept"
+
+
+@pytest.mark.one_backend
+def test_a_month_can_be_asked_for_at_once_but_terms_cannot_pass_an_accounts_limit(server):
+    created = server.create(ttl_seconds=30 * DAY).created
+    assert (created["timeout_minutes"], created["on_deadline"]) == (30 * 24 * 60, "destroy")
+    refused(server.api.post("/sandboxes", json={"on_deadline": "sleep"}), 400, "on_deadline")
+    limited = new_account(server, credit_usd=1, limits={"max_lifetime_seconds": 3600})
+    refused(limited.api.post("/sandboxes", json={"on_deadline": "pause"}), 403, "max_lifetime_seconds")

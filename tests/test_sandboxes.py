@@ -56,8 +56,8 @@ def test_a_bad_create_names_the_field_and_makes_nothing(server):
     for field, values in {
         "size": ["huge", "", 1],
         "name": ["x" * 257, "two\nlines"],
-        "timeout_minutes": [0, 1441, -1, 1.5, "soon"],
-        "ttl_seconds": [0, 86401],
+        "timeout_minutes": [0, 43201, -1, 1.5, "soon"],
+        "ttl_seconds": [0, 2592001],
         "cpus": [0, 9],
         "memory_mib": [127, 16385],
         "disk_gib": [0, 41],
@@ -78,10 +78,10 @@ def test_a_bad_create_names_the_field_and_makes_nothing(server):
 @one_backend
 def test_a_bad_call_on_a_sandbox_names_the_field_and_changes_nothing(server, sandbox):
     for suffix, field, values in [
-        ("/extend", "additional_minutes", [0, 1441]),
-        ("/extend", "additional_seconds", [0, 86401]),
+        ("/extend", "additional_minutes", [0, 43201]),
+        ("/extend", "additional_seconds", [0, 2592001]),
         ("/fork", "count", [0, 101]),
-        ("/fork", "ttl_seconds", [0, 86401]),
+        ("/fork", "ttl_seconds", [0, 2592001]),
         ("/snapshots", "name", ["x" * 257]),
         ("/restore", "snapshot_id", [None]),
     ]:
@@ -131,8 +131,7 @@ def test_an_extension_adds_to_the_deadline_up_to_a_month_ahead(sandbox):
     assert seconds(sandbox.post("/extend"), "ready_at", "expires_at") == 45 * 60
     extended = sandbox.post("/extend", additional_seconds=1)
     assert (seconds(extended, "ready_at", "expires_at"), extended["timeout_minutes"]) == (45 * 60 + 1, 46)
-    for _ in range(29):
-        sandbox.post("/extend", additional_minutes=1440)
+    sandbox.post("/extend", additional_minutes=29 * 1440)
     refused(sandbox.request("POST", "/extend", json={"additional_minutes": 1440}), 400, "30 days")
 
 

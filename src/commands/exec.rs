@@ -80,8 +80,9 @@ pub struct Exec {
     invocation: Invocation,
 }
 
-pub async fn exec(args: Exec) -> anyhow::Result<ExitCode> {
+pub async fn exec(mut args: Exec) -> anyhow::Result<ExitCode> {
     let client = connect()?;
+    args.id = super::names::sandbox(&client, &args.id).await?;
     let request = args.invocation.into_request();
     if args.detach {
         let execution = client.exec(&args.id, ExecRequest { open_stdin: false, ..request }).await?;
@@ -103,7 +104,7 @@ pub struct Run {
 pub async fn run(args: Run) -> anyhow::Result<ExitCode> {
     /// Lets a command's own time limit strike before its sandbox's.
     const MARGIN_SECONDS: u32 = 60;
-    const MAX_TTL_SECONDS: u32 = 24 * 60 * 60;
+    const MAX_TTL_SECONDS: u32 = 30 * 24 * 60 * 60;
 
     let client = connect()?;
     let mut request = args.blueprint.prepare(&client).await?;

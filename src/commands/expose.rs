@@ -26,8 +26,9 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(mut args: Args) -> anyhow::Result<()> {
     let client = connect()?;
+    args.id = super::names::sandbox(&client, &args.id).await?;
     let Some(port) = args.port else {
         return args.format.print(&client.previews(&args.id).await?, |previews| {
             let rows = previews.iter().map(|preview| {

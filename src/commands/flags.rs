@@ -24,6 +24,8 @@ const FIELDS: &[(&str, &str, Option<Unit>)] = &[
     ("disk_gib", "disk", Some(|gib| format!("{gib}G"))),
     ("entrypoint", "entrypoint", None),
     ("env", "env", None),
+    ("group", "group", None),
+    ("hostnames", "hostname", None),
     ("idle_pause_seconds", "idle_pause", SECONDS),
     ("image", "image", None),
     ("label", "label", None),

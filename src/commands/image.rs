@@ -186,7 +186,8 @@ pub async fn run(Args { command, format }: Args) -> Result<()> {
         }
         Command::Build(options) => format.print(&build(&client, options).await?, name_of),
         Command::Commit { sandbox, name } => {
-            let request = client.request(Method::POST, &["v1", "sandboxes", &sandbox, "image"]);
+            let sandbox = super::names::sandbox(&client, &sandbox.into()).await?;
+            let request = client.request(Method::POST, &["v1", "sandboxes", sandbox.as_str(), "image"]);
             format.print(&follow(&client, request.json(&CommitSandbox { name, stream: true })).await?, name_of)
         }
         Command::Tag { from, to } => {

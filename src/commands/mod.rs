@@ -11,10 +11,13 @@ mod exec;
 mod expose;
 mod failure;
 mod flags;
+mod forward;
+mod group;
 mod image;
 mod login;
 mod logs;
 mod mcp;
+mod names;
 mod network;
 mod output;
 mod project;
@@ -25,6 +28,7 @@ mod server;
 mod settings;
 mod shell;
 mod snapshot;
+mod ssh;
 mod token;
 mod tty;
 mod update;
@@ -48,6 +52,7 @@ Examples:
   sandlot run -- python3 -c 'print(6 * 7)'
   id=$(sandlot create --ttl 1h); sandlot cp ./app $id:; sandlot shell $id
 
+Wherever the id of a sandbox or a snapshot goes, a unique name does too.
 The server and the key come from SANDLOT_URL and SANDLOT_API_KEY, or else from `sandlot login`.";
 
 /// A sandbox cloud for AI agents
@@ -84,6 +89,12 @@ pub enum Command {
     Stop(logs::Stop),
     /// Open a terminal in a sandbox
     Shell(shell::Args),
+    /// Log in to a sandbox with OpenSSH
+    Ssh(ssh::Args),
+    /// Print the lines for ~/.ssh/config that let ssh, scp, rsync and editors reach ID.sandlot
+    SshConfig,
+    /// Make TCP ports of a sandbox reachable on this machine
+    Forward(forward::Args),
     /// Copy a file or a directory into a sandbox, out of one, or between two
     Cp(copy::Args),
     /// Give a port of a sandbox a preview URL, or list those that have one
@@ -101,6 +112,8 @@ pub enum Command {
     /// Destroy sandboxes
     #[command(visible_alias = "destroy")]
     Rm(sandbox::Remove),
+    /// List, fork and destroy groups of sandboxes that reach each other by name
+    Group(group::Args),
     /// Import, build, list and delete images
     Image(image::Args),
     /// Show or change what a sandbox may reach
@@ -178,6 +191,10 @@ impl Command {
             Self::Get(args) => sandbox::get(args).await?,
             Self::Logs(args) => logs::logs(args).await?,
             Self::Stop(args) => logs::stop(args).await?,
+            Self::Ssh(args) => ssh::run(args).await?,
+            Self::SshConfig => ssh::print_config()?,
+            Self::Forward(args) => forward::run(args).await?,
+            Self::Group(args) => group::run(args).await?,
             Self::Cp(args) => copy::run(args).await?,
             Self::Expose(args) => expose::run(args).await?,
             Self::Fork(args) => sandbox::fork(args).await?,

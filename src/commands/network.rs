@@ -128,8 +128,11 @@ fn read_secrets(flags: &[String]) -> anyhow::Result<Option<Vec<NetworkSecret>>> 
     Ok(Some(secrets).filter(|secrets| !secrets.is_empty()))
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(mut args: Args) -> anyhow::Result<()> {
     let client = connect()?;
+    if let Action::Get { id } | Action::Set { id, .. } | Action::Log { id, .. } = &mut args.action {
+        *id = super::names::sandbox(&client, id).await?;
+    }
     let policy: NetworkPolicy = match args.action {
         Action::Get { id } => client.get(&["v1", "sandboxes", id.as_str(), "network"]).await?,
         Action::Set { id, policy, no_secrets } => {

@@ -2,17 +2,18 @@
 
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::{StreamExt, stream};
 use indicatif::HumanBytes;
 use sandlot_api::client::Client;
 use sandlot_api::sandboxes::{
-    CreateSandbox, ExtendSandbox, ForkSandbox, ListSandboxes, PauseReason, Resources, Sandbox, Status,
+    CreateSandbox, ExtendSandbox, ForkSandbox, ListSandboxes, OnDeadline, PauseReason, Resources, Sandbox, Status,
 };
 use sandlot_api::{ProjectId, SandboxId, SnapshotId};
 
 use super::output::{self, Format};
 use super::settings::{self, connect};
-use super::{failure, image, network, values};
+use super::{failure, image, names, network, values};
 
 const CONCURRENT_REMOVALS: usize = 8;
 
@@ -40,9 +41,18 @@ pub struct Blueprint {
     /// Disk, such as 20G
     #[arg(long, value_name = "SIZE", value_parser = values::gibibytes)]
     disk: Option<u32>,
-    /// How long it lives, such as 90m or 2h, up to 24h; `extend` adds more [default: 15m]
+    /// How long it lives, such as 90m or 2h, up to 30d; `extend` adds more [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = values::seconds)]
     ttl: Option<u32>,
+    /// What happens when its time is up. After a pause, the next call wakes it for as long again [default: destroy]
+    #[arg(long, value_name = "ACTION", value_parser = PossibleValuesParser::new(["destroy", "pause"]).map(on_deadline))]
+    on_deadline: Option<OnDeadline>,
+    /// Join this group of the project, or begin it. Its members reach each other's TCP ports
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// A name by which the group's other members reach it, such as db; may be repeated
+    #[arg(long, value_name = "NAME", requires = "group")]
+    hostname: Vec<String>,
     /// Pause it after this long without a call
     #[arg(long, value_name = "DURATION", value_parser = values::seconds)]
     idle_pause: Option<u32>,
@@ -56,6 +66,10 @@ pub struct Blueprint {
     network: network::PolicyFlags,
 }
 
+fn on_deadline(word: String) -> OnDeadline {
+    if word == "pause" { OnDeadline::Pause } else { OnDeadline::Destroy }
+}
+
 impl Blueprint {
     /// Pulls a missing image first. A create would too, but with no progress to show.
     pub async fn prepare(self, client: &Client) -> anyhow::Result<CreateSandbox> {
@@ -63,15 +77,22 @@ impl Blueprint {
         if let (Some(name), None) = (&self.image, &self.snapshot) {
             image::pull(client, name.clone(), true).await?;
         }
+        let snapshot_id = match &self.snapshot {
+            Some(given) => Some(names::snapshot(client, given).await?),
+            None => None,
+        };
         Ok(CreateSandbox {
             name: self.name,
             image: self.image,
-            snapshot_id: self.snapshot,
+            snapshot_id,
             size: self.size,
             cpus: self.cpus,
             memory_mib: self.memory,
             disk_gib: self.disk,
             ttl_seconds: self.ttl,
+            on_deadline: self.on_deadline,
+            group: self.group,
+            hostnames: (!self.hostname.is_empty()).then_some(self.hostname),
             idle_pause_seconds: self.idle_pause,
             labels: (!self.label.is_empty()).then(|| self.label.into_iter().collect()),
             project_id: self.project.or_else(settings::project).map(ProjectId::new),
@@ -164,7 +185,9 @@ pub async fn list(args: List) -> anyhow::Result<()> {
 fn describe_status(sandbox: &Sandbox) -> String {
     match (sandbox.end_reason, sandbox.pause_reason) {
         (Some(reason), _) => format!("{} ({reason})", sandbox.status),
-        (None, Some(reason @ PauseReason::StorageLimit)) => format!("{} ({reason})", sandbox.status),
+        (None, Some(reason @ (PauseReason::StorageLimit | PauseReason::Deadline))) => {
+            format!("{} ({reason})", sandbox.status)
+        }
         (None, _) => sandbox.status.to_string(),
     }
 }
@@ -193,13 +216,13 @@ pub struct One {
 }
 
 pub async fn get(args: One) -> anyhow::Result<()> {
-    let client = connect()?;
-    let sandbox = client.sandbox(&args.id).await?;
+    let (client, id) = names::connect_to(&args.id).await?;
+    let sandbox = client.sandbox(&id).await?;
     if args.format.json {
         return Ok(output::json(&sandbox)?);
     }
     // An ended sandbox has none.
-    let metrics = client.metrics(&args.id).await.ok();
+    let metrics = client.metrics(&id).await.ok();
     let in_use = metrics.map(|used| {
         let (memory, disk) = (HumanBytes(used.memory_bytes), HumanBytes(used.disk_bytes));
         format!("{:.1} s of CPU, {memory} of memory, {disk} of disk", used.cpu_seconds)
@@ -219,21 +242,26 @@ pub async fn get(args: One) -> anyhow::Result<()> {
         ("Backend", Some(sandbox.backend)),
         ("Labels", (!labels.is_empty()).then(|| labels.join(", "))),
         ("Project", Some(sandbox.project_id.to_string())),
+        ("Group", sandbox.group),
+        ("Host names", (!sandbox.hostnames.is_empty()).then(|| sandbox.hostnames.join(", "))),
         ("Fork of", sandbox.parent_id.map(|id| id.to_string())),
         ("Created", Some(output::relative(sandbox.created_at))),
         ("Ends", sandbox.deleted_at.or(sandbox.expires_at).map(output::relative)),
+        ("At deadline", (sandbox.on_deadline == OnDeadline::Pause).then(|| "pauses".to_owned())),
         ("Kept", kept),
         ("Cost", Some(output::usd(sandbox.cost_usd))),
     ])?)
 }
 
 pub async fn pause(args: One) -> anyhow::Result<()> {
-    let sandbox = output::waiting("Pausing", connect()?.pause_sandbox(&args.id)).await?;
+    let (client, id) = names::connect_to(&args.id).await?;
+    let sandbox = output::waiting("Pausing", client.pause_sandbox(&id)).await?;
     args.format.print(&sandbox, print_state)
 }
 
 pub async fn resume(args: One) -> anyhow::Result<()> {
-    let sandbox = output::waiting("Resuming", connect()?.resume_sandbox(&args.id)).await?;
+    let (client, id) = names::connect_to(&args.id).await?;
+    let sandbox = output::waiting("Resuming", client.resume_sandbox(&id)).await?;
     if sandbox.memory_lost {
         output::remark("Its memory could not be restored: its files are there, but its processes are gone.");
     }
@@ -250,7 +278,7 @@ pub struct Fork {
     /// Copy the disk alone: the copies start with no processes
     #[arg(long)]
     no_memory: bool,
-    /// How long each copy lives, up to 24h [default: 15m]
+    /// How long each copy lives, up to 30d [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = values::seconds)]
     ttl: Option<u32>,
     #[command(flatten)]
@@ -259,7 +287,8 @@ pub struct Fork {
 
 pub async fn fork(args: Fork) -> anyhow::Result<()> {
     let request = ForkSandbox { count: args.count, memory: Some(!args.no_memory), ttl_seconds: args.ttl };
-    let children = output::waiting("Forking", connect()?.fork_sandbox(&args.id, &request)).await?;
+    let (client, id) = names::connect_to(&args.id).await?;
+    let children = output::waiting("Forking", client.fork_sandbox(&id, &request)).await?;
     args.format.print(&children, |children| children.iter().try_for_each(|child| output::line(&child.id)))
 }
 
@@ -267,7 +296,7 @@ pub async fn fork(args: Fork) -> anyhow::Result<()> {
 pub struct Extend {
     /// The sandbox
     id: SandboxId,
-    /// How much to add, such as 90m or 2h, up to 24h [default: 15m]
+    /// How much to add, such as 90m or 2h, up to 30d [default: 15m]
     #[arg(value_name = "DURATION", value_parser = values::seconds)]
     by: Option<u32>,
     #[command(flatten)]
@@ -276,12 +305,14 @@ pub struct Extend {
 
 pub async fn extend(args: Extend) -> anyhow::Result<()> {
     let request = ExtendSandbox { additional_seconds: args.by, ..ExtendSandbox::default() };
-    args.format.print(&connect()?.extend_sandbox(&args.id, &request).await?, |sandbox| {
+    let (client, id) = names::connect_to(&args.id).await?;
+    args.format.print(&client.extend_sandbox(&id, &request).await?, |sandbox| {
         if sandbox.kept_until.is_some() {
             return print_state(sandbox);
         }
         let when = sandbox.expires_at.map_or_else(|| "never".to_owned(), output::relative);
-        output::line(format_args!("{} ends {when}", sandbox.id))
+        let verb = if sandbox.on_deadline == OnDeadline::Pause { "pauses" } else { "ends" };
+        output::line(format_args!("{} {verb} {when}", sandbox.id))
     })
 }
 
@@ -295,12 +326,13 @@ pub struct Remove {
 
 pub async fn remove(args: Remove) -> anyhow::Result<ExitCode> {
     let client = connect()?;
-    let removals = stream::iter(&args.ids).map(|id| client.destroy_sandbox(id)).buffered(CONCURRENT_REMOVALS);
+    let destroy = async |given| anyhow::Ok(client.destroy_sandbox(&names::sandbox(&client, given).await?).await?);
+    let removals = stream::iter(&args.ids).map(|given| destroy(given)).buffered(CONCURRENT_REMOVALS);
     let mut code = ExitCode::SUCCESS;
     for outcome in output::waiting("Destroying", removals.collect::<Vec<_>>()).await {
         match outcome {
             Ok(sandbox) => output::line(sandbox.id)?,
-            Err(error) => code = failure::report(&error.into(), ExitCode::FAILURE),
+            Err(error) => code = failure::report(&error, ExitCode::FAILURE),
         }
     }
     Ok(code)

@@ -33,7 +33,8 @@ pub struct Args {
     user: Option<String>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    args.id = super::names::sandbox(&connect()?, &args.id).await?;
     let resizes = signal(SignalKind::window_change())?;
     let (cols, rows) = tty::size().unzip();
     // Few images describe more than the common terminals, and the server's default suits all newer ones.

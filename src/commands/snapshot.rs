@@ -4,6 +4,7 @@ use indicatif::HumanBytes;
 use sandlot_api::snapshots::{CreateSnapshot, ListSnapshots, Snapshot};
 use sandlot_api::{SandboxId, SnapshotId};
 
+use super::names;
 use super::output::{self, Format};
 use super::settings::connect;
 
@@ -58,21 +59,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = connect()?;
     match args.action.or(args.create.map(Action::Create)).unwrap_or(Action::List { sandbox: None }) {
         Action::Create(Create { id, name }) => {
+            let id = names::sandbox(&client, &id).await?;
             let snapshot = output::waiting("Saving", client.create_snapshot(&id, &CreateSnapshot { name })).await?;
             args.format.print(&snapshot, |snapshot| output::line(&snapshot.id))
         }
-        Action::List { sandbox } => {
+        Action::List { mut sandbox } => {
+            if let Some(given) = &mut sandbox {
+                *given = names::sandbox(&client, given).await?;
+            }
             let filter = ListSnapshots { sandbox_id: sandbox, ..ListSnapshots::default() };
             args.format.print(&client.list::<Snapshot>(&["v1", "snapshots"], &filter, None).await?, |snapshots| {
                 output::table(["ID", "NAME", "SANDBOX", "IMAGE", "STORED", "CREATED"], snapshots.iter().map(row))
             })
         }
         Action::Restore { id, snapshot } => {
+            let (id, snapshot) = (names::sandbox(&client, &id).await?, names::snapshot(&client, &snapshot).await?);
             let sandbox = output::waiting("Restoring", client.restore_sandbox(&id, snapshot)).await?;
             args.format.print(&sandbox, |sandbox| output::line(&sandbox.id))
         }
-        Action::Rm { ids } => {
-            for id in &ids {
+        Action::Rm { mut ids } => {
+            for id in &mut ids {
+                *id = names::snapshot(&client, id).await?;
                 client.delete_snapshot(id).await?;
             }
             args.format.print(&ids, |ids| ids.iter().try_for_each(output::line))

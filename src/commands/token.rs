@@ -53,7 +53,10 @@ struct NewKey {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = connect()?;
     match args.action {
-        Action::Create(new) => {
+        Action::Create(mut new) => {
+            if let Some(id) = &mut new.sandbox {
+                *id = super::names::sandbox(&client, id).await?;
+            }
             let default_project = settings::project().filter(|_| !new.admin && new.sandbox.is_none());
             let request = CreateKey {
                 name: new.name,

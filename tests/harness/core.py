@@ -11,6 +11,8 @@ CORE = [
     "test_previews",
     "test_fork",
     "test_pause",
+    "test_groups",
+    "test_ssh",
     "test_accounts",
     "test_storage_limit",
     "test_grants",
@@ -18,7 +20,7 @@ CORE = [
     "test_saas_client",
 ]
 # These share one cluster. Failures come last, so that they hit one that has been in use.
-SHARING = ["test_cluster", "test_cluster_state", "test_cluster_link", "test_cluster_failures"]
+SHARING = ["test_cluster", "test_cluster_state", "test_cluster_link", "test_cluster_groups", "test_cluster_failures"]
 MODULES = CORE + SHARING
 
 

@@ -35,6 +35,8 @@ class Promise:
     state: State
     expires_at: datetime
     may_be_gone: bool = False
+    group: str | None = None
+    hostnames: list = dataclasses.field(default_factory=list)
 
 
 class Client:
@@ -43,6 +45,8 @@ class Client:
     def __init__(self, server, user, seed):
         self.server, self.user, self.random = server, user, random.Random(seed)
         self.sandboxes, self.snapshots, self.destroyed, self.grants = {}, {}, set(), set()
+        # One whose term is a second, so that its deadline's pause meets the kills.
+        self.dozing = None
         self.acknowledged = 0
         # The sandbox and the error of a call that failed. It makes no other before `verify`.
         self.failure = None
@@ -50,9 +54,10 @@ class Client:
     def work(self, stop):
         operations = [self.write] * 4 + [self.fork, self.pause, self.resume, self.extend, self.snapshot] * 2
         operations += [self.create, self.serve, self.revive, self.roll_back, self.destroy, self.grant]
+        operations += [self.join, self.join, self.fork_group, self.destroy_group, self.doze]
         while not stop.is_set():
             operation = self.random.choice(operations) if self.sandboxes else self.create
-            if operation in (self.create, self.fork, self.revive) and len(self.sandboxes) >= MOST_SANDBOXES:
+            if operation in (self.create, self.fork, self.revive, self.join) and len(self.sandboxes) >= MOST_SANDBOXES:
                 operation = self.destroy
             sandbox = self.handle(self.random.choice(list(self.sandboxes))) if self.sandboxes else None
             try:
@@ -67,7 +72,45 @@ class Client:
 
     def adopt(self, sandbox, state):
         expires_at = datetime.fromisoformat(sandbox.created["expires_at"])
-        self.sandboxes[sandbox.id] = Promise(copy.deepcopy(state), expires_at)
+        self.sandboxes[sandbox.id] = Promise(
+            copy.deepcopy(state), expires_at, group=sandbox.created["group"], hostnames=sandbox.created["hostnames"]
+        )
+
+    def new_name(self):
+        return f"n{self.random.getrandbits(64):x}"
+
+    def members(self, sandbox_id):
+        """Of its group, itself included."""
+        group = self.sandboxes[sandbox_id].group
+        return [each for each, promise in self.sandboxes.items() if group and promise.group == group]
+
+    def are_together(self, one, other):
+        """Whether a call on the one may fail because the other has died."""
+        return one == other or one in self.sandboxes and other in self.members(one)
+
+    def join(self, sandbox):
+        group = self.sandboxes[sandbox.id].group or self.new_name()
+        self.adopt(self.user.create(timeout_minutes=120, group=group, hostnames=[self.new_name()]), State())
+
+    def fork_group(self, sandbox):
+        if 0 < len(self.members(sandbox.id)) <= MOST_SANDBOXES + 1 - len(self.sandboxes):
+            route, body = f"/groups/{self.sandboxes[sandbox.id].group}/fork", {"name": self.new_name()}
+            for made in ok(self.user.api.post(route, json=body | {"ttl_seconds": 7200}))["data"]:
+                parent = self.sandboxes.get(made["parent_id"])
+                assert (made["group"], made["hostnames"]) == (body["name"], parent.hostnames)
+                self.adopt(Sandbox(self.user, made), parent.state)
+
+    def destroy_group(self, sandbox):
+        if members := self.members(sandbox.id):
+            for member in members:
+                self.sandboxes[member].may_be_gone = True
+            ok(self.user.api.delete(f"/groups/{self.sandboxes[sandbox.id].group}"))
+            for member in members:
+                del self.sandboxes[member]
+                self.destroyed.add(member)
+
+    def doze(self, _):
+        self.dozing = self.dozing or self.user.create(ttl_seconds=1, on_deadline="pause").id
 
     def create(self, _):
         self.adopt(self.user.create(timeout_minutes=120), State())
@@ -138,6 +181,7 @@ class Client:
                 del self.sandboxes[sandbox_id]
                 continue
             promise.may_be_gone = False
+            assert (live[sandbox_id]["group"], live[sandbox_id]["hostnames"]) == (promise.group, promise.hostnames)
             assert deadline_of(live[sandbox_id]) > promise.expires_at - timedelta(seconds=1)
             values = sandbox.run(f'for name in {" ".join(FILES)}; do echo "=$(cat $name)"; done').split()
             for name, value in zip(FILES, values, strict=True):
@@ -145,8 +189,14 @@ class Client:
                 promise.state.files[name] = {value[1:]}
             if promise.state.serves:
                 assert sandbox.fetch(sandbox.expose(8000)).status_code == 200
-        # What was made but never acknowledged must be whole too.
+        for sandbox_id, promise in self.sandboxes.items():
+            for other in set(self.members(sandbox_id)) - {sandbox_id} if promise.state.serves else []:
+                self.handle(other).run(f"curl --fail --silent http://{promise.hostnames[0]}:8000/")
+        assert self.dozing in (None, victim, *live)
+        self.dozing = None
+        # The one that dozed, and what was made but never acknowledged, must be whole too.
         for unknown in map(self.handle, set(live) - set(self.sandboxes)):
+            unknown.post("/extend")
             assert unknown.run("echo alive") == "alive"
             unknown.destroy()
         stored = {each["id"] for each in self.user.get("/snapshots", limit=100)["data"]}

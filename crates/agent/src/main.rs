@@ -18,6 +18,7 @@ mod kernel;
 mod layers;
 mod ports;
 mod processes;
+mod programs;
 mod server;
 mod system;
 mod transfers;
@@ -40,7 +41,7 @@ use crate::system::System;
 use crate::transfers::Transfers;
 
 fn main() -> ExitCode {
-    let Err(error) = run();
+    let Err(error) = programs::run().unwrap_or_else(|| run().map(drop)) else { return ExitCode::SUCCESS };
     eprintln!("sandlot agent: {error}");
     ExitCode::FAILURE
 }
@@ -55,6 +56,7 @@ fn run() -> io::Result<Infallible> {
     } else {
         handover::to_agent_on_stdin()?;
     }
+    programs::let_users_run();
     system::prepare_process();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve())
 }

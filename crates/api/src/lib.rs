@@ -9,6 +9,7 @@ pub mod client;
 mod error;
 pub mod executions;
 pub mod files;
+pub mod groups;
 mod ids;
 pub mod images;
 pub mod local;
@@ -17,6 +18,7 @@ mod page;
 pub mod previews;
 pub mod sandboxes;
 pub mod snapshots;
+pub mod tunnels;
 pub mod usage;
 
 pub use error::{ErrorBody, ErrorDetail, ErrorKind};

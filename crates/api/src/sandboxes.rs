@@ -19,7 +19,7 @@ pub struct Sandbox {
     /// The name of a size, or `custom`.
     pub size: String,
     pub resources: Resources,
-    /// The whole lifetime, extensions included, rounded up. Null without a deadline.
+    /// The whole lifetime, extensions and further terms included, rounded up. Null without a deadline.
     pub timeout_minutes: Option<u64>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
@@ -53,6 +53,14 @@ pub struct Sandbox {
     /// The named snapshot that it was created from.
     pub snapshot_id: Option<SnapshotId>,
     pub idle_pause_seconds: Option<u32>,
+    #[serde(default)]
+    #[schema(required)]
+    pub on_deadline: OnDeadline,
+    pub group: Option<String>,
+    /// The names by which the other members of its group reach it.
+    #[serde(default)]
+    #[schema(required)]
+    pub hostnames: Vec<String>,
     /// Its memory could not be restored on this host, so its disk booted cold.
     pub memory_lost: bool,
     pub usd_per_hour: f64,
@@ -112,10 +120,23 @@ words! {
         Requested = "requested",
         /// It wrote to its disk while its account was over `max_stored_bytes`. The clock is stopped.
         StorageLimit = "storage_limit",
+        /// Its deadline came, with `on_deadline: pause`. The clock is stopped, and a wake gives it another term.
+        Deadline = "deadline",
         /// It went unused for `idle_pause_seconds`. The deadline holds.
         Idle = "idle",
         /// The server stopped, or is moving it to another node. The deadline holds.
         Server = "server",
+    }
+}
+
+words! {
+    /// What happens to a sandbox when its lifetime is used up.
+    #[derive(Default)]
+    OnDeadline {
+        #[default]
+        Destroy = "destroy",
+        /// It is kept on disk, and the next call wakes it for as long again.
+        Pause = "pause",
     }
 }
 
@@ -160,10 +181,19 @@ pub struct CreateSandbox {
     /// `small` (the default), `medium` or `large`, unless the operator has changed them.
     pub size: Option<String>,
     pub name: Option<String>,
-    /// The lifetime: 1 to 1440, and 15 by default.
+    /// The lifetime: 1 to 43200 (30 days), and 15 by default.
     pub timeout_minutes: Option<u32>,
-    /// The lifetime in seconds, 1 to 86400, in place of `timeout_minutes`.
+    /// The lifetime in seconds, 1 to 2592000, in place of `timeout_minutes`.
     pub ttl_seconds: Option<u32>,
+    /// `destroy` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_deadline: Option<OnDeadline>,
+    /// Joins this group of the project, or begins it. Its members reach each other's TCP ports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Up to 16 names, such as `db`, by which the other members of `group` reach it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hostnames: Option<Vec<String>>,
     pub image: Option<String>,
     /// Starts from a snapshot, with its image, size, processes and settings.
     pub snapshot_id: Option<SnapshotId>,
@@ -207,9 +237,9 @@ pub struct ListSandboxes {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExtendSandbox {
-    /// Added to the deadline: 1 to 1440, and 15 by default.
+    /// Added to the deadline: 1 to 43200 (30 days), and 15 by default.
     pub additional_minutes: Option<u32>,
-    /// The same in seconds, 1 to 86400, in place of `additional_minutes`.
+    /// The same in seconds, 1 to 2592000, in place of `additional_minutes`.
     pub additional_seconds: Option<u32>,
 }
 
@@ -220,7 +250,7 @@ pub struct ForkSandbox {
     pub count: Option<u32>,
     /// With `false` the children get the disk alone and start with no user process.
     pub memory: Option<bool>,
-    /// Each child's lifetime: 1 to 86400, and 900 by default.
+    /// Each child's lifetime: 1 to 2592000 (30 days), and 900 by default.
     pub ttl_seconds: Option<u32>,
 }
 

@@ -21,6 +21,7 @@ use crate::settings::Settings;
 use crate::snapshots::Snapshots;
 use crate::templates::Templates;
 use crate::terminals::Terminals;
+use crate::tunnels::Tunnels;
 
 /// Every feature, for the doors to call. It has no rules of its own, and no feature holds it.
 pub struct Control {
@@ -32,6 +33,7 @@ pub struct Control {
     pub executions: Arc<Executions>,
     pub files: Files,
     pub terminals: Terminals,
+    pub tunnels: Tunnels,
     pub previews: Arc<Previews>,
     pub snapshots: Arc<Snapshots>,
     pub templates: Arc<Templates>,
@@ -66,6 +68,7 @@ impl Control {
         let executions = Executions::new(&services, &sandboxes, &network, settings.sandboxes.retention);
         let files = Files::new(&sandboxes);
         let terminals = Terminals::new(&sandboxes);
+        let tunnels = Tunnels::new(&sandboxes);
         let previews = Previews::new(&services, &sandboxes);
         let snapshots = Snapshots::new(&services, &sandboxes, &executions);
         let builders = BuildSandboxes::new(&services, &sandboxes, &policies);
@@ -82,6 +85,7 @@ impl Control {
             executions,
             files,
             terminals,
+            tunnels,
             previews,
             snapshots,
             templates,

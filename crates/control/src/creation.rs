@@ -10,7 +10,8 @@ use sandlot_api::sandboxes::{CreateSandbox, Sandbox};
 use sandlot_core::{Error, Result, input};
 use sandlot_image::Progress;
 use sandlot_node::Origin;
-use sandlot_sandboxes::plan::{self, MAX_SECONDS};
+use sandlot_sandboxes::groups::Membership;
+use sandlot_sandboxes::plan::{self, MAX_IDLE_SECONDS};
 use sandlot_sandboxes::{Attempt, Plan, Sandboxes, Services, Spec, is_contested, node_snapshot};
 
 use crate::images::Images;
@@ -79,7 +80,8 @@ impl Creation {
         let asked = plan::duration(("timeout_minutes", request.timeout_minutes), ("ttl_seconds", request.ttl_seconds))?;
         let name = input::optional_name("name", request.name.as_deref())?;
         let user = request.user.as_deref().map(|user| input::name("user", user)).transpose()?;
-        let idle_pause_seconds = input::within("idle_pause_seconds", request.idle_pause_seconds, 1..=MAX_SECONDS)?;
+        let idle_pause_seconds = input::within("idle_pause_seconds", request.idle_pause_seconds, 1..=MAX_IDLE_SECONDS)?;
+        let group = Membership::requested(request.group.as_deref(), request.hostnames.as_deref())?;
         request.env.iter().try_for_each(input::env)?;
         request.labels.iter().try_for_each(input::labels)?;
         let network = request.network.clone().map(|policy| self.policies.check(policy)).transpose()?;
@@ -99,7 +101,9 @@ impl Creation {
             (Plan::new(owner, Spec::new(image, size.name, size.resources)), origin.boxed())
         };
         plan.lifetime = Some(asked.unwrap_or_else(|| plan::default_lifetime(&account)));
+        plan.group = group;
         let spec = &mut plan.spec;
+        spec.on_deadline = request.on_deadline.unwrap_or(spec.on_deadline);
         spec.name = name;
         spec.user = user.or(spec.user.take());
         spec.idle_pause_seconds = idle_pause_seconds.or(spec.idle_pause_seconds);

@@ -21,6 +21,7 @@ pub mod templates;
 pub mod terminals;
 #[cfg(test)]
 mod tests;
+pub mod tunnels;
 
 pub use backup::{Backup, back_up};
 pub use control::Control;
@@ -28,5 +29,6 @@ pub use sandlot_accounts::{AuditEvent, Caller, Created, recover_admin_key};
 pub use sandlot_core::{Error, Result};
 pub use sandlot_image::Progress;
 pub use sandlot_sandboxes::OnShutdown;
+pub use sandlot_sandboxes::groups::GROUP_IS_ELSEWHERE;
 pub use sandlot_store::Settings as DatabaseSettings;
 pub use settings::Settings;

@@ -23,6 +23,7 @@ pub mod hosted;
 pub mod layers;
 pub mod link;
 pub mod ports;
+pub mod ssh;
 pub mod system;
 pub mod transfers;
 

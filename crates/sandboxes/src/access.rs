@@ -114,6 +114,7 @@ impl Sandboxes {
     pub async fn wake(self: &Arc<Self>, live: &Arc<LiveSandbox>) -> Result<AwakeSandbox> {
         // The activity comes first, so that a pause for idleness that is ahead in line sees this call and gives up.
         let activity = live.activity();
+        self.close_overdue_term(live).await;
         let transition = self.resumed(live, live.begin_transition().await?).await?;
         let guest = self.guest(live, transition).await?;
         let spec = live.record.borrow().spec.clone();

@@ -94,7 +94,7 @@ impl Sandboxes {
     }
 
     /// `None` if another node has it, or it has ended.
-    async fn take_over(self: &Arc<Self>, id: &SandboxId) -> Result<Option<Arc<LiveSandbox>>> {
+    pub(crate) async fn take_over(self: &Arc<Self>, id: &SandboxId) -> Result<Option<Arc<LiveSandbox>>> {
         let (sandboxes, id) = (self.clone(), id.clone());
         self.tasks
             .detach(async move {
@@ -102,7 +102,12 @@ impl Sandboxes {
                 let (None, Some(node)) = (sandboxes.registry.get(&id), sandboxes.peers.node_name()) else {
                     return Ok(sandboxes.registry.get(&id));
                 };
-                let Some((record, is_moving)) = table::assign(&sandboxes.store, &id, node).await? else {
+                let Some(found) = table::find(&sandboxes.store, &id).await? else { return Ok(None) };
+                // Taking members back while others leave could keep the group on a draining node for good.
+                if sandboxes.peers.is_cordoned() && sandboxes.has_fellow_members(&found) {
+                    return Ok(None);
+                }
+                let Some((record, is_moving)) = table::assign(&sandboxes.store, &found, node).await? else {
                     return Ok(None);
                 };
                 let live = LiveSandbox::new(record);

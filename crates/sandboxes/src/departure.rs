@@ -73,6 +73,9 @@ impl Sandboxes {
 
     /// Gives up a paused sandbox, unless anything is being done with it. Returns whether it has gone.
     pub(crate) async fn hand_over_if_unused(self: &Arc<Self>, live: &Arc<LiveSandbox>) -> bool {
+        if !self.peers.is_cordoned() && self.has_fellow_members(&live.record()) {
+            return false;
+        }
         let (sandboxes, live) = (self.clone(), live.clone());
         let handed_over = self.tasks.detach(async move {
             let (Some(_departure), Some(transition)) = (live.try_claim(Claim::Departure), live.try_transition()) else {

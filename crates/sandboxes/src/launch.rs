@@ -16,7 +16,7 @@ use sandlot_node::{Origin, Start, Started};
 use crate::live::Transition;
 use crate::queue::Room;
 use crate::record::Ending;
-use crate::{IdempotencyGuard, LiveSandbox, Plan, SandboxRecord, Sandboxes, table};
+use crate::{IdempotencyGuard, LiveSandbox, Plan, SandboxRecord, Sandboxes, deadline, groups, table};
 
 /// Starts of one fork in flight, for each of the host's CPUs.
 const STARTS_PER_CPU: usize = 2;
@@ -59,6 +59,7 @@ impl Sandboxes {
         let first = plans.first().ok_or_else(|| Error::invalid("count must be at least 1"))?;
         let account = self.accounts.get(&first.owner.account)?;
         plans.iter().try_for_each(|plan| account.check_lifetime(plan.lifetime.map(clock::millis)))?;
+        plans.iter().try_for_each(|plan| deadline::check_allowed(&plan.spec, &account))?;
         self.accounts.check_storage(&account.id, plans.iter().map(|plan| plan.disk_bytes).sum()).await?;
         let all: Vec<_> = plans.iter().map(|plan| LiveSandbox::new(self.first_record(plan, &account))).collect();
         let (mut transitions, mut writing) = (Vec::new(), Vec::new());
@@ -68,6 +69,7 @@ impl Sandboxes {
         }
 
         let (mut transaction, mut charges) = (self.store.begin().await?, Charges::default());
+        groups::table::check_joining(&mut transaction, plans, self.peers.node_name()).await?;
         for live in &all {
             table::insert(&mut transaction, &live.record(), self.peers.node_name(), &mut charges).await?;
         }
@@ -151,7 +153,7 @@ impl Sandboxes {
         let deadline = self.queue_deadline();
         loop {
             live.check_alive()?;
-            let network = self.policies.for_sandbox(&live.record());
+            let network = self.network_policy(live);
             match self.node.start(Start { id: live.node_id.clone(), origin: origin.clone(), network }).await {
                 Ok(started) => return Ok(started),
                 Err(error) => self.queue.wait_to_retry(live.explain(error), deadline).await?,

@@ -17,9 +17,11 @@
 mod access;
 mod arrival;
 mod change;
+mod deadline;
 mod departure;
 mod end;
 mod fork;
+pub mod groups;
 mod guest_calls;
 mod idempotency;
 mod launch;
@@ -58,6 +60,7 @@ use sandlot_core::{KeyedLock, Result, Tasks};
 use sandlot_node::{Node, NodeInfo};
 use sandlot_peers::Peers;
 use sandlot_store::Store;
+use tokio_util::sync::CancellationToken;
 
 pub use self::access::AwakeSandbox;
 pub use self::arrival::{AcceptedCall, RoutedCall};
@@ -97,6 +100,9 @@ pub struct Settings {
 }
 
 pub struct Sandboxes {
+    this: Weak<Self>,
+    /// Fires once the records have been reconciled and the observers told.
+    has_started: CancellationToken,
     settings: Settings,
     store: Store,
     node: Arc<dyn Node>,
@@ -124,7 +130,9 @@ impl Sandboxes {
     /// Nothing runs until [`Self::start`], so that features can become observers first.
     pub fn new(services: &Services, settings: Settings, policies: Arc<dyn PolicySource>) -> Arc<Self> {
         let Services { store, node, peers, accounts, tasks } = services.clone();
-        let sandboxes = Arc::new(Self {
+        let sandboxes = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            has_started: CancellationToken::new(),
             host: node.info(),
             settings,
             store,
@@ -156,6 +164,7 @@ impl Sandboxes {
         self.peers.clone().start().await?;
         self.store.pair().await?;
         self.start_sweeping();
+        self.has_started.cancel();
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use sandlot_api::sandboxes::Status;
 use sandlot_core::{Error, Result};
 use tokio::sync::{OwnedMutexGuard, watch};
 
+use crate::groups::{Membership, Outgoing};
 use crate::record::Ending;
 use crate::state::{Claim, Presence, State};
 use crate::storage::DiskWatch;
@@ -22,6 +23,7 @@ pub struct LiveSandbox {
     pub id: SandboxId,
     pub owner: Owner,
     pub kind: Kind,
+    pub group: Option<Arc<Membership>>,
     pub node_id: sandlot_node::SandboxId,
     /// As last committed.
     pub(crate) record: watch::Sender<SandboxRecord>,
@@ -30,6 +32,7 @@ pub struct LiveSandbox {
     pub(crate) writing: Arc<tokio::sync::Mutex<()>>,
     transitions: Arc<tokio::sync::Mutex<()>>,
     pub(crate) disk_watch: Mutex<DiskWatch>,
+    pub(crate) outgoing: Mutex<Outgoing>,
 }
 
 /// A [`Claim`], until dropped.
@@ -66,12 +69,14 @@ impl LiveSandbox {
             id: record.id.clone(),
             owner: record.owner.clone(),
             kind: record.kind,
+            group: record.group.clone(),
             node_id: sandlot_node::SandboxId::new(record.id.as_str()),
             state: watch::Sender::new(State::new(record.ending(), Instant::now())),
             record: watch::Sender::new(record),
             writing: Arc::default(),
             transitions: Arc::default(),
             disk_watch: Mutex::default(),
+            outgoing: Mutex::default(),
         })
     }
 

@@ -85,7 +85,7 @@ impl NetworkSpec {
             };
             Some(Secret { placeholder: placeholder(env), value, hosts: hosts.clone() })
         });
-        Policy { rules: self.rules.clone(), ceiling, secrets: secrets.collect() }
+        Policy { rules: self.rules.clone(), ceiling, secrets: secrets.collect(), group: None }
     }
 
     /// An error repeats neither the value nor a bad `env`, which may be the value in the wrong place.

@@ -233,7 +233,7 @@ impl Sandboxes {
 
 /// Other pauses leave the deadline in force, so that a forgotten sandbox still ends.
 fn stops_clock(reason: PauseReason) -> bool {
-    matches!(reason, PauseReason::Requested | PauseReason::StorageLimit)
+    matches!(reason, PauseReason::Requested | PauseReason::StorageLimit | PauseReason::Deadline)
 }
 
 impl Ending {

@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandlot_accounts::{Account, Owner, ledger};
-use sandlot_api::sandboxes::Status;
+use sandlot_api::sandboxes::{OnDeadline, Status};
 use sandlot_api::{SandboxId, SnapshotId};
 use sandlot_core::{Error, Result, clock, ids, input};
 
+use crate::groups::Membership;
 use crate::meter::Meter;
 use crate::record::INSTALMENT;
 use crate::{Kind, LiveSandbox, SandboxRecord, Sandboxes, Spec, sizes};
 
 const DEFAULT_LIFETIME: Duration = Duration::from_mins(15);
-pub const MAX_SECONDS: u32 = 86_400;
+pub const MAX_SECONDS: u32 = 30 * 86_400;
+pub const MAX_IDLE_SECONDS: u32 = 86_400;
 
 pub struct Plan {
     /// Letters, digits, `-` and `_`.
@@ -23,6 +25,7 @@ pub struct Plan {
     pub kind: Kind,
     /// Without one, it runs until it is destroyed or the credit is gone.
     pub lifetime: Option<Duration>,
+    pub group: Option<Arc<Membership>>,
     parent: Option<SandboxId>,
     /// The named snapshot that it is created from.
     pub snapshot: Option<SnapshotId>,
@@ -38,15 +41,20 @@ impl Plan {
             spec,
             kind: Kind::Standard,
             lifetime: Some(DEFAULT_LIFETIME),
+            group: None,
             parent: None,
             snapshot: None,
             disk_bytes: 0,
         }
     }
+
+    pub(crate) fn is_fork(&self) -> bool {
+        self.parent.is_some()
+    }
 }
 
 impl LiveSandbox {
-    /// A fork of this sandbox, with all its settings.
+    /// A fork of this sandbox, with all its settings. It is in no group.
     pub fn child_plan(&self) -> Plan {
         Plan {
             parent: Some(self.id.clone()),
@@ -82,11 +90,13 @@ impl Sandboxes {
         let lifetime = plan.lifetime.map(clock::millis);
         let mut meter = Meter::new(rate, account.metered);
         meter.cover(lifetime.unwrap_or(INSTALMENT));
+        let term = lifetime.filter(|_| plan.spec.on_deadline == OnDeadline::Pause);
         SandboxRecord {
             id: plan.id.clone(),
             owner: plan.owner.clone(),
             kind: plan.kind,
-            spec: Arc::new(plan.spec.clone()),
+            spec: Arc::new(Spec { term, ..plan.spec.clone() }),
+            group: plan.group.clone(),
             parent: plan.parent.clone(),
             snapshot: plan.snapshot.clone(),
             status: Status::Provisioning,

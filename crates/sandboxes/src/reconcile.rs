@@ -175,7 +175,7 @@ impl Sandboxes {
         if record.status != Status::Running {
             return Ok(());
         }
-        self.node.set_network(&live.node_id, self.policies.for_sandbox(&record)).await?;
+        self.node.set_network(&live.node_id, self.network_policy(live)).await?;
         if record.pause_snapshot.is_some() {
             self.change(live, |record| Ok(record.pause_snapshot.take())).await?;
         }

@@ -11,6 +11,7 @@ use sandlot_core::clock::{self, DAY, HOUR, Millis, SECOND};
 use sandlot_core::{Error, Result};
 use sandlot_node::NodeInfo;
 
+use crate::groups::Membership;
 use crate::meter::{Meter, whole_seconds};
 use crate::{Spec, sizes};
 
@@ -47,6 +48,7 @@ pub struct SandboxRecord {
     pub owner: Owner,
     pub kind: Kind,
     pub spec: Arc<Spec>,
+    pub group: Option<Arc<Membership>>,
     pub parent: Option<SandboxId>,
     /// The named snapshot that it was created from.
     pub snapshot: Option<SnapshotId>,
@@ -117,7 +119,12 @@ impl SandboxRecord {
     }
 
     pub(crate) fn has_expired(&self, now: Millis) -> bool {
-        self.kept_until.or(self.expires_at()).is_some_and(|end| end <= now)
+        let deadline = self.expires_at().filter(|_| self.spec.term.is_none());
+        self.kept_until.or(deadline).is_some_and(|end| end <= now)
+    }
+
+    pub(crate) fn is_due_to_pause(&self, now: Millis) -> bool {
+        self.spec.term.is_some() && self.expires_at().is_some_and(|deadline| deadline <= now)
     }
 
     /// Whether it has no deadline and has used all that it reserved.
@@ -150,10 +157,19 @@ impl SandboxRecord {
         self.expect(&[Status::Paused])?;
         if self.clock_stopped_at.is_none() {
             (self.clock_stopped_at, self.pause_reason) = (Some(now), Some(reason));
+            self.add_term_if_spent(now);
             self.keep(now, keep_for);
             self.meter.settle();
         }
         Ok(())
+    }
+
+    /// The time between the deadline and the pause is not taken from the new term.
+    fn add_term_if_spent(&mut self, now: Millis) {
+        if let (Some(term), Some(deadline)) = (self.spec.term, self.deadline().filter(|deadline| *deadline <= now)) {
+            self.stopped += now - deadline;
+            self.lifetime = self.lifetime.map(|lifetime| lifetime + term);
+        }
     }
 
     /// A pause never ends a sandbox sooner than its deadline would have, so one with no deadline is kept for good.
@@ -294,6 +310,9 @@ impl SandboxRecord {
             parent_id: self.parent.clone(),
             snapshot_id: self.snapshot.clone(),
             idle_pause_seconds: spec.idle_pause_seconds,
+            on_deadline: spec.on_deadline,
+            group: self.group.as_ref().map(|membership| membership.group.clone()),
+            hostnames: self.group.iter().flat_map(|membership| membership.hostnames.clone()).collect(),
             memory_lost: self.memory_lost,
             usd_per_hour: to_usd(self.meter.hourly_rate),
             running_seconds: whole_seconds(elapsed).unsigned_abs(),

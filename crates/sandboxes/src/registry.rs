@@ -21,6 +21,10 @@ impl Registry {
         self.0.read().values().cloned().collect()
     }
 
+    pub fn find(&self, is_wanted: impl Fn(&LiveSandbox) -> bool) -> Option<Arc<LiveSandbox>> {
+        self.0.read().values().find(|live| is_wanted(live)).cloned()
+    }
+
     pub fn count(&self, counts: impl Fn(Status) -> bool) -> usize {
         self.0.read().values().filter(|live| counts(live.status())).count()
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use sandlot_api::sandboxes::OnDeadline;
+use sandlot_core::clock::Millis;
 use sandlot_image::ImageId;
 use sandlot_node::Resources;
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,11 @@ pub struct Spec {
     pub labels: BTreeMap<String, String>,
     pub network: NetworkSpec,
     pub idle_pause_seconds: Option<u32>,
+    #[serde(default)]
+    pub on_deadline: OnDeadline,
+    /// The lifetime that it began with, if its deadline pauses it: each wake after that gives it as much again.
+    #[serde(default)]
+    pub term: Option<Millis>,
 }
 
 /// An image as it was when the sandbox was created. Its name may since have moved to another.
@@ -46,6 +53,8 @@ impl Spec {
             labels: BTreeMap::new(),
             network: NetworkSpec::default(),
             idle_pause_seconds: None,
+            on_deadline: OnDeadline::Destroy,
+            term: None,
         }
     }
 

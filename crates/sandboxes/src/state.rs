@@ -62,6 +62,8 @@ pub(crate) struct State {
     /// It is paused, and its snapshot may so far be on this node alone.
     pub needs_sharing: bool,
     pub visited: Visited,
+    /// Set while it runs only because another member of its group woke it. `groups::connections` has the rule.
+    pub wakes_members_until: Option<Millis>,
 }
 
 impl State {
@@ -75,6 +77,7 @@ impl State {
             is_moving: false,
             needs_sharing: false,
             visited: Visited::No,
+            wakes_members_until: None,
         }
     }
 

@@ -77,10 +77,12 @@ impl Sandboxes {
                 let record = live.record.borrow();
                 (record.has_expired(now), record.needs_credit(now))
             };
-            if expired && live.is_woken_by_visitors() && !live.is_ending() {
+            if (expired || live.is_due_to_pause()) && live.is_woken_by_visitors() && !live.is_ending() {
                 self.start_job(&live, Claim::Upkeep, Self::pause_after_visitors);
             } else if expired || live.is_ending() {
                 self.start_job(&live, Claim::Reaping, Self::reap);
+            } else if live.is_due_to_pause() {
+                self.start_job(&live, Claim::Upkeep, Self::pause_at_deadline);
             } else if needs_credit {
                 self.start_job(&live, Claim::Upkeep, Self::top_up);
             } else if self.needs_relocating(&live) {

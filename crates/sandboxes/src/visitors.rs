@@ -16,6 +16,13 @@ impl LiveSandbox {
     /// A call with a key makes the running time the owner's own again.
     pub(crate) fn note_owners_call(&self) {
         self.set_visited(Visited::No);
+        self.note_outside_call();
+    }
+
+    fn note_outside_call(&self) {
+        if self.state().wakes_members_until.is_some() {
+            self.update_state(|state| state.wakes_members_until = None);
+        }
     }
 
     pub(crate) fn is_woken_by_visitors(&self) -> bool {
@@ -32,6 +39,8 @@ impl LiveSandbox {
 
 impl Sandboxes {
     pub async fn wake_for_visitor(self: &Arc<Self>, live: &Arc<LiveSandbox>) -> Result<AwakeSandbox> {
+        live.note_outside_call();
+        self.close_overdue_term(live).await;
         // As a transition, so as not to slip in between the two steps of `pause_after_visitors`.
         let transition = live.begin_transition().await?;
         if live.record.borrow().clock_stopped_at.is_some() {

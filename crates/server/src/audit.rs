@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use crate::{AppState, request_id};
 
-/// The one GET that gives control of a sandbox.
-const TERMINAL: &str = "/v1/sandboxes/{id}/terminal";
+/// The GETs that give control of a sandbox.
+const WEBSOCKETS: [&str; 3] = ["/v1/sandboxes/{id}/terminal", "/v1/sandboxes/{id}/tunnel", "/v1/sandboxes/{id}/ssh"];
 
 tokio::task_local! {
     static CALLER: Arc<OnceLock<Caller>>;
@@ -64,7 +64,7 @@ pub(crate) fn event(extensions: &http::Extensions) -> AuditEvent {
 
 pub(crate) async fn record(State(state): State<AppState>, mut request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    if [Method::GET, Method::HEAD].contains(request.method()) && route != TERMINAL {
+    if [Method::GET, Method::HEAD].contains(request.method()) && !WEBSOCKETS.contains(&route) {
         return next.run(request).await;
     }
     let action = format!("{} {route}", request.method());

@@ -47,13 +47,21 @@ impl From<sandlot_control::Error> for ApiError {
     }
 }
 
+/// Marks the reply to a call that did nothing, and that a replica should take to another node.
+#[derive(Clone)]
+pub(crate) struct Misdirected;
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (status, retry_after) = (self.status(), self.retry_after);
-        if status == StatusCode::SERVICE_UNAVAILABLE {
+        let is_misdirected = self.message == sandlot_control::GROUP_IS_ELSEWHERE;
+        if status == StatusCode::SERVICE_UNAVAILABLE && !is_misdirected {
             tracing::warn!(cause = self.message, "unavailable");
         }
         let mut response = (status, axum::Json(self.into_body(&request_id::current()))).into_response();
+        if is_misdirected {
+            response.extensions_mut().insert(Misdirected);
+        }
         let headers = response.headers_mut();
         if let Some(wait) = retry_after {
             headers.insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());

@@ -22,6 +22,7 @@ mod router;
 mod routes;
 mod settings;
 mod socket;
+mod ssh;
 mod tls;
 mod urls;
 

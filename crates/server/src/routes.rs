@@ -16,6 +16,9 @@ pub(crate) enum Routing {
     Sandbox,
     /// The same for a call that leaves a paused sandbox paused.
     SandboxAtRest,
+    /// The node that has the group, which needs room for a copy of it.
+    Group,
+    GroupAtRest,
     /// As `Sandbox`, by the id of one of its executions.
     Execution,
     /// As `Sandbox`, by its id or that of one of its MCP servers.

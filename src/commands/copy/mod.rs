@@ -13,8 +13,6 @@ use sandlot_api::SandboxId;
 use sandlot_api::client::{Client, ClientError, Response, StatusCode};
 use sandlot_api::files::{ArchiveFormat, ArchiveQuery, FileKind, FileListing, FileQuery, PathQuery};
 
-use super::settings::connect;
-
 const AFTER_HELP: &str = "\
 A path in a sandbox is ID:PATH, where a relative PATH starts in its working directory. `-` is stdin or stdout.
 
@@ -114,15 +112,16 @@ impl Remote {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let remote = |(sandbox, path): (&str, &str)| -> anyhow::Result<_> {
+    let remote = async |(sandbox, path): (&str, &str)| -> anyhow::Result<_> {
         let path = if path.is_empty() { "." } else { path }.to_owned();
-        Ok(Remote { client: connect()?, sandbox: SandboxId::new(sandbox), path, user: args.user.clone() })
+        let (client, sandbox) = super::names::connect_to(&SandboxId::new(sandbox)).await?;
+        Ok(Remote { client, sandbox, path, user: args.user.clone() })
     };
     match (split_remote(&args.source), split_remote(&args.destination)) {
-        (None, Some(to)) => upload::run(&args.source, remote(to)?).await,
-        (Some(from), None) => download::run(remote(from)?, PathBuf::from(&args.destination)).await,
+        (None, Some(to)) => upload::run(&args.source, remote(to).await?).await,
+        (Some(from), None) => download::run(remote(from).await?, PathBuf::from(&args.destination)).await,
         (None, None) => bail!("one of the paths must be in a sandbox, written as ID:PATH"),
-        (Some(from), Some(to)) => between::run(remote(from)?, remote(to)?).await,
+        (Some(from), Some(to)) => between::run(remote(from).await?, remote(to).await?).await,
     }
 }
 

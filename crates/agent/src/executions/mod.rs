@@ -4,6 +4,7 @@
 //! ([`supervise`]) makes those changes; calls only watch its state, so a dropped connection
 //! changes nothing. Ended ones are forgotten oldest first, to bound the agent's memory.
 
+mod hang_up;
 pub mod launch;
 mod log;
 mod streams;
@@ -70,6 +71,8 @@ struct Execution {
     /// Kept past the end while processes linger, so that a cancellation still finds them.
     tree: Mutex<Option<Arc<Tree>>>,
     terminal: Mutex<Option<OwnedFd>>,
+    /// Its first process, which leads a process group.
+    leader: std::sync::OnceLock<rustix::process::Pid>,
 }
 
 #[derive(Default)]
@@ -103,6 +106,7 @@ pub fn routes(executions: Arc<Executions>) -> Router {
         })
         .call(resize)
         .call(cancel)
+        .call(hang_up::hang_up)
         .with_state(executions)
 }
 
@@ -193,6 +197,7 @@ impl Executions {
             inputs_taken: Mutex::default(),
             tree: Mutex::default(),
             terminal: Mutex::default(),
+            leader: Default::default(),
         });
         self.table.lock().all.insert(id, execution.clone());
         execution

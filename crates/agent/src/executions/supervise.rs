@@ -49,6 +49,7 @@ pub async fn supervise(
             Ok(launched) => launched,
             Err(failure) => return executions.end(&execution, Phase::Refused(failure)),
         };
+    execution.leader.get_or_init(|| child.pid);
     let tree = Arc::new(tree);
     *execution.tree.lock() = Some(tree.clone());
     if is_terminal {

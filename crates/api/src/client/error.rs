@@ -29,6 +29,8 @@ pub enum ClientError {
     Protocol(&'static str),
     #[error("the terminal closed: {0}")]
     TerminalEnded(String),
+    #[error("the tunnel closed: {0}")]
+    TunnelEnded(String),
 }
 
 impl ClientError {

@@ -8,6 +8,7 @@ mod error;
 mod events;
 mod release;
 mod terminal;
+mod tunnel;
 
 use std::fmt;
 use std::time::Duration;
@@ -22,6 +23,7 @@ pub use self::error::ClientError;
 pub use self::events::{Event, Events};
 pub use self::release::Release;
 pub use self::terminal::{Keyboard, Screen, ScreenEvent};
+pub use self::tunnel::{Tunnel, TunnelReceiver, TunnelSender};
 
 /// Where `sandlot serve` listens unless told otherwise.
 pub const DEFAULT_URL: &str = "http://127.0.0.1:7878";

@@ -6,8 +6,9 @@ use parking_lot::Mutex;
 use sandlot_accounts::{Accounts, Charges};
 use sandlot_api::SandboxId;
 use sandlot_api::sandboxes::EndReason;
-use sandlot_core::{Result, clock};
+use sandlot_core::{Result, clock, ids};
 use sandlot_peers::cluster::{self, ClusterKey, Maker, NodeRecord, nodes, revision};
+use sandlot_sandboxes::groups::table::NODE_OF_SANDBOX_OR_GROUP;
 use sandlot_sandboxes::reclaim::{self, Reclaimed};
 use sandlot_sandboxes::table as sandboxes;
 use sandlot_store::{self as store, Role, Settings, Store};
@@ -17,6 +18,11 @@ use crate::{executions, previews};
 /// A longer time between two surveys may hide an outage of the database.
 const MAX_GAP: Duration = Duration::from_secs(3);
 const UNASSIGNED_AT_ONCE: i64 = 64;
+/// Takes a group's name, a key's digest, and the id or name of a project.
+const MEMBER_OF_GROUP: &str = "(SELECT g.id FROM api_keys k JOIN accounts a ON a.id = k.account_id
+     JOIN projects p ON p.account_id = a.id AND COALESCE($3, k.project_id, a.default_project_id) IN (p.id, p.name)
+     JOIN sandboxes g ON g.project_id = p.id AND g.group_name = $1 AND g.ended_at IS NULL
+     WHERE k.digest = $2 LIMIT 1)";
 
 /// How a request names its sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,9 +31,21 @@ pub enum Subject {
     Preview(String),
     /// The id of a local sandbox, or of one of its servers.
     Server(String),
+    /// Any member of a group. The key's digest tells the account, and the project unless the request names one.
+    Group {
+        key_digest: String,
+        project: Option<String>,
+        name: String,
+    },
 }
 
 impl Subject {
+    pub fn of_group(key: &str, project: Option<String>, name: String) -> Self {
+        // PostgreSQL refuses a NUL, and no name has one.
+        let text = |text: String| text.replace('\0', " ");
+        Self::Group { key_digest: ids::digest(key.trim()), project: project.map(text), name: text(name) }
+    }
+
     pub fn of_execution(id: &str) -> Option<Self> {
         cluster::sandbox_of_execution(id).map(|id| Self::Sandbox(id.to_owned()))
     }
@@ -38,6 +56,7 @@ pub struct Location {
     pub revision: i64,
     /// Unless it has ended, or never was.
     pub sandbox: Option<SandboxId>,
+    /// The node that has it, or that must take it because others of its group are there.
     pub node: Option<String>,
     /// What it is paused into.
     pub snapshot: Option<String>,
@@ -58,8 +77,9 @@ impl Locator {
     }
 
     pub async fn locate(&self, subject: Option<&Subject>) -> Result<Location> {
-        let mut query = store::query_as(
-            "SELECT revision, s.id, s.node, CASE WHEN s.status = 'paused' THEN s.pause_snapshot_id END
+        let mut query = store::query_as("SELECT revision, s.id, ");
+        query.push(NODE_OF_SANDBOX_OR_GROUP).push(
+            ", CASE WHEN s.status = 'paused' THEN s.pause_snapshot_id END
              FROM cluster LEFT JOIN sandboxes s ON s.ended_at IS NULL AND s.id = ",
         );
         let (id, text) = match subject {
@@ -69,10 +89,15 @@ impl Locator {
             Some(Subject::Server(id)) => {
                 ("COALESCE((SELECT sandbox_id FROM local_servers WHERE id = $1), $1)", Some(id))
             }
+            Some(Subject::Group { name, .. }) => (MEMBER_OF_GROUP, Some(name)),
         };
         query.push(id);
+        let mut query = query.bind(text);
+        if let Some(Subject::Group { key_digest, project, .. }) = subject {
+            query = query.bind(key_digest).bind(project.as_ref());
+        }
         let (revision, sandbox, node, snapshot): (_, Option<String>, _, _) =
-            query.bind(text).fetch_one(self.store.reader()).await?;
+            query.fetch_one(self.store.reader()).await?;
         Ok(Location { revision, sandbox: sandbox.map(SandboxId::from), node, snapshot })
     }
 

@@ -18,7 +18,7 @@ use sandlot_api::{AccountId, SandboxId};
 use sandlot_core::{Error, Result, Tasks};
 use sandlot_node::Node;
 use sandlot_peers::Peers;
-use sandlot_sandboxes::network::{PolicySource, read_rules, view_rules};
+use sandlot_sandboxes::network::{read_rules, view_rules};
 use sandlot_sandboxes::{LiveSandbox, Observer, Sandboxes, Services};
 use sandlot_store::Store;
 
@@ -135,7 +135,7 @@ impl Network {
     async fn enforce_network(&self, live: &LiveSandbox) -> Result<()> {
         // As a transition, so that neither a start nor another change can put an older policy over this one.
         let Ok(_transition) = live.begin_transition().await else { return Ok(()) };
-        match self.node.set_network(&live.node_id, self.policies.for_sandbox(&live.record())).await {
+        match self.node.set_network(&live.node_id, self.sandboxes.network_policy(live)).await {
             Ok(()) | Err(sandlot_node::Error::NotRunning | sandlot_node::Error::Ended(_)) => Ok(()),
             Err(error) => Err(error.into()),
         }

@@ -14,6 +14,7 @@ mod files;
 pub mod hosted;
 pub mod layers;
 mod ports;
+mod ssh;
 mod system;
 #[cfg(test)]
 mod tests;

@@ -4,6 +4,8 @@
 //! the addresses that the policy and the operator allow, and dials those very addresses. Then it
 //! copies bytes, or passes on HTTP requests where it must see them, until either side ends or a new
 //! policy forbids it. A refusal is logged before the guest sees its reset.
+//!
+//! A name of the sandbox's group is neither resolved nor judged: the group carries that connection.
 
 use std::io;
 use std::net::{IpAddr, SocketAddrV4};
@@ -102,6 +104,12 @@ enum Forwarding {
 
 impl Connection<'_> {
     async fn serve(&self, mut guest: Metered, dialled: SocketAddrV4, name: Option<Name>) {
+        if let (Some(group), Some(name)) = (&self.egress.policy().group, &name)
+            && group.find(name.as_str()).await.is_some()
+        {
+            let relayed = group.relay(name.as_str(), dialled.port(), &mut guest).await;
+            return relayed.unwrap_or_else(|error| Stop::from(error).log_to(self.log_entry));
+        }
         // Taken before any judgement, so that no change in between is missed.
         let policy = self.egress.watch_policy();
         let established = match self.open(&mut guest, dialled, name, policy.clone()).await {

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::address::AddressClass;
 use super::egress::{ANSWER_LIFETIME, Egress};
+use super::group::Member;
 use super::log::Activity;
 use super::resolver::{MAX_DATAGRAM_BYTES, Unresolved, read_framed, write_framed};
 use super::rule::Name;
@@ -84,6 +85,19 @@ async fn answer(egress: &Egress, query: Query) -> Result<Vec<Record>, ResponseCo
     // Guests have no IPv6, and no use for hints of other ways to connect.
     if kind != RecordType::A && !PASSED_ON.contains(&kind) {
         return Ok(Vec::new());
+    }
+    if let Some(group) = &egress.policy().group
+        && let Some(member) = group.find(name.as_str()).await
+    {
+        if kind != RecordType::A {
+            return Ok(Vec::new());
+        }
+        let address = match member {
+            // So that a server can bind to its own name, and still be reached by the others.
+            Member::Itself => Ipv4Addr::LOCALHOST,
+            Member::Other => egress.names().assign(&name, &[]),
+        };
+        return Ok(vec![Record::from_rdata(query.name, ANSWER_LIFETIME.as_secs() as u32, RData::A(address.into()))]);
     }
     let answers = async {
         egress.policy().judge_look_up(&name)?;

@@ -1,9 +1,11 @@
 //! What a sandbox may reach. Nothing here does I/O.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::group::Group;
 use super::rule::{Name, Rule, Target};
 use super::secret::Secret;
 
@@ -14,6 +16,8 @@ pub struct Policy {
     /// The account's rules, which the sandbox's own cannot widen.
     pub ceiling: Rules,
     pub secrets: Vec<Secret>,
+    /// Its members are reached whatever the rules say.
+    pub group: Option<Arc<dyn Group>>,
 }
 
 /// `deny` wins over `allow`, and `allow` over the default.
@@ -151,7 +155,7 @@ mod tests {
             name in select(&["a.test", "b.test", "c.example"][..]),
             port in select(&[80, 443][..]),
         ) {
-            let both = Policy { rules: own.clone(), ceiling: ceiling.clone(), secrets: Vec::new() };
+            let both = Policy { rules: own.clone(), ceiling: ceiling.clone(), ..Policy::default() };
             let (own, ceiling) = (only(own), only(ceiling));
             prop_assert_eq!(reaches(&both, name, port), reaches(&own, name, port) && reaches(&ceiling, name, port));
             prop_assert_eq!(looks_up(&both, name), looks_up(&own, name) && looks_up(&ceiling, name));

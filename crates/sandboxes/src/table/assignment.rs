@@ -4,21 +4,29 @@ use sandlot_api::SandboxId;
 use sandlot_core::{Result, clock};
 use sandlot_store::{self as store, FromRow, Row, Store, Transaction};
 
-use crate::SandboxRecord;
+use crate::{SandboxRecord, groups};
 
 fn id(row: Row) -> Result<SandboxId> {
     store::id_column(&row, "id")
 }
 
-/// Gives `node` a paused sandbox that has none. Returns its record, and whether it is to run again.
-pub(crate) async fn assign(store: &Store, id: &SandboxId, node: &str) -> Result<Option<(SandboxRecord, bool)>> {
+/// Gives `node` a paused sandbox that has none, unless another node has a part of its group. Returns its record, and
+/// whether it is to run again.
+pub(crate) async fn assign(store: &Store, found: &SandboxRecord, node: &str) -> Result<Option<(SandboxRecord, bool)>> {
+    let (id, mut transaction) = (&found.id, store.begin().await?);
+    if let Some(membership) = &found.group
+        && !groups::table::lock(&mut transaction, &found.owner.project, &membership.group, Some(node)).await?
+    {
+        return Ok(None);
+    }
     // One that is the node's already counts too, in case an earlier try failed after this write.
     let take = store::query(
         "UPDATE sandboxes SET node = $2 WHERE id = $1 AND COALESCE(node, $2) = $2 AND status = 'paused' RETURNING *",
     );
     let take =
         take.bind(id.as_str()).bind(node).try_map(|row| Ok((SandboxRecord::from_row(&row)?, row.try_get("wakes")?)));
-    take.fetch_optional(store.writer()).await
+    let taken = take.fetch_optional(&mut transaction).await?;
+    transaction.commit().await.map(|()| taken)
 }
 
 pub(crate) async fn unassign(store: &Store, id: &SandboxId, node: &str, is_moving: bool) -> Result<()> {

@@ -14,6 +14,7 @@ use sandlot_store::{self as store, Executor, FromRow, Row, Store, Transaction};
 
 pub use self::assignment::*;
 pub(crate) use self::search::{Filter, LabelFilter, search};
+use crate::groups::Membership;
 use crate::live::moved;
 use crate::meter::Meter;
 use crate::{Kind, SandboxRecord, idempotency};
@@ -30,8 +31,9 @@ pub(crate) async fn insert(
 ) -> Result<()> {
     store::query(
         "INSERT INTO sandboxes (id, ordinal, account_id, project_id, parent_id, snapshot_id, image_id, backend, spec,
-                                status, lifetime_ms, created_at, hourly_rate, prepaid, reserved, node, disk_bytes, kind)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)",
+                                status, lifetime_ms, created_at, hourly_rate, prepaid, reserved, node, disk_bytes, kind,
+                                group_name, hostnames)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)",
     )
     .bind(record.id.as_str())
     .bind(record.ordinal)
@@ -51,6 +53,8 @@ pub(crate) async fn insert(
     .bind(node)
     .bind(record.disk_bytes.cast_signed())
     .bind(record.kind.as_str())
+    .bind(record.group.as_ref().map(|membership| membership.group.as_str()))
+    .bind(record.group.as_ref().map(|membership| membership.hostnames.join(" ")))
     .execute(&mut *transaction)
     .await?;
     for (name, value) in &record.spec.labels {
@@ -193,11 +197,14 @@ impl FromRow for SandboxRecord {
     fn from_row(row: &Row) -> Result<Self> {
         let end_reason: Option<&str> = row.try_get("end_reason")?;
         let pause_reason: Option<&str> = row.try_get("pause_reason")?;
+        let (group, hostnames): (Option<&str>, Option<&str>) = (row.try_get("group_name")?, row.try_get("hostnames")?);
+        let hostnames = hostnames.unwrap_or_default().split_whitespace().map(str::to_owned).collect();
         Ok(Self {
             id: store::id_column(row, "id")?,
             owner: Owner::from_row(row)?,
             kind: word(row.try_get("kind")?, &Kind::ALL, Kind::as_str)?,
             spec: store::json_column(row, "spec")?,
+            group: group.map(|group| Arc::new(Membership { group: group.to_owned(), hostnames })),
             parent: store::optional_id_column(row, "parent_id")?,
             snapshot: store::optional_id_column(row, "snapshot_id")?,
             status: word(row.try_get("status")?, Status::ALL, Status::as_str)?,

@@ -11,9 +11,13 @@ use sandlot_api::ErrorKind;
 use sandlot_control::cluster::Member;
 
 use super::link::{Envelope, HEADER};
-use crate::error::ApiError;
+use crate::error::{ApiError, Misdirected};
 use crate::extract::read_body;
 use crate::router::Doors;
+
+fn declined() -> Response {
+    (StatusCode::MISDIRECTED_REQUEST, [(HEADER, "declined")]).into_response()
+}
 
 pub(crate) async fn receive(member: Arc<Member>, doors: Doors, mut request: Request) -> Response {
     let envelope = request.headers_mut().remove(HEADER).and_then(|text| serde_json::from_slice(text.as_bytes()).ok());
@@ -26,11 +30,14 @@ pub(crate) async fn receive(member: Arc<Member>, doors: Doors, mut request: Requ
         _ => {
             // Or the connection would close, and the reply could be lost with it.
             let _ = read_body(request.into_body(), crate::extract::MAX_JSON_BYTES).await;
-            return (StatusCode::MISDIRECTED_REQUEST, [(HEADER, "declined")]).into_response();
+            return declined();
         }
     };
     let Some(peer) = peer else { return StatusCode::NO_CONTENT.into_response() };
     let mut response = doors.handle(request, peer).await;
+    if response.extensions().get::<Misdirected>().is_some() {
+        return declined();
+    }
     // A preview's app may send any header.
     response.headers_mut().remove(HEADER);
     if let Some(template) = call.template.filter(|_| response.status().is_success()) {

@@ -63,10 +63,14 @@ impl Replica {
     pub(super) async fn route(&self, target: &Target, attempts: &Attempts) -> Result<Option<Route>, Error> {
         let (subject, needs_room, template, snapshot) = match target {
             Target::Sandbox { subject, wakes } => (Some(subject), *wakes, None, None),
-            Target::New { template, snapshot } => (None, true, *template, snapshot.as_ref()),
+            Target::New { template, snapshot, group } => (group.as_ref(), true, *template, snapshot.as_ref()),
             _ => (None, false, None, None),
         };
-        let location = self.locator.locate(subject).await?;
+        let mut location = self.locator.locate(subject).await?;
+        if matches!(target, Target::New { .. }) {
+            // Of the member that was found, a create needs only the node.
+            (location.sandbox, location.snapshot) = (None, None);
+        }
         let (fleet, tried) = (self.fleet.borrow().clone(), &attempts.tried[..]);
         let maker = match (snapshot.or(location.snapshot.as_ref().filter(|_| location.node.is_none())), template) {
             (Some(snapshot), _) => self.locator.maker_of(snapshot).await?,

@@ -27,6 +27,8 @@ pub(super) enum Target {
     New {
         template: Option<u64>,
         snapshot: Option<String>,
+        /// If a node has a part of this group, only that node will do.
+        group: Option<Subject>,
     },
     /// For the node that the operator named.
     Node(String),
@@ -50,6 +52,8 @@ struct Fields {
     disk_gib: Value,
     server_names: Value,
     benchmark: Value,
+    group: Value,
+    project_id: Value,
 }
 
 #[derive(Deserialize)]
@@ -69,6 +73,15 @@ fn hash(text: &str) -> u64 {
 
 fn text(value: &Value) -> Option<&str> {
     value.as_str().map(str::trim).filter(|text| !text.is_empty())
+}
+
+fn key(head: &Parts) -> &str {
+    key_of(&head.headers).unwrap_or_default()
+}
+
+fn parameter(head: &Parts, wanted: &str) -> Option<String> {
+    let mut query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+    query.find(|(name, _)| name == wanted).map(|(_, value)| value.into())
 }
 
 /// The doors' routes, by path.
@@ -108,36 +121,38 @@ impl Target {
         let own =
             |subject: Option<Subject>, wakes| subject.map_or(Self::Any, |subject| Self::Sandbox { subject, wakes });
         let in_token = || sandbox_in_token(&id).map(|id| Subject::Sandbox(id.to_string()));
+        let group = || Subject::of_group(key(head), parameter(head, "project_id"), id.clone());
         match routing {
             Routing::AnyNode => Self::Any,
-            Routing::Create => Self::of_create(&serde_json::from_slice(body).unwrap_or_default()),
+            Routing::Create => Self::of_create(&serde_json::from_slice(body).unwrap_or_default(), head),
+            Routing::Group => own(Some(group()), true),
+            Routing::GroupAtRest => own(Some(group()), false),
             Routing::Sandbox => own(Some(Subject::Sandbox(id)), true),
             Routing::SandboxAtRest => own(Some(Subject::Sandbox(id)), false),
             Routing::Execution => own(Subject::of_execution(&id), true),
             Routing::HostedServer => own(Some(Subject::Server(id)), true),
             Routing::Token => own(in_token(), true),
             Routing::TokenAtRest => own(in_token(), false),
-            Routing::ToolCall => serde_json::from_slice(body).map_or(Self::Any, Self::of_tool),
-            Routing::SameNodeForKey => Self::Steady(hash(key_of(&head.headers).unwrap_or_default())),
+            Routing::ToolCall => serde_json::from_slice(body).map_or(Self::Any, |call| Self::of_tool(call, head)),
+            Routing::SameNodeForKey => Self::Steady(hash(key(head))),
             Routing::OneNode => Self::Steady(0),
-            Routing::NamedNode => {
-                let mut query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-                query.find(|(name, _)| name == "node").map_or(Self::Steady(0), |(_, node)| Self::Node(node.into()))
-            }
+            Routing::NamedNode => parameter(head, "node").map_or(Self::Steady(0), Self::Node),
         }
     }
 
-    fn of_create(fields: &Fields) -> Self {
+    fn of_create(fields: &Fields, head: &Parts) -> Self {
         let Fields { snapshot_id, image, size, cpus, memory_mib, disk_gib, server_names, benchmark, .. } = fields;
         let choices = [snapshot_id, image, size, cpus, memory_mib, disk_gib, server_names, benchmark];
         let template = choices.iter().any(|choice| !choice.is_null()).then(|| hash(&json!(choices).to_string()));
-        Self::New { template, snapshot: text(snapshot_id).map(str::to_owned) }
+        let project = text(&fields.project_id).map(str::to_owned);
+        let group = text(&fields.group).map(|name| Subject::of_group(key(head), project, name.to_owned()));
+        Self::New { template, snapshot: text(snapshot_id).map(str::to_owned), group }
     }
 
-    fn of_tool(Message { params }: Message) -> Self {
+    fn of_tool(Message { params }: Message, head: &Parts) -> Self {
         let fields = params.arguments.unwrap_or_default();
         if params.name == "create_sandbox" {
-            return Self::of_create(&fields);
+            return Self::of_create(&fields, head);
         }
         let ids = [&fields.execution_id, &fields.sandbox_id, &fields.id].map(text);
         let named = ids[1].or(ids[2]).map(|id| Subject::Sandbox(id.to_owned()));
@@ -192,7 +207,7 @@ mod tests {
     #[test]
     fn a_template_is_named_by_what_it_depends_on_alone() {
         let create = |body| target("POST /v1/sandboxes", body);
-        assert_eq!(create(r#"{"name": "a"}"#), Target::New { template: None, snapshot: None });
+        assert_eq!(create(r#"{"name": "a"}"#), Target::New { template: None, snapshot: None, group: None });
         assert_eq!(create(r#"{"image": "x", "name": "a"}"#), tool("create_sandbox", json!({"image": "x"})));
         assert_ne!(create(r#"{"image": "x"}"#), create(r#"{"image": "x", "size": "large"}"#));
     }

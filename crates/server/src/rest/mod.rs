@@ -3,12 +3,14 @@
 mod accounts;
 mod executions;
 mod files;
+mod groups;
 mod images;
 mod network;
 mod ports;
 mod sandboxes;
 mod snapshots;
 mod terminal;
+mod tunnels;
 
 use crate::Routes;
 
@@ -16,6 +18,8 @@ pub(crate) fn routes() -> Routes {
     sandboxes::routes()
         .merge(executions::routes())
         .merge(terminal::routes())
+        .merge(tunnels::routes())
+        .merge(groups::routes())
         .merge(files::routes())
         .merge(ports::routes())
         .merge(snapshots::routes())

@@ -20,7 +20,7 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
 const MAX_READ_BYTES: u64 = 1 << 20;
 const LIST_PAGE_SIZE: u32 = 100;
 
-const TTL: Parameter = optional("ttl_seconds", Kind::Integer, "Its lifetime: 1 to 86400, and 900 by default.");
+const TTL: Parameter = optional("ttl_seconds", Kind::Integer, "Its lifetime: 1 to 2592000, and 900 by default.");
 
 pub(super) const TOOLS: &[Tool] = &[
     Tool {

@@ -25,7 +25,7 @@ pub(super) const CREATE: Tool = Tool {
     parameters: &[
         optional("name", Kind::Text, "A name to recognise it by in list_sandboxes."),
         optional("size", Kind::Text, "small (the default), medium or large."),
-        optional("timeout_minutes", Kind::Integer, "Its lifetime: 1 to 1440, and 15 by default."),
+        optional("timeout_minutes", Kind::Integer, "Its lifetime: 1 to 43200, and 15 by default."),
         optional("ttl_seconds", Kind::Integer, "Its lifetime in seconds, in place of timeout_minutes."),
         optional("image", Kind::Text, "A container image, such as python:3.13. Its first use takes longer."),
         optional("snapshot_id", Kind::Text, "Start from this snapshot, with its processes running."),
@@ -92,7 +92,7 @@ pub(super) const EXTEND: Tool = Tool {
     title: "Extend a sandbox",
     description: "Add time to a sandbox's deadline. Call it before expires_at: an expired sandbox cannot be brought back.",
     effect: Effect::Adds,
-    parameters: &[SANDBOX_ID, optional("additional_minutes", Kind::Integer, "1 to 1440; 15 by default.")],
+    parameters: &[SANDBOX_ID, optional("additional_minutes", Kind::Integer, "1 to 43200; 15 by default.")],
     run: |call, arguments| Box::pin(extend(call, arguments)),
 };
 

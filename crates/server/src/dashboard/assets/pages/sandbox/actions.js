@@ -13,7 +13,7 @@ export const hasEnded = ({ status }) => ["deleting", "deleted", "failed"].includ
 export const open = ({ id }) => (location.hash = route("sandboxes", id));
 
 /** @param {string} label @param {string} name */
-const minutes = (label, name) => field(label, { name, type: "number", value: 15, min: 1, max: 1440, required: true });
+const minutes = (label, name) => field(label, { name, type: "number", value: 15, min: 1, max: 43200, required: true });
 
 /** @param {string} text `key=value, key=value` */
 function parseLabels(text) {
