@@ -49,6 +49,7 @@ def fork(server, group, name, **body):
     return [Sandbox(server, each) for each in copies]
 
 
+@pytest.mark.slow("qemu")
 def test_members_reach_each_other_by_name_with_the_internet_denied(server):
     app = server.create(group="shop", hostnames=["app"], network=OFFLINE)
     assert app.exec("getent hosts db")["exit_code"] != 0
@@ -148,6 +149,7 @@ while (1) {
 """
 
 
+@pytest.mark.slow("qemu")
 def test_a_fork_of_a_group_is_from_one_instant(server):
     def notes(sandbox, count):
         lines = sandbox.run(f'until [ "$(cat notes | wc -l)" -ge {count} ]; do sleep 0.05; done; cat notes')

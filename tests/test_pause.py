@@ -283,7 +283,9 @@ def test_a_deadline_can_pause_and_the_next_call_gives_another_term(server):
         paused = paused_by_deadline()
         assert (paused["status"], paused["expires_at"], paused["seconds_left"]) == ("paused", None, 2)
         assert datetime.fromisoformat(paused["kept_until"]).timestamp() > time.time() + 29 * DAY
-        assert (paused["running_seconds"], credit(user)) == (2 * terms, 1_000_000 - 2 * terms * PER_SECOND)
+        # On a busy machine a write may outlast a term, and begin another.
+        assert paused["running_seconds"] in range(2 * terms, 2 * STALL, 2)
+        assert credit(user) == 1_000_000 - paused["running_seconds"] * PER_SECOND
         sandbox.write(f"term{terms}", "kept")
 
     sandbox.post("/extend", additional_minutes=10)

@@ -204,6 +204,7 @@ def test_a_session_outlives_a_fork_and_a_pause_and_a_lost_one_spares_what_has_de
     until(lambda: sandbox.processes() == ["sleep"], lambda: f"a hang-up: {sandbox.processes()}")
 
 
+@pytest.mark.slow("qemu")
 def test_scp_and_sftp_work_in_an_image_that_has_only_a_shell(server, tools, tree, tmp_path):
     load(server.api, Layout(tmp_path / "layout").of(busybox(), Env=["PATH=/bin"], User="app"), "only-a-shell")
     sandbox = server.create(image="only-a-shell")

@@ -296,7 +296,7 @@ pub async fn fork(args: Fork) -> anyhow::Result<()> {
 pub struct Extend {
     /// The sandbox
     id: SandboxId,
-    /// How much to add, such as 90m or 2h, up to 30d [default: 15m]
+    /// How much to add, such as 90m, 2h or 7d, up to 30 days ahead [default: 15m]
     #[arg(value_name = "DURATION", value_parser = values::seconds)]
     by: Option<u32>,
     #[command(flatten)]
@@ -327,7 +327,7 @@ pub struct Remove {
 pub async fn remove(args: Remove) -> anyhow::Result<ExitCode> {
     let client = connect()?;
     let destroy = async |given| anyhow::Ok(client.destroy_sandbox(&names::sandbox(&client, given).await?).await?);
-    let removals = stream::iter(&args.ids).map(|given| destroy(given)).buffered(CONCURRENT_REMOVALS);
+    let removals = stream::iter(&args.ids).map(destroy).buffered(CONCURRENT_REMOVALS);
     let mut code = ExitCode::SUCCESS;
     for outcome in output::waiting("Destroying", removals.collect::<Vec<_>>()).await {
         match outcome {
