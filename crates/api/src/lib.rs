@@ -9,6 +9,7 @@ pub mod client;
 mod error;
 pub mod executions;
 pub mod files;
+pub mod groups;
 mod ids;
 pub mod images;
 pub mod local;
@@ -18,6 +19,7 @@ pub mod pool;
 pub mod previews;
 pub mod sandboxes;
 pub mod snapshots;
+pub mod tunnels;
 pub mod usage;
 
 pub use error::{ErrorBody, ErrorDetail, ErrorKind};

@@ -20,6 +20,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("retries and logs", include_str!("../migrations/0010_retries_and_logs.sql")),
     ("concurrent writers", include_str!("../migrations/0011_concurrent_writers.sql")),
     ("cpu wait", include_str!("../migrations/0012_cpu_wait.sql")),
+    ("groups", include_str!("../migrations/0014_groups.sql")),
 ];
 /// What one database alone adds to the migration of the same name.
 type Additions = &'static [(&'static str, &'static str)];

@@ -3,6 +3,7 @@
 mod accounts;
 mod executions;
 mod files;
+mod groups;
 mod images;
 mod network;
 mod pool;
@@ -10,6 +11,7 @@ mod ports;
 mod sandboxes;
 mod snapshots;
 mod terminal;
+mod tunnels;
 
 use crate::Routes;
 
@@ -17,6 +19,8 @@ pub(crate) fn routes() -> Routes {
     sandboxes::routes()
         .merge(executions::routes())
         .merge(terminal::routes())
+        .merge(tunnels::routes())
+        .merge(groups::routes())
         .merge(files::routes())
         .merge(pool::routes())
         .merge(ports::routes())
