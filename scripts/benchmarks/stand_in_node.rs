@@ -80,6 +80,7 @@ impl Agent {
             stdout: Span::default(),
             stderr: Span::default(),
             exit: Some(exit),
+            pid: None,
         })?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;

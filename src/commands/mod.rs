@@ -10,6 +10,7 @@ mod env;
 mod exec;
 mod expose;
 mod failure;
+mod file;
 mod flags;
 mod image;
 mod login;
@@ -17,6 +18,7 @@ mod logs;
 mod mcp;
 mod network;
 mod output;
+mod process;
 mod project;
 mod retry_key;
 mod sandbox;
@@ -82,10 +84,16 @@ pub enum Command {
     Logs(logs::Logs),
     /// Stop a command started with `exec --detach`
     Stop(logs::Stop),
+    /// List the commands and terminals that run in a sandbox
+    Ps(process::Ps),
+    /// Send a signal to a command or a terminal
+    Kill(process::Kill),
     /// Open a terminal in a sandbox
     Shell(shell::Args),
     /// Copy a file or a directory into a sandbox, out of one, or between two
     Cp(copy::Args),
+    /// Describe, make, move and watch files in a sandbox
+    File(file::Args),
     /// Give a port of a sandbox a preview URL, or list those that have one
     Expose(expose::Args),
     /// Copy a running sandbox and print the ids of the copies
@@ -178,6 +186,9 @@ impl Command {
             Self::Get(args) => sandbox::get(args).await?,
             Self::Logs(args) => logs::logs(args).await?,
             Self::Stop(args) => logs::stop(args).await?,
+            Self::Ps(args) => process::ps(args).await?,
+            Self::Kill(args) => process::kill(args).await?,
+            Self::File(args) => file::run(args).await?,
             Self::Cp(args) => copy::run(args).await?,
             Self::Expose(args) => expose::run(args).await?,
             Self::Fork(args) => sandbox::fork(args).await?,

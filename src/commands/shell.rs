@@ -11,6 +11,7 @@ use sandlot_api::executions::TerminalQuery;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::output;
 use super::settings::connect;
 use super::tty::{self, Interrupts, Mode};
 
@@ -31,6 +32,12 @@ pub struct Args {
     /// Whom to run as, such as root [default: the sandbox's user]
     #[arg(short, long)]
     user: Option<String>,
+    /// Leave the terminal running when this connection ends, to come back to with --attach
+    #[arg(short, long)]
+    keep: bool,
+    /// Join the terminal with this process id; `sandlot ps` lists them
+    #[arg(short, long, value_name = "PID", conflicts_with_all = ["command", "cwd", "user", "keep"])]
+    attach: Option<u32>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -38,25 +45,30 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (cols, rows) = tty::size().unzip();
     // Few images describe more than the common terminals, and the server's default suits all newer ones.
     let term = std::env::var("TERM").ok().filter(|term| matches!(term.as_str(), "dumb" | "linux" | "vt100" | "xterm"));
-    let query = TerminalQuery { cols, rows, term, command: args.command, cwd: args.cwd, user: args.user };
+    let (term, keep, pid) = (term.filter(|_| args.attach.is_none()), args.keep.then_some(true), args.attach);
+    let query = TerminalQuery { cols, rows, term, command: args.command, cwd: args.cwd, user: args.user, keep, pid };
     let (keyboard, screen) = connect()?.terminal(&args.id, &query).await?;
 
     let mut interrupts = Interrupts::catch()?;
     let _raw = io::stdin().is_terminal().then(Mode::raw).transpose()?;
     // If typing fails the connection is gone, and the screen has the reason.
-    let typing = tokio::spawn(type_keys(keyboard, resizes));
+    let typing = tokio::spawn(type_keys(keyboard, resizes, !args.keep && args.attach.is_none()));
     let outcome = tokio::select! {
-        outcome = show(screen) => outcome,
+        outcome = show(screen, &args.id) => outcome,
         code = interrupts.next() => Ok(code),
     };
     typing.abort();
     outcome
 }
 
-async fn show(mut screen: Screen) -> anyhow::Result<ExitCode> {
+async fn show(mut screen: Screen, id: &SandboxId) -> anyhow::Result<ExitCode> {
     let mut stdout = tokio::io::stdout();
     loop {
         match screen.next().await? {
+            // This terminal may be raw, where a line does not return to its start by itself.
+            ScreenEvent::Start(pid) => {
+                output::remark(format_args!("To come back: sandlot shell {id} --attach {pid}\r"))
+            }
             ScreenEvent::Output(bytes) => {
                 stdout.write_all(&bytes).await?;
                 stdout.flush().await?;
@@ -66,7 +78,7 @@ async fn show(mut screen: Screen) -> anyhow::Result<ExitCode> {
     }
 }
 
-async fn type_keys(mut keyboard: Keyboard, mut resizes: Signal) -> anyhow::Result<()> {
+async fn type_keys(mut keyboard: Keyboard, mut resizes: Signal, ends_with_input: bool) -> anyhow::Result<()> {
     let mut stdin = tokio::io::stdin();
     let mut keys = BytesMut::new();
     let mut is_mid_line = false;
@@ -86,6 +98,9 @@ async fn type_keys(mut keyboard: Keyboard, mut resizes: Signal) -> anyhow::Resul
                 }
             }
         }
+    }
+    if !ends_with_input {
+        return Ok(());
     }
     // Piped input has ended. A terminal has no end of input but Ctrl-D at the start of a line, and a shell that is
     // switching modes can lose one, so it is repeated until the shell exits.

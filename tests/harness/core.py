@@ -7,6 +7,8 @@ CORE = [
     "test_commands",
     "test_executions",
     "test_files",
+    "test_file_entries",
+    "test_processes",
     "test_terminal",
     "test_previews",
     "test_fork",

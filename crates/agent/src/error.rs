@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 
 use rustix::io::Errno;
-use sandlot_protocol::{Failure, FailureKind};
+use sandlot_protocol::{Cause, Failure, FailureKind};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -35,7 +35,19 @@ pub fn failure(subject: impl Display, error: &io::Error) -> Failure {
     };
     let text = error.to_string();
     let cause = text.split(" (os error ").next().unwrap_or(&text);
-    Failure::new(kind, format!("{subject}: {cause}"))
+    Failure { cause: cause_of(error), ..Failure::new(kind, format!("{subject}: {cause}")) }
+}
+
+fn cause_of(error: &io::Error) -> Option<Cause> {
+    Some(match error.kind() {
+        ErrorKind::NotFound => Cause::FileNotFound,
+        ErrorKind::AlreadyExists => Cause::FileExists,
+        ErrorKind::IsADirectory => Cause::IsADirectory,
+        ErrorKind::NotADirectory => Cause::NotADirectory,
+        ErrorKind::DirectoryNotEmpty => Cause::DirectoryNotEmpty,
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => Cause::PermissionDenied,
+        _ => return None,
+    })
 }
 
 /// Runs work that may block. It goes on to its end even if the future is dropped.

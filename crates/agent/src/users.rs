@@ -1,12 +1,13 @@
 //! The image's users, read from `/etc/passwd` and `/etc/group`, and work done with their rights.
 
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path};
 
 use rustix::fs::{CWD, Mode, OFlags, fchown, mkdirat, openat};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
-use sandlot_protocol::{Actor, Failure, FailureKind};
+use sandlot_protocol::{Actor, Cause, Failure, FailureKind};
 
 use crate::error::{About, Result};
 use crate::file_io::read_text;
@@ -50,7 +51,7 @@ impl User {
         let (entry, uid, gid, home, shell) = entry
             .or((name == "root" || name == "0").then_some(("root", 0, 0, "/root", "")))
             .or(id(name).map(|uid| ("", uid, 0, "", "")))
-            .ok_or_else(|| Failure::invalid(format!("user: the image has no user named {name:?}")))?;
+            .ok_or_else(|| unknown("user", name))?;
         let mut groups = vec![gid];
         if group_name.is_empty() {
             let has_user = |members: &str| !entry.is_empty() && members.split(',').any(|member| member == entry);
@@ -61,7 +62,7 @@ impl User {
             groups[0] = named
                 .or(id(group_name))
                 .or((group_name == "root").then_some(0))
-                .ok_or_else(|| Failure::invalid(format!("user: the image has no group named {group_name:?}")))?;
+                .ok_or_else(|| unknown("group", group_name))?;
         }
         let given = |field: &str| (!field.is_empty()).then(|| field.to_owned());
         Ok(Self {
@@ -96,6 +97,30 @@ impl User {
             directory = openat(&directory, name.as_os_str(), flags, Mode::empty())?;
         }
         if made { fchown(&directory, Some(self.uid), Some(self.gid)) } else { Ok(()) }
+    }
+}
+
+fn unknown(what: &str, name: &str) -> Failure {
+    Failure::invalid(format!("user: the image has no {what} named {name:?}")).because(Cause::UnknownUser)
+}
+
+/// The names of the image's users, or of its groups.
+pub struct Names(HashMap<u32, String>);
+
+impl Names {
+    /// `table` is `/etc/passwd` or `/etc/group`. The first name of an id wins.
+    pub fn read(table: &str) -> Self {
+        let mut names = HashMap::new();
+        for [name, _, number] in rows(&read_text(table).unwrap_or_default()) {
+            if let Some(id) = id(number) {
+                names.entry(id).or_insert_with(|| name.to_owned());
+            }
+        }
+        Self(names)
+    }
+
+    pub fn of(&self, id: u32) -> String {
+        self.0.get(&id).cloned().unwrap_or_else(|| id.to_string())
     }
 }
 

@@ -14,6 +14,9 @@ pub struct ErrorBody {
 pub struct ErrorDetail {
     #[serde(rename = "type")]
     pub kind: ErrorKind,
+    #[serde(default)]
+    #[schema(required = true)]
+    pub code: ErrorCode,
     pub message: String,
 }
 
@@ -51,6 +54,68 @@ impl ErrorKind {
             Self::RateLimited => 429,
             Self::InternalError => 500,
             Self::ServiceUnavailable => 503,
+        }
+    }
+}
+
+/// The cause, more exactly than `type` gives it; where there is no more to tell, the same word. Later releases add
+/// codes, so go by `type` for one that you do not know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorCode {
+    SandboxNotFound,
+    SandboxEnded,
+    SnapshotNotFound,
+    ExecutionNotFound,
+    ExecutionFinished,
+    ProcessNotFound,
+    FileNotFound,
+    FileExists,
+    IsADirectory,
+    NotADirectory,
+    DirectoryNotEmpty,
+    /// A file that was read as text is not UTF-8.
+    NotUtf8,
+    /// The guest's user lacks the right.
+    PermissionDenied,
+    /// The sandbox's own disk.
+    DiskFull,
+    /// A shell would have exited with 127.
+    ProgramNotFound,
+    CwdNotFound,
+    UnknownUser,
+    StdinClosed,
+    /// The sandbox was started by an earlier release, whose agent lacks the call.
+    AgentOutdated,
+    InvalidRequest,
+    Unauthorized,
+    InsufficientCredits,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    Conflict,
+    PayloadTooLarge,
+    RateLimited,
+    ServiceUnavailable,
+    #[default]
+    #[serde(other)]
+    InternalError,
+}
+
+impl From<ErrorKind> for ErrorCode {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::InvalidRequest => Self::InvalidRequest,
+            ErrorKind::Unauthorized => Self::Unauthorized,
+            ErrorKind::InsufficientCredits => Self::InsufficientCredits,
+            ErrorKind::Forbidden => Self::Forbidden,
+            ErrorKind::NotFound => Self::NotFound,
+            ErrorKind::MethodNotAllowed => Self::MethodNotAllowed,
+            ErrorKind::Conflict => Self::Conflict,
+            ErrorKind::PayloadTooLarge => Self::PayloadTooLarge,
+            ErrorKind::RateLimited => Self::RateLimited,
+            ErrorKind::ServiceUnavailable => Self::ServiceUnavailable,
+            ErrorKind::InternalError => Self::InternalError,
         }
     }
 }

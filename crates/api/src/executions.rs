@@ -64,6 +64,8 @@ pub struct Execution {
     /// The command line, or `argv` quoted for a shell, cut to 4096 bytes.
     pub command: String,
     pub background: bool,
+    /// The id of its first process inside the sandbox. Null in a sandbox that an earlier release started.
+    pub pid: Option<u32>,
     pub status: ExecutionStatus,
     /// 128 plus the number of a fatal signal, and 124 after a timeout. Null while it runs, and if
     /// the sandbox ended first.
@@ -105,6 +107,15 @@ pub struct OutputChunk {
 pub struct ExecutionQuery {
     /// Wait this long for the command to finish, up to 600000.
     pub wait_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct EventsQuery {
+    /// How the `data` of events is written.
+    #[param(inline)]
+    pub encoding: Encoding,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
@@ -192,12 +203,18 @@ pub struct TerminalQuery {
     pub user: Option<String>,
     /// The value of `TERM`; `xterm-256color` by default.
     pub term: Option<String>,
+    /// Let the terminal outlive this connection. The first message then gives its `pid`.
+    pub keep: Option<bool>,
+    /// Join this terminal instead of opening one. Only `cols` and `rows` go with it.
+    pub pid: Option<u32>,
 }
 
 /// A text frame of the terminal's WebSocket. Binary frames carry keystrokes one way and the screen the other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum TerminalMessage {
+    /// From the server, first, with `keep` or `pid`.
+    Start { pid: u32 },
     /// From the client.
     Resize { cols: u16, rows: u16 },
     /// From the server, just before it closes.

@@ -105,7 +105,7 @@ pub struct FileListing {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct FileEntry {
-    /// Relative to the listed directory. Bytes that are not UTF-8 show as U+FFFD.
+    /// Relative to the listed directory, or else the last part of the path. Bytes that are not UTF-8 show as U+FFFD.
     pub name: String,
     #[serde(rename = "type")]
     pub kind: FileKind,
@@ -117,6 +117,17 @@ pub struct FileEntry {
     /// Where a symbolic link points.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
+    /// What a symbolic link leads to, unless it dangles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_type: Option<FileKind>,
+    /// A name, or the number if it has none. A sandbox that an earlier release started does not tell it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The absolute path. Left out in a listing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -148,7 +159,7 @@ pub struct FileDeleted {
     pub deleted: bool,
 }
 
-/// The file of `GET …/files/raw`, or the directory of `PUT …/archive`.
+/// The file of `GET …/files/raw` or `…/files/stat`, or the directory of `PUT …/archive`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -198,4 +209,69 @@ pub struct ArchiveUnpacked {
     pub path: String,
     /// The size of the archive as it was sent.
     pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MakeDirectory {
+    /// Missing parents are made too.
+    pub path: String,
+    /// Whose rights apply; the sandbox's user by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MoveFile {
+    pub from: String,
+    /// The new path itself, not a directory to move into. A file there is replaced, and missing parents are made.
+    pub to: String,
+    /// Whose rights apply; the sandbox's user by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WatchQuery {
+    /// A directory.
+    pub path: String,
+    /// Watch its subdirectories too. Symbolic links are not followed.
+    #[serde(default)]
+    pub recursive: bool,
+    /// Whose rights apply; the sandbox's user by default.
+    pub user: Option<String>,
+}
+
+/// The payload of a watch's `start` event. No later change is missed.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WatchStarted {
+    /// The absolute path of the directory.
+    pub path: String,
+}
+
+/// The payload of a watch's `change` event.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FileChange {
+    #[serde(rename = "type")]
+    pub kind: FileChangeKind,
+    /// Relative to the watched directory. Empty for `overflow`.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileChangeKind {
+    /// It was made, or moved here.
+    Create,
+    Write,
+    Remove,
+    /// It was moved away from this name.
+    Rename,
+    /// Its mode, owner or times changed.
+    Attributes,
+    /// Changes were missed: list the directory again.
+    Overflow,
 }

@@ -15,11 +15,12 @@ pub mod local;
 pub mod network;
 mod page;
 pub mod previews;
+pub mod processes;
 pub mod sandboxes;
 pub mod snapshots;
 pub mod usage;
 
-pub use error::{ErrorBody, ErrorDetail, ErrorKind};
+pub use error::{ErrorBody, ErrorCode, ErrorDetail, ErrorKind};
 pub use ids::{AccountId, ExecutionId, KeyId, ProjectId, SandboxId, SnapshotId};
 pub use jiff::Timestamp;
 pub use page::{Deleted, List, Page, PageQuery};

@@ -16,6 +16,7 @@ use crate::files::Files;
 use crate::images::Images;
 use crate::network::{Network, Policies};
 use crate::previews::Previews;
+use crate::processes::Processes;
 use crate::reports::Reports;
 use crate::settings::Settings;
 use crate::snapshots::Snapshots;
@@ -31,6 +32,7 @@ pub struct Control {
     pub network: Arc<Network>,
     pub executions: Arc<Executions>,
     pub files: Files,
+    pub processes: Arc<Processes>,
     pub terminals: Terminals,
     pub previews: Arc<Previews>,
     pub snapshots: Arc<Snapshots>,
@@ -65,7 +67,8 @@ impl Control {
         let network = Network::new(&services, &sandboxes, &policies);
         let executions = Executions::new(&services, &sandboxes, &network, settings.sandboxes.retention);
         let files = Files::new(&sandboxes);
-        let terminals = Terminals::new(&sandboxes);
+        let processes = Processes::new(&sandboxes, &executions);
+        let terminals = Terminals::new(&sandboxes, &processes);
         let previews = Previews::new(&services, &sandboxes);
         let snapshots = Snapshots::new(&services, &sandboxes, &executions);
         let builders = BuildSandboxes::new(&services, &sandboxes, &policies);
@@ -81,6 +84,7 @@ impl Control {
             network,
             executions,
             files,
+            processes,
             terminals,
             previews,
             snapshots,

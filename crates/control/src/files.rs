@@ -3,6 +3,9 @@
 //! Small files travel as JSON and are held in memory. Everything else is streamed, and keeps the
 //! sandbox awake until its stream is dropped.
 
+mod entries;
+mod watch;
+
 use std::io;
 use std::sync::Arc;
 
@@ -14,12 +17,14 @@ use sandlot_api::files::{
     ArchiveFormat, ArchiveQuery, ArchiveUnpacked, DeleteFile, Encoding, FileContent, FileDeleted, FileEntry, FileKind,
     FileListing, FileQuery, FileWritten, PathQuery, UploadQuery, WriteFile,
 };
-use sandlot_api::{SandboxId, Timestamp};
+use sandlot_api::{ErrorCode, SandboxId, Timestamp};
 use sandlot_core::input::{self, MAX_PATH_BYTES};
 use sandlot_core::utf8::{MAX_CHARACTER_BYTES, unfinished_end};
 use sandlot_core::{Error, Result};
 use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES};
 use sandlot_sandboxes::{AwakeSandbox, Sandboxes};
+
+pub use self::watch::{Watch, WatchId};
 
 const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
 const MAX_MODE: u32 = 0o7777;
@@ -121,7 +126,8 @@ impl Files {
             bytes.truncate(bytes.len() - if has_more { unfinished_end(&bytes) } else { 0 });
             if let Err(error) = str::from_utf8(&bytes) {
                 let (path, offset) = (&target.path, query.offset + error.valid_up_to() as u64);
-                return Err(Error::invalid(format!("{path} is not UTF-8 at byte {offset}: use encoding=base64")));
+                return Err(Error::invalid(format!("{path} is not UTF-8 at byte {offset}: use encoding=base64"))
+                    .with_code(ErrorCode::NotUtf8));
             }
         }
         Ok(FileContent {
@@ -212,15 +218,23 @@ fn parse_mode(text: Option<&str>) -> Result<Option<u32>> {
 fn entry_view(entry: Entry) -> FileEntry {
     FileEntry {
         name: entry.name,
-        kind: match entry.kind {
-            EntryKind::File => FileKind::File,
-            EntryKind::Dir => FileKind::Dir,
-            EntryKind::Symlink => FileKind::Symlink,
-            EntryKind::Other => FileKind::Other,
-        },
+        kind: kind_view(entry.kind),
         size_bytes: entry.size_bytes,
         mode: format!("{:04o}", entry.mode & MAX_MODE),
         modified_at: Timestamp::from_second(entry.modified_unix_seconds).ok(),
         target: entry.target,
+        target_type: entry.target_kind.map(kind_view),
+        owner: entry.owner,
+        group: entry.group,
+        path: None,
+    }
+}
+
+fn kind_view(kind: EntryKind) -> FileKind {
+    match kind {
+        EntryKind::File => FileKind::File,
+        EntryKind::Dir => FileKind::Dir,
+        EntryKind::Symlink => FileKind::Symlink,
+        EntryKind::Other => FileKind::Other,
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use sandlot_api::ErrorKind;
+use sandlot_api::{ErrorCode, ErrorKind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -15,6 +15,7 @@ const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(5);
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
+    code: ErrorCode,
     message: String,
     retry_after: Option<Duration>,
 }
@@ -22,7 +23,7 @@ pub struct Error {
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let retry_after = (kind == ErrorKind::RateLimited).then_some(DEFAULT_RETRY_AFTER);
-        Self { kind, message: message.into(), retry_after }
+        Self { kind, code: kind.into(), message: message.into(), retry_after }
     }
 
     /// The message names the field.
@@ -65,6 +66,11 @@ impl Error {
         Self::new(ErrorKind::InternalError, format!("the server failed while {doing}; its log has the cause"))
     }
 
+    /// Names the cause for programs. Without this, the code is the kind's own.
+    pub fn with_code(self, code: ErrorCode) -> Self {
+        Self { code, ..self }
+    }
+
     pub fn with_retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some(wait), ..self }
     }
@@ -76,6 +82,10 @@ impl Error {
 
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    pub fn code(&self) -> ErrorCode {
+        self.code
     }
 
     pub fn message(&self) -> &str {

@@ -13,4 +13,5 @@ pub mod utf8;
 
 pub use error::{Error, Result};
 pub use keyed_lock::{KeyGuard, KeyedLock};
+pub use sandlot_api::ErrorCode;
 pub use tasks::Tasks;

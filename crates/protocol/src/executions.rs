@@ -17,6 +17,8 @@ pub const TAIL_BYTES: usize = 512 << 10;
 pub const MAX_STDIN_BYTES: usize = 32 << 20;
 /// The longest that the agent holds a call before it answers with what it has.
 pub const MAX_WAIT_MS: u64 = 30_000;
+/// How much of a running command's program [`ListRunning`] gives.
+pub const LISTED_PROGRAM_BYTES: usize = 4096;
 /// The exit code of a command that ran out of time, as with `timeout(1)`.
 pub const TIMEOUT_EXIT_CODE: i32 = 124;
 
@@ -128,6 +130,9 @@ pub struct Progress {
     pub stderr: Span,
     /// Once this is set, the logs are complete.
     pub exit: Option<Exit>,
+    /// Of the command's first process. Agents before version 3 do not tell it.
+    #[serde(default)]
+    pub pid: Option<u32>,
 }
 
 /// A log from the offset asked for to its `end`: `head` bytes, `skipped` lost ones, `tail` bytes.
@@ -194,4 +199,51 @@ pub struct Cancel {
 impl Call for Cancel {
     const ROUTE: &'static str = "/v1/executions/cancel";
     type Reply = ();
+}
+
+/// A [`Poll`] for a further reader. It ignores `follow`, and leaves the command's follower in place.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peek {
+    pub id: ExecutionId,
+    pub read: Read,
+}
+
+impl Call for Peek {
+    const ROUTE: &'static str = "/v1/executions/peek";
+    type Reply = Progress;
+}
+
+/// Signals the process group of a command's first process. The reply is false if that process has exited.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SendSignal {
+    pub id: ExecutionId,
+    pub ticket: Ticket,
+    pub signal: i32,
+}
+
+impl Call for SendSignal {
+    const ROUTE: &'static str = "/v1/executions/signal";
+    type Reply = bool;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListRunning {}
+
+impl Call for ListRunning {
+    const ROUTE: &'static str = "/v1/executions/list";
+    type Reply = Vec<Running>;
+}
+
+/// A command whose first process has not exited.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Running {
+    pub id: ExecutionId,
+    pub pid: u32,
+    /// Cut to [`LISTED_PROGRAM_BYTES`].
+    pub program: Program,
+    pub user: String,
+    pub cwd: String,
+    pub is_terminal: bool,
+    /// How much it has written to `stdout` and `stderr`.
+    pub written: [u64; 2],
 }

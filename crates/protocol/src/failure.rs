@@ -8,6 +8,26 @@ use serde::{Deserialize, Serialize};
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+}
+
+/// What a program may want to tell apart, where the kind does not. Agents before version 3 name none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    FileNotFound,
+    FileExists,
+    IsADirectory,
+    NotADirectory,
+    DirectoryNotEmpty,
+    PermissionDenied,
+    ProgramNotFound,
+    CwdNotFound,
+    UnknownUser,
+    StdinClosed,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +57,11 @@ pub enum FailureKind {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), cause: None }
+    }
+
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {

@@ -90,6 +90,14 @@ pub struct Entry {
     pub modified_unix_seconds: i64,
     /// Where a symlink points.
     pub target: Option<String>,
+    /// What a symlink leads to, unless it dangles. Agents before version 3 give none of the fields from here on.
+    #[serde(default)]
+    pub target_kind: Option<EntryKind>,
+    /// A name, or the number if it has none.
+    #[serde(default)]
+    pub owner: Option<String>,
+    #[serde(default)]
+    pub group: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,4 +122,43 @@ pub struct Remove {
 impl Call for Remove {
     const ROUTE: &'static str = "/v1/files/remove";
     type Reply = ();
+}
+
+/// Describes a path, which is named by its last part. A symlink is not followed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stat {
+    pub actor: Actor,
+    pub path: String,
+}
+
+impl Call for Stat {
+    const ROUTE: &'static str = "/v1/files/stat";
+    type Reply = Entry;
+}
+
+/// Makes a directory and its missing parents. The reply is false if it was there already.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MakeDirectory {
+    pub ticket: Ticket,
+    pub actor: Actor,
+    pub path: String,
+}
+
+impl Call for MakeDirectory {
+    const ROUTE: &'static str = "/v1/files/mkdir";
+    type Reply = (Entry, bool);
+}
+
+/// As `rename(2)`, but it makes missing parents and also works between file systems.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Move {
+    pub ticket: Ticket,
+    pub actor: Actor,
+    pub from: String,
+    pub to: String,
+}
+
+impl Call for Move {
+    const ROUTE: &'static str = "/v1/files/move";
+    type Reply = Entry;
 }

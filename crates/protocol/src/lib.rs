@@ -25,11 +25,12 @@ pub mod link;
 pub mod ports;
 pub mod system;
 pub mod transfers;
+pub mod watches;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use failure::{Failure, FailureKind};
+pub use failure::{Cause, Failure, FailureKind};
 
 /// Rises when a route or field is added.
 pub const VERSION: u32 = 3;

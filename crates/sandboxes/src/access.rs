@@ -53,6 +53,7 @@ impl AwakeSandbox {
 
 fn no_such(id: &SandboxId) -> Error {
     Error::not_found(format!("there is no sandbox {}", input::quoted(id.as_str())))
+        .with_code(sandlot_api::ErrorCode::SandboxNotFound)
 }
 
 fn check_access(caller: &Caller, record: &SandboxRecord, access: Access) -> Result<()> {

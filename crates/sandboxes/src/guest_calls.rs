@@ -89,7 +89,8 @@ impl AwakeSandbox {
             self.guest.home(actor).await.map_err(|error| match error {
                 guest::Error::Refused(Failure { kind: FailureKind::Unsupported, .. }) => Error::invalid(
                     "this sandbox was started by an older release, which knows no ~: give an absolute path",
-                ),
+                )
+                .with_code(sandlot_api::ErrorCode::AgentOutdated),
                 error => self.sandbox.explain_call(error),
             })
         };

@@ -99,6 +99,7 @@ impl Ending {
     pub(crate) fn error(&self, id: &SandboxId) -> Error {
         let detail = self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
         Error::not_found(format!("sandbox {id} has ended ({}){detail}", self.reason))
+            .with_code(sandlot_api::ErrorCode::SandboxEnded)
     }
 }
 

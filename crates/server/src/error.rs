@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
-use sandlot_api::{ErrorBody, ErrorDetail, ErrorKind};
+use sandlot_api::{ErrorBody, ErrorCode, ErrorDetail, ErrorKind};
 
 use crate::request_id;
 
@@ -15,13 +15,14 @@ pub type ApiResult<T> = Result<T, ApiError>;
 #[error("{message}")]
 pub struct ApiError {
     pub kind: ErrorKind,
+    pub code: ErrorCode,
     pub message: String,
     retry_after: Option<Duration>,
 }
 
 impl ApiError {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None }
+        Self { kind, code: kind.into(), message: message.into(), retry_after: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -37,13 +38,16 @@ impl ApiError {
     }
 
     pub fn into_body(self, request_id: &str) -> ErrorBody {
-        ErrorBody { error: ErrorDetail { kind: self.kind, message: self.message }, request_id: request_id.to_owned() }
+        ErrorBody {
+            error: ErrorDetail { kind: self.kind, code: self.code, message: self.message },
+            request_id: request_id.to_owned(),
+        }
     }
 }
 
 impl From<sandlot_control::Error> for ApiError {
     fn from(error: sandlot_control::Error) -> Self {
-        Self { kind: error.kind(), message: error.to_string(), retry_after: error.retry_after() }
+        Self { kind: error.kind(), code: error.code(), message: error.to_string(), retry_after: error.retry_after() }
     }
 }
 

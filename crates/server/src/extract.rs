@@ -92,7 +92,7 @@ impl<T: Serialize> IntoResponse for Json<T> {
     }
 }
 
-fn parse_json<T: DeserializeOwned>(body: &[u8]) -> ApiResult<T> {
+pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> ApiResult<T> {
     let body = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii() {
         [] => b"{}",
         object @ [b'{', ..] => object,

@@ -28,7 +28,8 @@ mod urls;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandlot_control::Control;
+use futures_util::{Stream, StreamExt, stream};
+use sandlot_control::{Control, Error};
 use sandlot_environments::Environments;
 use tokio_util::sync::CancellationToken;
 
@@ -49,4 +50,20 @@ pub struct AppState {
     /// Fires when the server stops accepting connections.
     pub shutdown: CancellationToken,
     metrics: Arc<metrics::Metrics>,
+}
+
+impl AppState {
+    /// Ends a stream with an error when the server stops, so that no client takes that for its proper end.
+    fn until_shutdown<T, S>(&self, items: S) -> impl Stream<Item = Result<T, Error>> + use<T, S>
+    where
+        S: Stream<Item = Result<T, Error>>,
+    {
+        stream::unfold(Some((Box::pin(items), self.shutdown.clone())), |state| async {
+            let (mut items, shutdown) = state?;
+            match shutdown.run_until_cancelled(items.next()).await {
+                Some(item) => Some((item?, Some((items, shutdown)))),
+                None => Some((Err(Error::unavailable("the server is shutting down")), None)),
+            }
+        })
+    }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 use sandlot_protocol::executions::{Command, Program};
-use sandlot_protocol::{Failure, FailureKind};
+use sandlot_protocol::{Cause, Failure, FailureKind};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::streams::Streams;
@@ -20,6 +20,8 @@ use crate::users::User;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SHELLS: [&str; 5] = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh"];
+/// Linux refuses a longer argument, and 2 MiB for all of them.
+const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 
 pub struct Launched {
     pub child: Child,
@@ -66,7 +68,7 @@ fn launch_here(processes: &Processes, command: &Command, has_input: bool) -> Res
     };
     let child = processes.children.spawn(&plan).or_else(|error| match error {
         SpawnError { step: Step::Execute, errno: Errno::NOENT } => {
-            user.act(|| Err(Failure::invalid(not_found(&argv[0], &candidates, cwd))))
+            user.act(|| Err(Failure::invalid(not_found(&argv[0], &candidates, cwd)).because(Cause::ProgramNotFound)))
         }
         error => Err(explain(error, &argv[0], cwd)),
     })?;
@@ -76,15 +78,33 @@ fn launch_here(processes: &Processes, command: &Command, has_input: bool) -> Res
 
 /// The program and its arguments. The list is never empty.
 fn argv(program: &Program, user: &User, shell: Option<&str>) -> Result<Vec<String>> {
-    let no_shell = || Failure::invalid("the image has no shell: give the program and its arguments as argv");
+    let no_shell = || {
+        Failure::invalid("the image has no shell: give the program and its arguments as argv")
+            .because(Cause::ProgramNotFound)
+    };
     match program {
         Program::Argv(argv) if argv.first().is_none_or(String::is_empty) => {
             Err(Failure::invalid("argv: the first item must name a program"))
         }
         Program::Argv(argv) => Ok(argv.clone()),
-        Program::Shell(script) => Ok(vec![shell.ok_or_else(no_shell)?.into(), "-c".into(), script.clone()]),
+        Program::Shell(script) => Ok(shell_argv(shell.ok_or_else(no_shell)?, script)),
         Program::UserShell => Ok(vec![own_shell(user).or(shell).ok_or_else(no_shell)?.into()]),
     }
+}
+
+/// A script that is too long for one argument is passed in several, which the shell joins, forgets and runs.
+fn shell_argv(shell: &str, mut script: &str) -> Vec<String> {
+    if script.len() <= MAX_ARGUMENT_BYTES {
+        return vec![shell.into(), "-c".into(), script.into()];
+    }
+    let mut pieces = Vec::new();
+    while !script.is_empty() {
+        let (piece, rest) = script.split_at(script.floor_char_boundary(MAX_ARGUMENT_BYTES));
+        pieces.push(piece.to_owned());
+        script = rest;
+    }
+    let joined: String = (1..=pieces.len()).map(|number| format!("${{{number}}}")).collect();
+    [shell.into(), "-c".into(), format!("eval \"set --; {joined}\""), shell.into()].into_iter().chain(pieces).collect()
 }
 
 /// The shell that `/etc/passwd` gives the user, unless that is `nologin` or the like.
@@ -145,10 +165,13 @@ fn explain(SpawnError { step, errno }: SpawnError, program: &str, cwd: &str) -> 
     match (step, errno) {
         (_, Errno::AGAIN | Errno::NOMEM) => about("starting a process".into(), FailureKind::Busy),
         (Step::Prepare, _) => about("starting a process".into(), FailureKind::Internal),
-        (Step::EnterDirectory, _) => about(format!("cwd {cwd:?}"), FailureKind::Invalid),
-        (Step::Execute, Errno::TOOBIG) => {
-            Failure::invalid("the command or a variable is too long (128 KiB each): put it in a file or in stdin")
+        (Step::EnterDirectory, Errno::NOENT) => {
+            about(format!("cwd {cwd:?}"), FailureKind::Invalid).because(Cause::CwdNotFound)
         }
+        (Step::EnterDirectory, _) => about(format!("cwd {cwd:?}"), FailureKind::Invalid),
+        (Step::Execute, Errno::TOOBIG) => Failure::invalid(
+            "the command or a variable is too long (128 KiB each, 2 MiB in all): put it in a file or in stdin",
+        ),
         (Step::Execute, _) => about(format!("the program {program:?}"), FailureKind::Invalid),
     }
 }

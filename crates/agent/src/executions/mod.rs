@@ -6,13 +6,14 @@
 
 pub mod launch;
 mod log;
+mod running;
 mod streams;
 mod supervise;
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -20,9 +21,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use sandlot_protocol::executions::{
-    Cancel, ExecutionId, Exit, Input, MAX_WAIT_MS, Poll, Progress, Read, Resize, Start, Until,
+    Cancel, ExecutionId, Exit, Input, ListRunning, MAX_WAIT_MS, Peek, Poll, Progress, Read, Resize, Start, Until,
 };
-use sandlot_protocol::{Failure, FailureKind, Ticket};
+use sandlot_protocol::{Cause, Failure, FailureKind, Ticket};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -31,6 +32,7 @@ use crate::error::{About, Result, off_thread};
 use crate::processes::{Processes, Tree};
 use crate::wire::Serve;
 use log::Log;
+use running::Started;
 
 const MAX_RUNNING: usize = 256;
 /// Ended executions that are remembered.
@@ -39,7 +41,7 @@ const MAX_ENDED: usize = 1024;
 const READ_OUTPUT_BYTES: usize = 16 << 20;
 /// Past this much, the unread ones are forgotten too.
 const UNREAD_OUTPUT_BYTES: usize = 64 << 20;
-/// Writes to one command's input that are recognised if they come again.
+/// Writes to one command's input, and signals, that are recognised if they come again.
 const REMEMBERED_INPUTS: usize = 256;
 const MAX_WAIT: Duration = Duration::from_millis(MAX_WAIT_MS);
 /// What a terminal takes for the end of input.
@@ -70,6 +72,7 @@ struct Execution {
     /// Kept past the end while processes linger, so that a cancellation still finds them.
     tree: Mutex<Option<Arc<Tree>>>,
     terminal: Mutex<Option<OwnedFd>>,
+    started: OnceLock<Started>,
 }
 
 #[derive(Default)]
@@ -101,6 +104,11 @@ pub fn routes(executions: Arc<Executions>) -> Router {
         .exchange(|executions, input: Input, bytes| async move {
             Ok((executions.get(&input.id)?.write(&input, bytes).await?, Bytes::new()))
         })
+        .exchange(|executions, Peek { id, read }, _| async move {
+            executions.get(&id)?.peek(Read { follow: false, ..read }).await
+        })
+        .call(|executions, ListRunning {}| async move { Ok(running::list(&executions)) })
+        .call(|executions, call| async move { running::signal(&executions, &call) })
         .call(resize)
         .call(cancel)
         .with_state(executions)
@@ -193,6 +201,7 @@ impl Executions {
             inputs_taken: Mutex::default(),
             tree: Mutex::default(),
             terminal: Mutex::default(),
+            started: OnceLock::new(),
         });
         self.table.lock().all.insert(id, execution.clone());
         execution
@@ -232,6 +241,14 @@ impl Execution {
         self.state.send_modify(|state| {
             state.logs.iter_mut().zip(offsets).for_each(|(log, offset)| log.follower = read.follow.then_some(offset));
         });
+        let answer = self.peek(read).await;
+        self.collected.fetch_or(!answer.as_ref().is_ok_and(|(progress, _)| progress.exit.is_none()), Ordering::Relaxed);
+        answer
+    }
+
+    /// Reads with no effect on the command or on other readers.
+    async fn peek(&self, read: Read) -> Result<(Progress, Bytes)> {
+        let offsets = [read.stdout, read.stderr];
         let has_news = |state: &State| {
             let mut logs = state.logs.iter().zip(offsets);
             state.phase.is_over()
@@ -246,7 +263,6 @@ impl Execution {
             let _ = timeout(MAX_WAIT.min(Duration::from_millis(read.wait_ms)), changes.wait_for(has_news)).await;
         }
         let state = changes.borrow();
-        self.collected.fetch_or(state.phase.is_over(), Ordering::Relaxed);
         let exit = match &state.phase {
             Phase::Refused(failure) => return Err(failure.clone()),
             Phase::Ended(exit) => Some(*exit),
@@ -254,7 +270,8 @@ impl Execution {
         };
         let mut bytes = Vec::new();
         let [stdout, stderr] = [0, 1].map(|stream| state.logs[stream].read(offsets[stream], &mut bytes));
-        Ok((Progress { stdout, stderr, exit }, bytes.into()))
+        let pid = self.started.get().map(Started::pid);
+        Ok((Progress { stdout, stderr, exit, pid }, bytes.into()))
     }
 
     /// False if the command's input stayed full.
@@ -264,7 +281,8 @@ impl Execution {
             return Ok(true);
         }
         let Some(queue) = self.input.lock().clone() else {
-            let closed = Failure::new(FailureKind::Conflict, "the command's stdin is closed");
+            let closed =
+                Failure::new(FailureKind::Conflict, "the command's stdin is closed").because(Cause::StdinClosed);
             return if bytes.is_empty() { Ok(true) } else { Err(closed) };
         };
         let Ok(room) = timeout(MAX_WAIT, queue.reserve()).await else { return Ok(false) };
@@ -279,10 +297,14 @@ impl Execution {
         if let Ok(room) = room {
             room.send(bytes);
         }
+        self.remember(input.ticket);
+        Ok(true)
+    }
+
+    fn remember(&self, ticket: Ticket) {
         let mut taken = self.inputs_taken.lock();
         taken.truncate(REMEMBERED_INPUTS - 1);
-        taken.push_front(input.ticket);
-        Ok(true)
+        taken.push_front(ticket);
     }
 
     fn append(&self, stream: usize, bytes: &[u8]) {

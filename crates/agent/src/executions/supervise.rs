@@ -21,6 +21,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::launch::{Launched, launch};
+use super::running::Started;
 use super::{Execution, Executions, Phase};
 use crate::processes::Child;
 
@@ -44,11 +45,13 @@ pub async fn supervise(
     let started = Instant::now();
     let (time_limit, is_terminal) = (command.timeout_ms.map(Duration::from_millis), command.terminal.is_some());
     let has_input = command.keep_stdin_open || !first_input.is_empty();
+    let description = Started::describe(&command);
     let Launched { mut child, tree, stdin, stdout, stderr } =
         match launch(&executions.processes, command, has_input).await {
             Ok(launched) => launched,
             Err(failure) => return executions.end(&execution, Phase::Refused(failure)),
         };
+    execution.started.get_or_init(|| description(child.pid));
     let tree = Arc::new(tree);
     *execution.tree.lock() = Some(tree.clone());
     if is_terminal {

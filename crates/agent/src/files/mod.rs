@@ -2,7 +2,9 @@
 
 mod list;
 mod pack;
+mod rename;
 mod unpack;
+mod watch;
 mod write;
 
 use std::collections::VecDeque;
@@ -15,9 +17,9 @@ use axum::Router;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use sandlot_protocol::files::{List, Pack, ReadFile, Remove, Unpack, WriteFile};
+use sandlot_protocol::files::{Entry, List, MakeDirectory, Move, Pack, ReadFile, Remove, Stat, Unpack, WriteFile};
 use sandlot_protocol::transfers::{Pull, Push};
-use sandlot_protocol::{Actor, Failure, FailureKind, Ticket};
+use sandlot_protocol::{Actor, Cause, Failure, FailureKind, Ticket};
 
 use crate::error::{About, Result, off_thread};
 use crate::file_io::open_regular;
@@ -27,18 +29,19 @@ use crate::wire::Serve;
 
 /// Where an upload is staged when the user may not write beside its destination.
 const SPARE_DIRECTORY: &str = "/tmp";
-const REMEMBERED_REMOVALS: usize = 256;
+const REMEMBERED_CHANGES: usize = 256;
 
 struct Files {
     transfers: Transfers,
-    removals: Removals,
+    removals: Once<()>,
+    directories: Once<(Entry, bool)>,
+    moves: Once<Entry>,
 }
 
-/// The latest removals, newest first. A replay gets the first outcome, since it would find its file missing.
-#[derive(Default)]
-struct Removals(Mutex<VecDeque<(Ticket, Removal)>>);
+/// The latest changes of one kind, newest first. A replay gets the first outcome, since it would find its work done.
+struct Once<T>(Mutex<VecDeque<(Ticket, Outcome<T>)>>);
 
-type Removal = Shared<BoxFuture<'static, Result<()>>>;
+type Outcome<T> = Shared<BoxFuture<'static, Result<T>>>;
 
 pub fn routes(transfers: Transfers) -> Router {
     Router::<Arc<Files>>::new()
@@ -54,7 +57,8 @@ pub fn routes(transfers: Transfers) -> Router {
         .exchange(|files, push: Push<WriteFile>, bytes| async move {
             let consume = |call: WriteFile, body: &mut _| {
                 if call.path.ends_with('/') {
-                    return Err(Failure::invalid(format!("{}: names a directory, not a file", call.path)));
+                    return Err(Failure::invalid(format!("{}: names a directory, not a file", call.path))
+                        .because(Cause::IsADirectory));
                 }
                 at(&call.actor, &call.path, |path| write::write(path, call.mode, body))
             };
@@ -67,18 +71,35 @@ pub fn routes(transfers: Transfers) -> Router {
         .call(|_, call: List| {
             off_thread(move || at(&call.actor, &call.path, |path| list::list(path, call.recursive, call.limit)))
         })
-        .call(|files, call: Remove| files.removals.once(call))
-        .with_state(Arc::new(Files { transfers, removals: Removals::default() }))
+        .call(|_, call: Stat| off_thread(move || at(&call.actor, &call.path, list::stat)))
+        .call(|files, call: Remove| {
+            files.removals.run(call.ticket, move || at(&call.actor, &call.path, |path| remove(path, call.recursive)))
+        })
+        .call(|files, call: MakeDirectory| {
+            files.directories.run(call.ticket, move || at(&call.actor, &call.path, make_directory))
+        })
+        .call(|files, call: Move| {
+            files.moves.run(call.ticket, move || {
+                let to = absolute(&call.actor, &call.to)?;
+                at(&call.actor, &call.from, |from| rename::rename(from, &to).and_then(|()| list::stat(&to)))
+            })
+        })
+        .with_state(Arc::new(Files { transfers, removals: Once::new(), directories: Once::new(), moves: Once::new() }))
+        .merge(watch::routes())
 }
 
 /// Runs `work` as the actor, on the absolute form of `path`.
 fn at<T>(actor: &Actor, path: &str, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    let path = absolute(actor, path)?;
+    User::of(actor)?.act(|| work(&path))
+}
+
+fn absolute(actor: &Actor, path: &str) -> Result<PathBuf> {
     if path.is_empty() || path.contains('\0') {
         return Err(Failure::invalid("path: must not be empty or contain a NUL character"));
     }
     // This drops a trailing slash, which would make a call on a symlink act on its target.
-    let path: PathBuf = Path::new("/").join(&actor.cwd).join(path).components().collect();
-    User::of(actor)?.act(|| work(&path))
+    Ok(Path::new("/").join(&actor.cwd).join(path).components().collect())
 }
 
 fn read(path: &Path, call: &ReadFile, out: &mut ChunkWriter) -> Result<()> {
@@ -91,19 +112,27 @@ fn read(path: &Path, call: &ReadFile, out: &mut ChunkWriter) -> Result<()> {
     out.copy_from(head.as_slice().chain(file)).about(path.display())
 }
 
-impl Removals {
-    fn once(&self, call: Remove) -> Removal {
-        let mut latest = self.0.lock();
-        if let Some((_, removal)) = latest.iter().find(|(ticket, _)| *ticket == call.ticket) {
-            return removal.clone();
-        }
-        let ticket = call.ticket;
-        let work = move || at(&call.actor, &call.path, |path| remove(path, call.recursive));
-        let removal = off_thread(work).boxed().shared();
-        latest.truncate(REMEMBERED_REMOVALS - 1);
-        latest.push_front((ticket, removal.clone()));
-        removal
+impl<T: Clone + Send + 'static> Once<T> {
+    fn new() -> Self {
+        Self(Mutex::default())
     }
+
+    fn run(&self, ticket: Ticket, work: impl FnOnce() -> Result<T> + Send + 'static) -> Outcome<T> {
+        let mut latest = self.0.lock();
+        if let Some((_, outcome)) = latest.iter().find(|(known, _)| *known == ticket) {
+            return outcome.clone();
+        }
+        let outcome = off_thread(work).boxed().shared();
+        latest.truncate(REMEMBERED_CHANGES - 1);
+        latest.push_front((ticket, outcome.clone()));
+        outcome
+    }
+}
+
+fn make_directory(path: &Path) -> Result<(Entry, bool)> {
+    let is_new = !path.is_dir();
+    fs::create_dir_all(path).about(path.display())?;
+    Ok((list::stat(path)?, is_new))
 }
 
 fn remove(path: &Path, recursive: bool) -> Result<()> {
@@ -117,7 +146,7 @@ fn remove(path: &Path, recursive: bool) -> Result<()> {
     };
     if !recursive && removed.as_ref().is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty) {
         let message = format!("{}: the directory is not empty; use recursive to remove it", path.display());
-        return Err(Failure::new(FailureKind::Conflict, message));
+        return Err(Failure::new(FailureKind::Conflict, message).because(Cause::DirectoryNotEmpty));
     }
     removed.about(path.display())
 }

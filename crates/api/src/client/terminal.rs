@@ -21,6 +21,8 @@ pub struct Screen(SplitStream<WebSocketStream<Upgraded>>);
 
 #[derive(Debug)]
 pub enum ScreenEvent {
+    /// The process id of a terminal that outlives its connection.
+    Start(u32),
     Output(Bytes),
     Exit(i32),
 }
@@ -60,6 +62,7 @@ impl Screen {
             match self.0.next().await.and_then(Result::ok).ok_or_else(lost)? {
                 Message::Binary(output) => return Ok(ScreenEvent::Output(output)),
                 Message::Text(text) => match serde_json::from_str(&text) {
+                    Ok(TerminalMessage::Start { pid }) => return Ok(ScreenEvent::Start(pid)),
                     Ok(TerminalMessage::Exit { exit_code }) => return Ok(ScreenEvent::Exit(exit_code)),
                     Ok(TerminalMessage::Error { message }) => return Err(ClientError::TerminalEnded(message)),
                     // A newer server may say more.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sandlot_api::executions::ExecutionStatus;
 use sandlot_api::sandboxes::EndReason;
-use sandlot_node::guest::{self, Command, Exit, FailureKind, Guest, MAX_WAIT_MS, Outcome, Output, Read, Until};
+use sandlot_node::guest::{self, Command, Exit, FailureKind, Guest, MAX_WAIT_MS, Outcome, Output, Read, Ticket, Until};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
@@ -25,6 +25,8 @@ const GATHER_MS: u64 = 100;
 /// How long a stop waits for a stream's reader to take the output that came before it.
 const STOP_GRACE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// The most input that goes with a command's start, which the guest holds in memory. The rest follows as it is read.
+pub(super) const FIRST_INPUT_BYTES: usize = 16 << 20;
 
 pub(super) struct Follower {
     executions: Arc<Executions>,
@@ -49,14 +51,20 @@ impl Follower {
     pub async fn start(
         mut self,
         guest: Guest,
-        command: Command,
-        stdin: Bytes,
+        mut command: Command,
+        mut stdin: Bytes,
         key: IdempotencyGuard,
         report: oneshot::Sender<Result<()>>,
     ) {
         let executions = self.executions.clone();
+        let more_input = stdin.split_off(stdin.len().min(FIRST_INPUT_BYTES));
+        command.keep_stdin_open |= !more_input.is_empty();
         match self.launch(guest, command, stdin, &key).await {
             Ok((guest, first)) => {
+                self.run.note_pid(first.pid);
+                if !more_input.is_empty() {
+                    tokio::spawn(self.feed(guest.clone(), more_input));
+                }
                 let _ = report.send(Ok(()));
                 drop(key);
                 let is_running = self.take_in(first).await;
@@ -74,6 +82,21 @@ impl Follower {
                     tracing::warn!(execution = %self.run.info.id, %error, "cannot forget a command that never started");
                 }
                 let _ = report.send(Err(error));
+            }
+        }
+    }
+
+    /// Writes the rest of the input and closes it. If that fails the command is stopped, rather than left to wait.
+    fn feed(&self, mut guest: Guest, input: Bytes) -> impl Future<Output = ()> + use<> {
+        let (sandboxes, live, run) = (self.executions.sandboxes.clone(), self.live.clone(), self.run.clone());
+        async move {
+            let (id, ticket) = (run.guest_id(), Ticket(rand::random()));
+            loop {
+                match guest.write_stdin(&id, input.clone(), true, ticket).await {
+                    Ok(()) => return,
+                    Err(guest::Error::Node(_)) if let Ok(next) = sandboxes.next_guest(&live).await => guest = next,
+                    Err(_) => return run.stop("the rest of its stdin could not be passed on"),
+                }
             }
         }
     }
@@ -201,6 +224,7 @@ impl Follower {
 
     /// Returns whether the command still runs.
     async fn take_in(&mut self, output: Output) -> bool {
+        self.run.note_pid(output.pid);
         self.run.state.send_modify(|state| {
             state.stdout.absorb(&output.stdout);
             state.stderr.absorb(&output.stderr);

@@ -28,9 +28,11 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use sandlot_accounts::{Access, Accounts, Caller};
-use sandlot_api::executions::{ExecRequest, Execution, StdinQuery, StdinWritten};
-use sandlot_api::{ErrorKind, ExecutionId, SandboxId};
+use sandlot_api::executions::{EventsQuery, ExecRequest, Execution, StdinQuery, StdinWritten};
+use sandlot_api::processes::{SendSignal, SignalSent};
+use sandlot_api::{ErrorCode, ErrorKind, ExecutionId, SandboxId};
 use sandlot_core::{Error, Result, Tasks, clock, input};
+use sandlot_node::guest::{Guest, Ticket};
 use sandlot_peers::Peers;
 use sandlot_sandboxes::{Attempt, AwakeSandbox, IdempotencyGuard, LiveSandbox, Observer, Sandboxes, Services};
 use sandlot_store::Store;
@@ -41,11 +43,13 @@ use self::follower::Follower;
 use self::history::{Grown, MAX_UNSTORED};
 pub use self::reading::Output;
 use self::request::Checked;
+pub(crate) use self::request::command_line;
 use self::run::{Run, RunInfo};
 use self::runs::Runs;
 use self::table::Table;
 pub(crate) use self::table::cancel_unfinished;
 use crate::network::Network;
+use crate::signals;
 
 /// How long a stop waits for the follower to report the end.
 const STOP_DEADLINE: Duration = Duration::from_secs(60);
@@ -171,6 +175,31 @@ impl Executions {
         Ok(run.execution())
     }
 
+    /// One more reader of a command's output, from its start. It neither holds the command back nor cancels it.
+    pub async fn join_execution(&self, caller: &Caller, id: &ExecutionId, query: EventsQuery) -> Result<Attached> {
+        let run = self.find_run(caller, id).await?;
+        let activity = self.wake_for(&run).await?.map(|awake| awake.activity);
+        let request = ExecRequest { encoding: query.encoding, ..ExecRequest::default() };
+        Ok(Attached::new(caller, run, &request, None, activity, false))
+    }
+
+    /// Signals the command's process group.
+    pub async fn signal_execution(&self, caller: &Caller, id: &ExecutionId, request: SendSignal) -> Result<SignalSent> {
+        let run = self.find_run(caller, id).await?;
+        let number = signals::number(&request.signal)?;
+        let awake = self.wake_for(&run).await?.ok_or_else(finished)?;
+        let (id, ticket) = (&run.guest_id(), Ticket(rand::random()));
+        let send = |guest: Guest| async move { guest.signal(id, number, ticket).await };
+        let is_sent = self.sandboxes.call_guest(&awake.sandbox, awake.guest.clone(), send).await?;
+        let pid = run.pid.get().filter(|_| is_sent).ok_or_else(finished)?;
+        Ok(SignalSent { pid: *pid, signal: signals::name(number) })
+    }
+
+    /// A fork's child has copies of its parent's commands, under their ids, but they are not its executions.
+    pub(crate) fn is_running_in(&self, sandbox: &SandboxId, id: &ExecutionId) -> bool {
+        self.runs.get(id).is_some_and(|run| run.info.sandbox == *sandbox)
+    }
+
     /// Passes `input` on as it arrives, at the pace at which the command reads it.
     pub async fn write_stdin(
         self: &Arc<Self>,
@@ -180,7 +209,7 @@ impl Executions {
         input: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<StdinWritten> {
         let run = self.find_run(caller, id).await?;
-        let awake = self.wake_for(&run).await?.ok_or_else(|| Error::conflict("the command has finished"))?;
+        let awake = self.wake_for(&run).await?.ok_or_else(finished)?;
         let id = run.guest_id();
         let mut input = std::pin::pin!(input);
         let mut bytes = 0;
@@ -196,7 +225,10 @@ impl Executions {
     }
 
     async fn find_run(&self, caller: &Caller, id: &ExecutionId) -> Result<Arc<Run>> {
-        let unknown = || Error::not_found(format!("there is no execution {}", input::quoted(id.as_str())));
+        let unknown = || {
+            Error::not_found(format!("there is no execution {}", input::quoted(id.as_str())))
+                .with_code(ErrorCode::ExecutionNotFound)
+        };
         let in_memory = self.runs.get(id);
         let is_in_memory = in_memory.is_some();
         let run = match in_memory {
@@ -226,6 +258,10 @@ impl Executions {
             None => Ok(None),
         }
     }
+}
+
+fn finished() -> Error {
+    Error::conflict("the command has finished").with_code(ErrorCode::ExecutionFinished)
 }
 
 #[async_trait]

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use sandlot_api::executions::ExecRequest;
 use sandlot_node::guest::{Command, Program};
 
+use super::follower::FIRST_INPUT_BYTES;
 use sandlot_core::input::{self, MAX_ARGUMENT_BYTES, MAX_PATH_BYTES};
 use sandlot_core::{Error, Result};
 use sandlot_sandboxes::AwakeSandbox;
@@ -13,8 +14,9 @@ use sandlot_sandboxes::AwakeSandbox;
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
 const TIMEOUT_MS: RangeInclusive<u64> = 1000..=600_000;
 const BACKGROUND_TIMEOUT_MS: RangeInclusive<u64> = 1000..=86_400_000;
-const MAX_ARGV_BYTES: usize = 1 << 20;
-const MAX_STDIN_BYTES: usize = 16 << 20;
+/// With the variables, this stays within the 2 MiB that Linux allows.
+const MAX_ARGV_BYTES: usize = 1536 << 10;
+const MAX_STDIN_BYTES: usize = 64 << 20;
 const MAX_DISPLAY_BYTES: usize = 4096;
 
 pub(super) struct Checked {
@@ -28,7 +30,7 @@ impl Checked {
     pub fn new(mut request: ExecRequest) -> Result<Self> {
         let program = match (request.command.clone(), request.argv.clone()) {
             (Some(command), None) => {
-                input::argument("command", &command, MAX_ARGUMENT_BYTES)?;
+                input::argument("command", &command, MAX_ARGV_BYTES)?;
                 Program::Shell(command)
             }
             (None, Some(argv)) => {
@@ -53,9 +55,11 @@ impl Checked {
         )?;
         let stdin = request.encoding.decode(request.stdin.take().unwrap_or_default());
         let stdin = stdin.map_err(|cause| Error::invalid(format!("stdin is not base64: {cause}")))?;
-        if stdin.len() > MAX_STDIN_BYTES {
+        // Later writes could overtake the part that follows the start.
+        let most = if request.open_stdin { FIRST_INPUT_BYTES } else { MAX_STDIN_BYTES };
+        if stdin.len() > most {
             return Err(Error::too_large(format!(
-                "stdin is over {MAX_STDIN_BYTES} bytes: use open_stdin to stream more"
+                "stdin is over {most} bytes: use open_stdin, and stream it to /v1/executions/{{id}}/stdin"
             )));
         }
         Ok(Self { request, stdin: stdin.into(), program })
@@ -73,7 +77,7 @@ impl Checked {
 
     /// The command as a person would type it.
     pub fn display(&self) -> String {
-        let argv = || self.request.argv.iter().flatten().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
+        let argv = || command_line(self.request.argv.as_deref().unwrap_or_default());
         let mut line = self.request.command.clone().unwrap_or_else(argv);
         line.truncate(line.floor_char_boundary(MAX_DISPLAY_BYTES));
         line
@@ -82,6 +86,11 @@ impl Checked {
 
 pub(super) fn time_limit_ms(request: &ExecRequest) -> Option<u64> {
     request.timeout_ms.or((!request.background).then_some(DEFAULT_TIMEOUT_MS))
+}
+
+/// A program and its arguments, quoted for a shell.
+pub(crate) fn command_line(argv: &[String]) -> String {
+    argv.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
 }
 
 fn quoted(word: &str) -> String {

@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
+use crate::signals;
 use sandlot_core::clock::{self, Millis};
 
 const PAUSED_FOR_STORAGE: &str = "its sandbox was paused, because it wrote to its disk while the account was over max_stored_bytes: \
@@ -44,6 +45,8 @@ pub(super) struct End {
 pub(super) struct Run {
     pub info: RunInfo,
     pub state: watch::Sender<RunState>,
+    /// Set when the command has started, unless its agent is too old to tell.
+    pub pid: OnceLock<u32>,
     /// Whether it has a row. Held while it is saved, so that an older state never overwrites a newer.
     pub is_stored: Mutex<bool>,
     /// Fires when the follower should kill the command.
@@ -73,6 +76,7 @@ impl Run {
         Arc::new(Self {
             info,
             state: watch::Sender::new(state),
+            pid: OnceLock::new(),
             is_stored: Mutex::new(is_stored),
             stopping: CancellationToken::new(),
             left: CancellationToken::new(),
@@ -83,6 +87,12 @@ impl Run {
 
     pub fn guest_id(&self) -> guest::ExecutionId {
         guest::ExecutionId::new(self.info.id.as_str())
+    }
+
+    pub fn note_pid(&self, pid: Option<u32>) {
+        if let Some(pid) = pid {
+            self.pid.get_or_init(|| pid);
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -163,9 +173,10 @@ impl Run {
             sandbox_id: self.info.sandbox.clone(),
             command: self.info.command.clone(),
             background: self.info.background,
+            pid: self.pid.get().copied(),
             status: end.map_or(ExecutionStatus::Running, |end| end.status),
             exit_code: end.and_then(|end| end.exit_code),
-            signal: end.and_then(|end| end.signal).map(signal_name),
+            signal: end.and_then(|end| end.signal).map(signals::name),
             out_of_memory: end.is_some_and(|end| end.out_of_memory),
             message: end.map_or_else(
                 || self.is_paused_for_storage.borrow().then(|| PAUSED_FOR_STORAGE.to_owned()),
@@ -182,12 +193,4 @@ impl Run {
             finished_at: end.map(|end| clock::timestamp(end.finished_at)),
         }
     }
-}
-
-/// The guest is Linux whatever the server is, so the numbers are Linux's.
-fn signal_name(number: i32) -> String {
-    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
-                         TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-    let name = NAMES.split(' ').zip(1..).find_map(|(name, known)| (known == number).then_some(name));
-    name.map_or_else(|| format!("SIG{number}"), |name| format!("SIG{name}"))
 }

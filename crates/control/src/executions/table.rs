@@ -55,7 +55,7 @@ impl Table {
             stderr.encode(&mut file);
             (end.clone(), [stdout.end(), stderr.end()], stdout.kept() + stderr.kept(), file)
         };
-        let row = self.write_row(&run.info, end.as_ref(), lengths, kept);
+        let row = self.write_row(run, end.as_ref(), lengths, kept);
         let file = async { if kept == 0 { Ok(()) } else { self.peers.outputs().write(&run.info.id, file).await } };
         if *is_stored {
             // The file first: if the daemon dies between the two, the next one follows the command again.
@@ -67,14 +67,15 @@ impl Table {
         file.await
     }
 
-    async fn write_row(&self, info: &RunInfo, end: Option<&End>, lengths: [u64; 2], kept: usize) -> Result<()> {
+    async fn write_row(&self, run: &Run, end: Option<&End>, lengths: [u64; 2], kept: usize) -> Result<()> {
+        let info = &run.info;
         store::query(
             "INSERT INTO executions (id, sandbox_id, command, background, started_at, status, exit_code, signal,
-                 out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at, account_id)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
+                 out_of_memory, message, stdout_bytes, stderr_bytes, kept_bytes, duration_ms, finished_at, pid, account_id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
                  (SELECT account_id FROM sandboxes WHERE id = $2))
              ON CONFLICT (id) DO UPDATE SET status = $6, exit_code = $7, signal = $8, out_of_memory = $9, message = $10,
-                 stdout_bytes = $11, stderr_bytes = $12, kept_bytes = $13, duration_ms = $14, finished_at = $15
+                 stdout_bytes = $11, stderr_bytes = $12, kept_bytes = $13, duration_ms = $14, finished_at = $15, pid = $16
              WHERE executions.finished_at IS NULL",
         )
         .bind(info.id.as_str())
@@ -92,6 +93,7 @@ impl Table {
         .bind(kept as i64)
         .bind(end.map(|end| end.duration_ms.cast_signed()))
         .bind(end.map(|end| end.finished_at))
+        .bind(run.pid.get().copied())
         // Every command writes its end, and writing that twice does no harm.
         .execute(if end.is_some() { self.store.unconfirmed_writer() } else { self.store.writer() })
         .await?;
@@ -268,7 +270,9 @@ fn run_of(row: Row) -> Result<Arc<Run>> {
         started_at: row.try_get("started_at")?,
     };
     let (stdout, stderr) = (Log::forgotten(count("stdout_bytes")?), Log::forgotten(count("stderr_bytes")?));
-    Ok(Run::with(info, RunState { stdout, stderr, end }, true))
+    let run = Run::with(info, RunState { stdout, stderr, end }, true);
+    run.note_pid(row.try_get::<Option<i64>, _>("pid")?.and_then(|pid| pid.try_into().ok()));
+    Ok(run)
 }
 
 #[cfg(test)]

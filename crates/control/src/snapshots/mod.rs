@@ -157,7 +157,10 @@ impl Snapshots {
     pub(crate) async fn find(&self, caller: &Caller, id: &SnapshotId) -> Result<SnapshotRecord> {
         caller.account()?;
         let visible = table::find(&self.store, id).await?.filter(|snapshot| caller.sees(&snapshot.owner));
-        visible.ok_or_else(|| Error::not_found(format!("there is no snapshot {}", input::quoted(id.as_str()))))
+        visible.ok_or_else(|| {
+            Error::not_found(format!("there is no snapshot {}", input::quoted(id.as_str())))
+                .with_code(sandlot_api::ErrorCode::SnapshotNotFound)
+        })
     }
 }
 

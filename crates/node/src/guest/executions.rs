@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use sandlot_protocol::Ticket;
-use sandlot_protocol::executions::{Cancel, Input, Poll, Progress, Resize, Span, Start};
+use sandlot_protocol::executions::{
+    Cancel, Input, ListRunning, Peek, Poll, Progress, Resize, Running, SendSignal, Span, Start,
+};
 use sandlot_protocol::transfers::CHUNK_BYTES;
+use sandlot_protocol::{Call, Ticket};
 use tokio::time::Instant;
 
 use super::{
@@ -25,6 +27,8 @@ pub struct Output {
     pub stderr: Excerpt,
     /// Once this is set, the excerpts reach the end of all that the command wrote.
     pub exit: Option<Exit>,
+    /// Of the command's first process. Agents before version 3 do not tell it.
+    pub pid: Option<u32>,
 }
 
 /// All that is kept of one stream, from the offset asked for: `head`, then a gap, then `tail`.
@@ -69,8 +73,17 @@ impl Guest {
 
     /// One long poll, of [`MAX_WAIT_MS`] at most. An execution that the guest has forgotten is `NotFound`.
     pub async fn output(&self, id: &ExecutionId, read: Read) -> Result<Output> {
+        self.poll(&Poll { id: id.clone(), read }, read).await
+    }
+
+    /// The same for a further reader, which neither holds the command back nor lets it outrun its follower.
+    pub async fn peek(&self, id: &ExecutionId, read: Read) -> Result<Output> {
+        self.poll(&Peek { id: id.clone(), read }, read).await
+    }
+
+    async fn poll(&self, call: &impl Call<Reply = Progress>, read: Read) -> Result<Output> {
         let asked = Instant::now();
-        let (progress, bytes) = self.exchange(&Poll { id: id.clone(), read }, Bytes::new(), wait_of(read)).await?;
+        let (progress, bytes) = self.exchange(call, Bytes::new(), wait_of(read)).await?;
         let output = self.confirmed(Output::checked(read, progress, bytes)?).await?;
         let has_news = output.stdout.end > read.stdout || output.stderr.end > read.stderr;
         if output.exit.is_none() && (read.until == Until::Exit || !has_news) {
@@ -101,6 +114,16 @@ impl Guest {
         }
     }
 
+    /// In no order.
+    pub async fn running(&self) -> Result<Vec<Running>> {
+        self.call(&ListRunning {}).await
+    }
+
+    /// False if the command has ended. The guest acts on one `ticket` once.
+    pub async fn signal(&self, id: &ExecutionId, signal: i32, ticket: Ticket) -> Result<bool> {
+        self.call(&SendSignal { id: id.clone(), ticket, signal }).await
+    }
+
     pub async fn resize(&self, id: &ExecutionId, size: TerminalSize) -> Result<()> {
         self.call(&Resize { id: id.clone(), size }).await
     }
@@ -127,7 +150,7 @@ impl Output {
         });
         match (stdout, stderr) {
             (Some(stdout), Some(stderr)) if bytes.is_empty() && exit_is_possible => {
-                Ok(Self { stdout, stderr, exit: progress.exit })
+                Ok(Self { stdout, stderr, exit: progress.exit, pid: progress.pid })
             }
             _ => Err(Error::Garbled("output that does not add up")),
         }

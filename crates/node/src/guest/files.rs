@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, TryStreamExt, stream};
-use sandlot_protocol::files::{List, Pack, ReadFile, Remove, Unpack, WriteFile};
+use sandlot_protocol::files::{List, MakeDirectory, Move, Pack, ReadFile, Remove, Stat, Unpack, WriteFile};
 
 use super::client::new_ticket;
-use super::{Actor, Download, Error, Failure, FailureKind, Guest, Listing, MAX_ENTRIES, Result};
+use super::{Actor, Download, Entry, Error, Failure, FailureKind, Guest, Listing, MAX_ENTRIES, Result, Ticket};
 
 /// How long walking a large tree may take.
-const TREE_WAIT: Duration = Duration::from_secs(300);
+pub(super) const TREE_WAIT: Duration = Duration::from_secs(300);
 
 impl Guest {
     /// A whole file, or `TooLarge` if it has more than `max_bytes`.
@@ -72,6 +72,22 @@ impl Guest {
             return Err(Error::Garbled("more entries than were asked for"));
         }
         Ok(listing)
+    }
+
+    /// A symlink is described, not followed.
+    pub async fn stat(&self, actor: &Actor, path: &str) -> Result<Entry> {
+        self.call(&Stat { actor: actor.clone(), path: path.into() }).await
+    }
+
+    /// Makes missing parents too. Also returns whether the directory is new. The guest acts on one `ticket` once.
+    pub async fn make_directory(&self, actor: &Actor, path: &str, ticket: Ticket) -> Result<(Entry, bool)> {
+        self.call(&MakeDirectory { ticket, actor: actor.clone(), path: path.into() }).await
+    }
+
+    /// The guest acts on one `ticket` once.
+    pub async fn move_file(&self, actor: &Actor, from: &str, to: &str, ticket: Ticket) -> Result<Entry> {
+        let call = Move { ticket, actor: actor.clone(), from: from.into(), to: to.into() };
+        Ok(self.exchange(&call, Bytes::new(), TREE_WAIT).await?.0)
     }
 
     /// A symlink is removed, never followed. A directory must be empty unless `recursive`.

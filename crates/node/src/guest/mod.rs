@@ -18,6 +18,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod transfers;
+mod watches;
 
 use std::sync::Arc;
 
@@ -25,12 +26,13 @@ pub use error::{Error, Result};
 pub use executions::{Excerpt, Output};
 pub use ports::Tunnel;
 pub use sandlot_protocol::executions::{
-    Command, ExecutionId, Exit, HEAD_BYTES, MAX_STDIN_BYTES, MAX_WAIT_MS, Outcome, Program, Read, TAIL_BYTES,
+    Command, ExecutionId, Exit, HEAD_BYTES, MAX_STDIN_BYTES, MAX_WAIT_MS, Outcome, Program, Read, Running, TAIL_BYTES,
     TerminalSize, Until,
 };
 pub use sandlot_protocol::files::{Entry, EntryKind, Listing, MAX_ENTRIES};
 pub use sandlot_protocol::system::{Renew, Setup, Status};
-pub use sandlot_protocol::{Actor, Failure, FailureKind};
+pub use sandlot_protocol::watches::{Change, ChangeKind};
+pub use sandlot_protocol::{Actor, Failure, FailureKind, Ticket};
 pub use transfers::Download;
 
 use crate::link::Link;

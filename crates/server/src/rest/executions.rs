@@ -1,25 +1,26 @@
 //! Running commands, and reading what they wrote.
 
-use std::convert::Infallible;
-
 use axum::body::Body;
 use axum::extract::State;
-use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
+use futures_util::TryStreamExt;
 use sandlot_api::executions::{
-    ExecRequest, Execution, ExecutionQuery, ListExecutions, OutputPage, OutputQuery, OutputStream, StdinQuery,
-    StdinWritten,
+    EventsQuery, ExecRequest, Execution, ExecutionQuery, ListExecutions, OutputPage, OutputQuery, OutputStream,
+    StdinQuery, StdinWritten,
 };
 use sandlot_api::{ExecutionId, Page, SandboxId};
-use sandlot_control::executions::Event;
-use serde_json::{Value, json};
+use sandlot_control::executions::{Attached, Event};
+use serde_json::json;
 use utoipa_axum::routes;
 
+use super::events::event_stream;
 use super::files::Binary;
-use crate::error::{ApiError, ApiResult};
-use crate::extract::{Auth, IdempotencyKey, Json, Path, Query, patient};
-use crate::{AppState, Routes, Routing, request_id};
+use crate::error::ApiResult;
+use crate::extract::{Auth, IdempotencyKey, Json, Path, Query, parse_json, patient, read_body};
+use crate::{AppState, Routes, Routing};
+
+/// Room for the largest `stdin`, in base64.
+const MAX_EXEC_BYTES: usize = 96 << 20;
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
@@ -27,6 +28,7 @@ pub(crate) fn routes() -> Routes {
         .add(Routing::SandboxAtRest, routes!(list_executions))
         .add(Routing::Execution, routes!(get_execution, stop_execution))
         .add(Routing::Execution, routes!(read_output))
+        .add(Routing::Execution, routes!(join_execution))
         .add(Routing::Execution, routes!(write_stdin))
 }
 
@@ -50,32 +52,40 @@ async fn exec(
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
     IdempotencyKey(key): IdempotencyKey,
-    Json(request): Json<ExecRequest>,
+    body: Body,
 ) -> ApiResult<Response> {
+    let request: ExecRequest = parse_json(&read_body(body, MAX_EXEC_BYTES).await?)?;
     let is_streamed = request.stream;
     let attached = state.control.executions.start_execution(&caller, &id, request, key.as_deref()).await?;
-    let shutdown = state.shutdown.cancelled_owned();
     if !is_streamed {
-        return Ok(Json(attached.wait(shutdown).await).into_response());
+        return Ok(Json(attached.wait(state.shutdown.cancelled_owned()).await).into_response());
     }
-    let request_id = request_id::current();
-    let events = attached.events(shutdown).map(move |event| {
-        let (name, data) = match event {
-            Ok(Event::Start(execution)) => ("start", json!(execution)),
-            Ok(Event::Output(OutputStream::Stdout, chunk)) => ("stdout", json!(chunk)),
-            Ok(Event::Output(OutputStream::Stderr, chunk)) => ("stderr", json!(chunk)),
-            Ok(Event::Exit(execution)) => ("exit", json!(execution)),
-            Err(error) => ("error", json!(ApiError::from(error).into_body(&request_id))),
-        };
-        Ok::<_, Infallible>(sse::Event::default().event(name).data(one_line(&data)))
-    });
-    // The header keeps nginx from holding events back.
-    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())).into_response())
+    Ok(stream(attached, state))
 }
 
-/// JSON may hold these three as they are, but clients that split lines as Python does would cut the event there.
-fn one_line(value: &Value) -> String {
-    value.to_string().replace('\u{85}', r"\u0085").replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029")
+fn stream(attached: Attached, state: AppState) -> Response {
+    event_stream(attached.events(state.shutdown.cancelled_owned()).map_ok(|event| match event {
+        Event::Start(execution) => ("start", json!(execution)),
+        Event::Output(OutputStream::Stdout, chunk) => ("stdout", json!(chunk)),
+        Event::Output(OutputStream::Stderr, chunk) => ("stderr", json!(chunk)),
+        Event::Exit(execution) => ("exit", json!(execution)),
+    }))
+}
+
+/// Stream an execution's output
+///
+/// The events of a streamed command, from its start, for any number of readers. Hanging up does not cancel it.
+#[utoipa::path(get, path = "/v1/executions/{id}/events", tag = "executions",
+    params(("id" = String, Path), EventsQuery),
+    responses((status = 200, description = "Its events", body = String, content_type = "text/event-stream")),
+)]
+async fn join_execution(
+    State(state): State<AppState>,
+    Auth(caller): Auth,
+    Path(id): Path<ExecutionId>,
+    Query(query): Query<EventsQuery>,
+) -> ApiResult<Response> {
+    Ok(stream(state.control.executions.join_execution(&caller, &id, query).await?, state))
 }
 
 /// List a sandbox's executions

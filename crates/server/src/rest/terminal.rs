@@ -15,7 +15,8 @@ use sandlot_api::SandboxId;
 use sandlot_api::executions::{
     ENCODED_KEY_PROTOCOL_PREFIX, KEY_PROTOCOL_PREFIX, TERMINAL_PROTOCOL, TerminalMessage, TerminalQuery,
 };
-use sandlot_control::terminals::{Screen, Terminal};
+use sandlot_control::processes::ProcessEvent;
+use sandlot_control::terminals::{Terminal, TerminalOptions};
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, timeout};
 use tokio_util::sync::CancellationToken;
@@ -39,7 +40,7 @@ pub(crate) fn routes() -> Routes {
 /// A WebSocket. Binary frames carry keystrokes and the screen. The client may send
 /// `{"type":"resize","cols":80,"rows":24}`; the server ends with `{"type":"exit","exit_code":0}` or
 /// `{"type":"error","message":"…"}`. A browser offers the subprotocols `sandlot.terminal.v1` and
-/// `sandlot.key.KEY` in place of a header.
+/// `sandlot.key.KEY` in place of a header. With `keep` or `pid` the server begins with `{"type":"start","pid":42}`.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/terminal", tag = "executions",
     params(("id" = String, Path), TerminalQuery),
     responses((status = 101, description = "The WebSocket is open")),
@@ -59,9 +60,11 @@ async fn open_terminal(
         state.control.sandboxes.get_sandbox(&caller, &id).await?;
         return Err(ApiError::invalid("this route is a WebSocket: connect with a WebSocket client over HTTP/1.1"));
     };
-    let terminal = state.control.terminals.open_terminal(&caller, &id, query).await?;
+    let tells_pid = query.keep == Some(true) || query.pid.is_some();
+    let terminal = state.control.terminals.open_terminal(&caller, &id, query, TerminalOptions::default()).await?;
+    let greeting = terminal.process.pid.filter(|_| tells_pid).map(|pid| TerminalMessage::Start { pid });
     let upgrade = upgrade.protocols([TERMINAL_PROTOCOL]).max_message_size(MAX_MESSAGE_BYTES);
-    Ok(upgrade.on_upgrade(|socket| relay(socket, terminal, state.shutdown)))
+    Ok(upgrade.on_upgrade(|socket| relay(socket, greeting, terminal, state.shutdown)))
 }
 
 fn key_in_subprotocols(headers: &HeaderMap) -> Option<String> {
@@ -74,12 +77,22 @@ fn key_in_subprotocols(headers: &HeaderMap) -> Option<String> {
     })
 }
 
-async fn relay(socket: WebSocket, terminal: Terminal, shutdown: CancellationToken) {
+async fn relay(
+    mut socket: WebSocket,
+    greeting: Option<TerminalMessage>,
+    terminal: Terminal,
+    shutdown: CancellationToken,
+) {
+    if let Some(greeting) = greeting
+        && socket.send(Message::text(json!(greeting).to_string())).await.is_err()
+    {
+        return;
+    }
     let (mut to_client, mut from_client) = socket.split();
     let outcome = tokio::select! {
         outcome = show(&terminal, &mut to_client) => outcome,
         outcome = type_in(&terminal, &mut from_client) => outcome,
-        error = terminal.cut_off() => Err(error.into()),
+        error = terminal.process.cut_off() => Err(error.into()),
         () = shutdown.cancelled() => Err(ApiError::invalid("the server is shutting down")),
     };
     drop(terminal);
@@ -104,8 +117,9 @@ async fn show(terminal: &Terminal, client: &mut SplitSink<WebSocket, Message>) -
         let message = tokio::select! {
             _ = pings.tick() => Message::Ping(Default::default()),
             shown = screen.next() => match shown.transpose()? {
-                Some(Screen::Bytes(bytes)) => Message::Binary(bytes),
-                Some(Screen::Exit(exit_code)) => return Ok(Some(TerminalMessage::Exit { exit_code })),
+                Some(ProcessEvent::Output(_, bytes)) => Message::Binary(bytes),
+                Some(ProcessEvent::Skipped(..)) => continue,
+                Some(ProcessEvent::Exit(exit)) => return Ok(Some(TerminalMessage::Exit { exit_code: exit.code })),
                 None => return Ok(None),
             },
         };
@@ -118,9 +132,9 @@ async fn show(terminal: &Terminal, client: &mut SplitSink<WebSocket, Message>) -
 async fn type_in(terminal: &Terminal, client: &mut SplitStream<WebSocket>) -> Outcome {
     while let Some(Ok(message)) = client.next().await {
         match message {
-            Message::Binary(keys) => terminal.type_in(keys).await?,
+            Message::Binary(keys) => terminal.process.send_input(keys, false).await?,
             Message::Text(text) => match serde_json::from_str(&text) {
-                Ok(TerminalMessage::Resize { cols, rows }) => terminal.resize(cols, rows).await?,
+                Ok(TerminalMessage::Resize { cols, rows }) => terminal.process.resize(cols, rows).await?,
                 _ => return Err(ApiError::invalid("a text frame must be a resize; send keystrokes in binary frames")),
             },
             Message::Ping(_) | Message::Pong(_) | Message::Close(_) => {}

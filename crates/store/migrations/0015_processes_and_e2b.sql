@@ -1,0 +1,2 @@
+-- Null if the sandbox's agent did not tell it.
+ALTER TABLE executions ADD COLUMN pid BIGINT;
