@@ -80,7 +80,7 @@ def test_a_kept_terminal_outlives_its_connection_and_is_shared_by_those_who_join
 def test_a_command_and_its_argv_may_be_over_a_mebibyte(sandbox):
     words = ["x" * 65536] * 17
     assert sandbox.run(argv=["sh", "-c", 'printf %s "$@" | wc -c', "sh", *words]) == str(17 * 65536)
-    text = "語 \"$1\" `'" * 100_000
+    text = '語 "$1" `\'' * 100_000
     script = f"md5sum <<'END'\n{text}\nEND\necho $#; cat; exit 5"
     execution = sandbox.exec(script, stdin="input")
     digest = hashlib.md5(f"{text}\n".encode()).hexdigest()

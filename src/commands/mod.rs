@@ -6,6 +6,7 @@ mod account;
 mod copy;
 #[cfg(server)]
 mod doctor;
+mod e2b_env;
 mod env;
 mod exec;
 mod expose;
@@ -126,6 +127,8 @@ pub enum Command {
     Account(account::Args),
     /// Serve MCP on stdin and stdout
     Mcp(mcp::Args),
+    /// Print the variables that point E2B's clients at this server
+    E2bEnv(e2b_env::Args),
     /// Show the versions of this program and of the server
     Version(update::Version),
     /// Replace this program with the server's own version
@@ -204,6 +207,7 @@ impl Command {
             Self::Usage(args) => usage::run(args).await?,
             Self::Account(args) => account::run(args).await?,
             Self::Mcp(args) => mcp::run(args).await?,
+            Self::E2bEnv(args) => e2b_env::run(args).await?,
             Self::Version(args) => update::version(args).await?,
             Self::Update => update::run().await?,
             Self::Completions { shell } => {

@@ -122,7 +122,12 @@ fn read_secrets(flags: &[String]) -> anyhow::Result<Option<Vec<NetworkSecret>>> 
         } else {
             let value =
                 std::env::var(name).ok().with_context(|| format!("--secret needs the variable {name} to be set"))?;
-            secrets.push(NetworkSecret { env: name.to_owned(), value: Some(value), hosts: vec![host.to_owned()] });
+            secrets.push(NetworkSecret {
+                env: name.to_owned(),
+                value: Some(value),
+                hosts: vec![host.to_owned()],
+                header: None,
+            });
         }
     }
     Ok(Some(secrets).filter(|secrets| !secrets.is_empty()))

@@ -18,6 +18,7 @@ CORE = [
     "test_grants",
     "test_mcp_tools",
     "test_saas_client",
+    "test_e2b",
 ]
 # These share one cluster. Failures come last, so that they hit one that has been in use.
 SHARING = ["test_cluster", "test_cluster_state", "test_cluster_link", "test_cluster_failures"]

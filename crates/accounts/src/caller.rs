@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandlot_api::e2b::{E2B_KEY_PREFIX, KEY_PREFIX};
 use sandlot_api::{AccountId, ErrorKind, KeyId, ProjectId, SandboxId, accounts as api};
 use sandlot_core::{Error, Result, clock, ids};
 use sandlot_store::{self as store, FromRow, Row};
@@ -45,7 +46,13 @@ impl Accounts {
     /// Finds the key, and counts the call against its account's request rate.
     pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
         let refuse = |message| Error::new(ErrorKind::Unauthorized, message);
-        let key = self.keyring.find(&self.store, &ids::digest(secret.trim())).await?;
+        let mut key = None;
+        if let Some(hex) = secret.trim().strip_prefix(E2B_KEY_PREFIX) {
+            key = self.keyring.find(&self.store, &ids::digest(format!("{KEY_PREFIX}{hex}"))).await?;
+        }
+        if key.is_none() {
+            key = self.keyring.find(&self.store, &ids::digest(secret.trim())).await?;
+        }
         let key =
             key.ok_or_else(|| refuse("the key is unknown, expired or revoked: ask this server's admin for one"))?;
         if key.has_expired(clock::now()) {
@@ -54,6 +61,13 @@ impl Accounts {
         let holder = self.get(&key.account)?;
         self.count_request(&holder).await?;
         Ok(Caller { key, holder })
+    }
+
+    /// [`Self::authenticate`] for a caller who has shown a credential that stands for this key.
+    pub async fn authenticate_on_behalf_of(&self, id: &KeyId) -> Result<Caller> {
+        let caller = self.holder_of_key(id).await?.ok_or_else(key_lapsed)?;
+        self.count_request(&caller.holder).await?;
+        Ok(caller)
     }
 
     /// Whoever holds the key with this id, if it is still in force. It proves nothing about the present caller.

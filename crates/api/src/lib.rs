@@ -6,6 +6,7 @@
 pub mod accounts;
 pub mod audit;
 pub mod client;
+pub mod e2b;
 mod error;
 pub mod executions;
 pub mod files;

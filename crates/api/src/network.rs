@@ -47,6 +47,9 @@ pub struct NetworkSecret {
     pub value: Option<String>,
     /// Names or wildcards; port 443 unless they say otherwise.
     pub hosts: Vec<String>,
+    /// Also set this header to the value in every request to the hosts, with no placeholder needed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub header: Option<String>,
 }
 
 impl fmt::Debug for NetworkSecret {

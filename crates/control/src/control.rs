@@ -11,6 +11,7 @@ use sandlot_store::{Role, Store};
 
 use crate::build_sandbox::BuildSandboxes;
 use crate::creation::Creation;
+use crate::e2b::{E2bSandboxes, E2bSecrets};
 use crate::executions::Executions;
 use crate::files::Files;
 use crate::images::Images;
@@ -40,6 +41,8 @@ pub struct Control {
     pub images: Arc<Images>,
     pub creation: Creation,
     pub reports: Reports,
+    pub e2b_sandboxes: Arc<E2bSandboxes>,
+    pub e2b_secrets: E2bSecrets,
 }
 
 impl Control {
@@ -76,6 +79,7 @@ impl Control {
         let images = Images::new(&services, &sandboxes, &policies, &builders, &templates);
         let creation = Creation::new(&services, &sandboxes, &policies, &snapshots, &images);
         let reports = Reports::new(&services, &sandboxes);
+        let (e2b_sandboxes, e2b_secrets) = (E2bSandboxes::new(&services, &sandboxes), E2bSecrets::new(&services));
         Ok(Arc::new(Self {
             services,
             accounts,
@@ -92,6 +96,8 @@ impl Control {
             images,
             creation,
             reports,
+            e2b_sandboxes,
+            e2b_secrets,
         }))
     }
 

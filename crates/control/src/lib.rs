@@ -9,6 +9,7 @@ mod build_sandbox;
 pub mod cluster;
 mod control;
 pub mod creation;
+pub mod e2b;
 pub mod executions;
 pub mod files;
 pub mod images;
@@ -26,7 +27,7 @@ mod tests;
 
 pub use backup::{Backup, back_up};
 pub use control::Control;
-pub use sandlot_accounts::{AuditEvent, Caller, Created, recover_admin_key};
+pub use sandlot_accounts::{Access, AuditEvent, Caller, Created, recover_admin_key};
 pub use sandlot_core::{Error, Result};
 pub use sandlot_image::Progress;
 pub use sandlot_sandboxes::OnShutdown;

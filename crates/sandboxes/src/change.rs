@@ -90,6 +90,28 @@ impl Sandboxes {
             .await
     }
 
+    /// Sets the time that is left. Unless it `may_shorten`, a sandbox that has more keeps that.
+    pub async fn set_time_left(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        left: Duration,
+        may_shorten: bool,
+    ) -> Result<()> {
+        let live = self.live(caller, id, Access::Manage).await?;
+        let account = self.accounts.get(&live.owner.account)?;
+        let set = self.change(&live, |record| {
+            let now = clock::now();
+            let by = clock::millis(left) - record.time_left(now).unwrap_or_default();
+            if by > 0 || may_shorten {
+                record.extend(by, now, self.keep_paused())?;
+            }
+            if by > 0 { account.check_lifetime(record.lifetime) } else { Ok(()) }
+        });
+        set.await?;
+        self.store.flush().await
+    }
+
     /// An expiry is decided under the same lock, so an extension either holds or is refused.
     pub async fn extend_sandbox(&self, caller: &Caller, id: &SandboxId, request: ExtendSandbox) -> Result<Sandbox> {
         let live = self.live(caller, id, Access::Manage).await?;

@@ -34,6 +34,8 @@ struct StoredSecret {
     /// Sorted by their text.
     hosts: Vec<Rule>,
     value: Sealed,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    header: Option<String>,
 }
 
 impl NetworkSpec {
@@ -71,19 +73,28 @@ impl NetworkSpec {
     }
 
     pub fn view(&self) -> NetworkPolicy {
-        let view =
-            |secret: &StoredSecret| NetworkSecret { env: secret.env.clone(), value: None, hosts: texts(&secret.hosts) };
+        let view = |secret: &StoredSecret| NetworkSecret {
+            env: secret.env.clone(),
+            value: None,
+            hosts: texts(&secret.hosts),
+            header: secret.header.clone(),
+        };
         NetworkPolicy { secrets: Some(self.secrets.iter().map(view).collect()), ..view_rules(&self.rules) }
     }
 
     /// A secret that no longer opens is left out, so that a lost key does not take the sandbox with it.
     pub fn unseal(&self, vault: &Vault, ceiling: Rules) -> Policy {
-        let secrets = self.secrets.iter().filter_map(|StoredSecret { env, hosts, value }| {
+        let secrets = self.secrets.iter().filter_map(|StoredSecret { env, hosts, value, header }| {
             let Some(value) = vault.unseal(value, &purpose(env, hosts)) else {
                 tracing::error!(env, "a sandbox's secret was sealed with another key, and must be given again");
                 return None;
             };
-            Some(Secret { placeholder: placeholder(env), value, hosts: hosts.clone() })
+            Some(Secret {
+                placeholder: placeholder(env),
+                value,
+                hosts: hosts.clone(),
+                header: header.as_deref().and_then(Secret::settable_header),
+            })
         });
         Policy { rules: self.rules.clone(), ceiling, secrets: secrets.collect() }
     }
@@ -101,19 +112,29 @@ impl NetworkSpec {
             )));
         }
         let hosts = read_secret_hosts(&secret.hosts, &format!("{field}.hosts"))?;
+        let header = secret.header;
+        if header.as_deref().is_some_and(|name| Secret::settable_header(name).is_none()) {
+            return Err(Error::invalid(format!(
+                "{field}.header must be a header's name, and not one that frames or routes a request"
+            )));
+        }
         // A pasted value often ends in a newline, and a header cannot.
         let Some(value) = secret.value.as_deref().map(str::trim) else {
-            let kept = self.secrets.iter().find(|kept| kept.env == env && kept.hosts == hosts).cloned();
+            let kept = self
+                .secrets
+                .iter()
+                .find(|kept| kept.env == env && kept.hosts == hosts && kept.header == header)
+                .cloned();
             return kept.ok_or_else(|| {
-                Error::invalid(format!("{field}.value is needed for a new secret, and when its hosts change"))
+                Error::invalid(format!("{field}.value is needed for a new secret, and when its hosts or header change"))
             });
         };
         if !(1..=MAX_SECRET_BYTES).contains(&value.len()) || value.contains(char::is_control) {
             return Err(Error::invalid(format!(
-                "{field}.value must be 1 to {MAX_SECRET_BYTES} bytes, with no sandboxes characters"
+                "{field}.value must be 1 to {MAX_SECRET_BYTES} bytes, with no control characters"
             )));
         }
-        Ok(StoredSecret { value: vault.seal(value, &purpose(&env, &hosts))?, env, hosts })
+        Ok(StoredSecret { value: vault.seal(value, &purpose(&env, &hosts))?, env, hosts, header })
     }
 }
 
@@ -179,7 +200,12 @@ mod tests {
     use super::*;
 
     fn with_secret(vault: &Vault) -> NetworkSpec {
-        let secret = NetworkSecret { env: "TOKEN".into(), value: Some("hunter2".into()), hosts: vec!["a.test".into()] };
+        let secret = NetworkSecret {
+            env: "TOKEN".into(),
+            value: Some("hunter2".into()),
+            hosts: vec!["a.test".into()],
+            header: None,
+        };
         NetworkSpec::default()
             .changed(NetworkPolicy { secrets: Some(vec![secret]), ..Default::default() }, vault, "")
             .unwrap()

@@ -12,7 +12,7 @@ use http::{Method, StatusCode};
 use sandlot_control::{AuditEvent, Caller, Control};
 use serde_json::Value;
 
-use crate::{AppState, request_id};
+use crate::{AppState, e2b, request_id};
 
 /// The one GET that gives control of a sandbox.
 const TERMINAL: &str = "/v1/sandboxes/{id}/terminal";
@@ -25,6 +25,10 @@ tokio::task_local! {
 pub(crate) fn identify(caller: &Caller) {
     let _ = CALLER.try_with(|known| known.set(caller.clone()).is_ok());
 }
+
+/// What a call made, in the form of the REST API, from a door whose replies have another form.
+#[derive(Clone)]
+pub(crate) struct Made(pub Value);
 
 /// A call under way. Dropped unfinished, it is recorded with no status.
 pub(crate) struct Pending {
@@ -64,15 +68,17 @@ pub(crate) fn event(extensions: &http::Extensions) -> AuditEvent {
 
 pub(crate) async fn record(State(state): State<AppState>, mut request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    if [Method::GET, Method::HEAD].contains(request.method()) && route != TERMINAL {
+    if [Method::GET, Method::HEAD].contains(request.method()) && route != TERMINAL || e2b::only_reads(route) {
         return next.run(request).await;
     }
     let action = format!("{} {route}", request.method());
     let parameters = request.extract_parts::<RawPathParams>().await.ok();
     let target = parameters.and_then(|parameters| Some(parameters.iter().next()?.1.to_owned()));
+    let target = e2b::audit_target(&request).or(target);
     let pending = Pending::new(state.control, None, AuditEvent { action, target, ..event(request.extensions()) });
     let response = CALLER.scope(pending.caller.clone(), next.run(request)).await;
-    let (response, made) = peek(response).await;
+    let (mut response, made) = peek(response).await;
+    let made = response.extensions_mut().remove::<Made>().map(|Made(made)| made).or(made);
     pending.finish(response.status(), made.as_ref()).await;
     response
 }

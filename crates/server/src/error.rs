@@ -57,7 +57,9 @@ impl IntoResponse for ApiError {
         if status == StatusCode::SERVICE_UNAVAILABLE {
             tracing::warn!(cause = self.message, "unavailable");
         }
-        let mut response = (status, axum::Json(self.into_body(&request_id::current()))).into_response();
+        // The extension lets a door with errors of another form reword this one.
+        let mut response =
+            (status, axum::Extension(self.clone()), axum::Json(self.into_body(&request_id::current()))).into_response();
         let headers = response.headers_mut();
         if let Some(wait) = retry_after {
             headers.insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());

@@ -8,6 +8,7 @@ mod audit;
 mod cluster;
 mod dashboard;
 mod discovery;
+mod e2b;
 pub mod error;
 pub mod extract;
 mod install;

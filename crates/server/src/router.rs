@@ -19,7 +19,7 @@ use tracing::Instrument;
 use crate::error::ApiError;
 use crate::extract::read_body;
 use crate::preview::Previews;
-use crate::{AppState, Routes, audit, dashboard, discovery, install, local, mcp, metrics, request_id, rest};
+use crate::{AppState, Routes, audit, dashboard, discovery, e2b, install, local, mcp, metrics, request_id, rest};
 
 const SMALL_BODY_BYTES: usize = 64 << 10;
 
@@ -28,6 +28,7 @@ pub(crate) fn routes() -> Routes {
     rest::routes()
         .merge(local::routes())
         .merge(mcp::routes())
+        .merge(e2b::routes())
         .merge(metrics::routes())
         .merge(install::routes())
         .merge(dashboard::routes())
@@ -56,7 +57,10 @@ impl Doors {
         let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
         match host.and_then(|host| self.state.urls.preview_name(host)) {
             Some(name) => {
-                let response = self.previews.handle(&name, request, peer).await;
+                let response = match e2b::PortAddress::parse(&name) {
+                    Some(address) => e2b::visit_port(&self.state, &self.previews, &address, request, peer).await,
+                    None => self.previews.handle(&name, request, peer).await,
+                };
                 self.state.metrics.previewed(response.status());
                 response
             }

@@ -31,6 +31,12 @@ pub(crate) enum Routing {
     OneNode,
     /// The node that `?node=` names, or else as `OneNode`.
     NamedNode,
+    /// As `Create`, `Sandbox` and `SandboxAtRest`, with E2B's fields and ids.
+    E2bCreate,
+    E2bSandbox,
+    E2bSandboxAtRest,
+    /// As `Sandbox`, by the host, a header or a URL's signature.
+    E2bEnvd,
 }
 
 pub(crate) struct Rule {

@@ -59,12 +59,12 @@ impl Urls {
     }
 
     /// The preview that a `Host` header names, if it names one. Everything below the preview
-    /// domain is a preview, known or not, except the API's own host.
+    /// domain is a preview, known or not, except the API's own host and those at which E2B's clients look for it.
     pub(crate) fn preview_name(&self, authority: &str) -> Option<String> {
         let host = authority.rsplit_once(':').map_or(authority, |(host, _port)| host);
         let host = host.trim_end_matches('.').to_ascii_lowercase();
         let name = host.strip_suffix(&self.preview_domain)?.strip_suffix('.')?;
-        (host != self.public_host()).then(|| name.to_owned())
+        (host != self.public_host() && !crate::e2b::is_api_name(name)).then(|| name.to_owned())
     }
 }
 

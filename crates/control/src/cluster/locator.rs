@@ -10,8 +10,9 @@ use sandlot_core::{Result, clock};
 use sandlot_peers::cluster::{self, ClusterKey, Maker, NodeRecord, nodes, revision};
 use sandlot_sandboxes::reclaim::{self, Reclaimed};
 use sandlot_sandboxes::table as sandboxes;
-use sandlot_store::{self as store, Role, Settings, Store};
+use sandlot_store::{self as store, Role, Settings, Store, Vault};
 
+use crate::e2b::SignedUrl;
 use crate::{executions, previews};
 
 /// A longer time between two surveys may hide an outage of the database.
@@ -25,6 +26,8 @@ pub enum Subject {
     Preview(String),
     /// The id of a local sandbox, or of one of its servers.
     Server(String),
+    /// One of E2B's file URLs, which names no sandbox.
+    SignedUrl(SignedUrl),
 }
 
 impl Subject {
@@ -45,6 +48,7 @@ pub struct Location {
 
 pub struct Locator {
     store: Store,
+    vault: Vault,
     /// The first and last of the latest surveys that came with no gap.
     contact: Mutex<Option<(Instant, Instant)>>,
 }
@@ -54,7 +58,7 @@ impl Locator {
         let settings = Settings { database_url: Some(database_url), ..Settings::default() };
         let store = Store::open(&settings, Role::Replica).await?;
         key.check(&store).await?;
-        Ok(Self { store, contact: Mutex::default() })
+        Ok(Self { store, vault: key.vault()?, contact: Mutex::default() })
     }
 
     pub async fn locate(&self, subject: Option<&Subject>) -> Result<Location> {
@@ -62,7 +66,12 @@ impl Locator {
             "SELECT revision, s.id, s.node, CASE WHEN s.status = 'paused' THEN s.pause_snapshot_id END
              FROM cluster LEFT JOIN sandboxes s ON s.ended_at IS NULL AND s.id = ",
         );
+        let signer = match subject {
+            Some(Subject::SignedUrl(url)) => url.find_sandbox(&self.store, &self.vault).await?.map(|id| id.to_string()),
+            _ => None,
+        };
         let (id, text) = match subject {
+            Some(Subject::SignedUrl(_)) => ("$1", signer.as_ref()),
             None => ("$1", None),
             Some(Subject::Sandbox(id)) => ("$1", Some(id)),
             Some(Subject::Preview(name)) => ("(SELECT sandbox_id FROM previews WHERE name = $1)", Some(name)),

@@ -24,6 +24,7 @@ use sandlot_store::Store;
 
 pub use self::admission::{Admission, Credentials, Entry, Permit};
 pub use self::port::OpenPort;
+pub(crate) use self::port::UnlistedPorts;
 pub use self::visit::{Connected, Visit};
 
 /// The query parameter that carries a link's token.

@@ -89,3 +89,32 @@ impl OpenPort {
         Preview { port: self.number, url: urls.origin(&self.name), private: self.is_private(), created_at }
     }
 }
+
+/// All the ports of one sandbox, for a feature that admits visitors by rules of its own. They share one limit.
+pub(crate) struct UnlistedPorts {
+    sandbox: SandboxId,
+    closed: CancellationToken,
+    visits: Arc<Semaphore>,
+}
+
+impl UnlistedPorts {
+    pub fn new(sandbox: &SandboxId) -> Self {
+        Self {
+            sandbox: sandbox.clone(),
+            closed: CancellationToken::new(),
+            visits: Arc::new(Semaphore::new(MAX_VISITS)),
+        }
+    }
+
+    /// `name` is the first label of its host name.
+    pub fn port(&self, name: &str, number: u16) -> OpenPort {
+        let (sandbox, closed, visits) = (self.sandbox.clone(), self.closed.clone(), self.visits.clone());
+        OpenPort { name: name.into(), sandbox, number, link_secret: None, created_at: clock::now(), closed, visits }
+    }
+}
+
+impl Drop for UnlistedPorts {
+    fn drop(&mut self) {
+        self.closed.cancel();
+    }
+}

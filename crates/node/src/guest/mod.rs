@@ -30,6 +30,7 @@ pub use sandlot_protocol::executions::{
     TerminalSize, Until,
 };
 pub use sandlot_protocol::files::{Entry, EntryKind, Listing, MAX_ENTRIES};
+pub use sandlot_protocol::link::AGENT_PORT;
 pub use sandlot_protocol::system::{Renew, Setup, Status};
 pub use sandlot_protocol::watches::{Change, ChangeKind};
 pub use sandlot_protocol::{Actor, Failure, FailureKind, Ticket};

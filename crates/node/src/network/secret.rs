@@ -5,11 +5,16 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{AUTHORIZATION, HOST};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::rule::{Name, Rule, Target};
 
 const HTTPS_PORT: u16 = 443;
+/// The gateway relies on these to tell where a request goes, where it ends and how its reply is encoded.
+const RESERVED_HEADERS: [&str; 8] =
+    ["host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "expect", "accept-encoding"];
+/// A header's value that is shorter is no credential, and would turn up in replies by chance.
+const MIN_HIDDEN_HEADER_BYTES: usize = 16;
 
 #[derive(Clone)]
 pub struct Secret {
@@ -17,9 +22,19 @@ pub struct Secret {
     pub value: String,
     /// Names or wildcards. One without ports means port 443.
     pub hosts: Vec<Rule>,
+    /// Set to the value in every request, whatever the guest sent.
+    pub header: Option<HeaderName>,
 }
 
 impl Secret {
+    pub fn settable_header(name: &str) -> Option<HeaderName> {
+        name.parse().ok().filter(|name: &HeaderName| !RESERVED_HEADERS.contains(&name.as_str()))
+    }
+
+    pub(super) fn is_hidden_in_replies(&self) -> bool {
+        self.header.is_none() || self.value.len() >= MIN_HIDDEN_HEADER_BYTES
+    }
+
     pub(super) fn is_for(&self, name: &Name, port: u16) -> bool {
         let target = Target { name: Some(name), address: None, port };
         self.hosts.iter().any(|rule| rule.matches(target) && (rule.has_ports() || port == HTTPS_PORT))
@@ -34,6 +49,10 @@ impl Secret {
                 filled.set_sensitive(true);
                 *value = filled;
             }
+        }
+        if let (Some(name), Ok(mut value)) = (&self.header, HeaderValue::try_from(&self.value)) {
+            value.set_sensitive(true);
+            headers.insert(name, value);
         }
     }
 
@@ -67,7 +86,7 @@ mod tests {
 
     fn secret() -> Secret {
         let hosts = ["a.test", "*.b.test:8443"].map(|rule| rule.parse().unwrap()).to_vec();
-        Secret { placeholder: "stand-in".into(), value: "hunter2".into(), hosts }
+        Secret { placeholder: "stand-in".into(), value: "hunter2".into(), hosts, header: None }
     }
 
     fn filled(name: &'static str, value: &str) -> String {

@@ -67,7 +67,7 @@ impl Membership {
             files.bucket().check_access(name).await?;
         }
         let directory_id = identify(data_dir, name)?;
-        let vault = Vault::with_key(&settings.key.derive("secrets"))?;
+        let vault = settings.key.vault()?;
         share_authority(&store, &vault, data_dir).await?;
         let registered = nodes::register(&store, name, &directory_id, settings.lease).await?;
         let registered = registered.ok_or_else(|| name_taken(name))?;

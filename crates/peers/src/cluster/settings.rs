@@ -33,6 +33,11 @@ impl ClusterKey {
         std::array::from_fn(|index| tag.as_ref()[index])
     }
 
+    /// What all the cluster's secrets are sealed with.
+    pub fn vault(&self) -> Result<store::Vault> {
+        store::Vault::with_key(&self.derive("secrets"))
+    }
+
     /// The first to come sets the cluster's key.
     pub async fn check(&self, store: &Store) -> Result<()> {
         let own = hex::encode(self.derive("key check"));

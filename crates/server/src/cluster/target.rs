@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::extract::key_of;
 use crate::routes::Rule;
-use crate::{Routing, Urls};
+use crate::{Routing, Urls, e2b};
 
 const TOOLS_AT_REST: [&str; 5] = ["get_sandbox", "extend_sandbox", "fork_sandbox", "destroy_sandbox", "destroy"];
 
@@ -99,7 +99,8 @@ impl RouteTable {
 impl Target {
     pub(super) fn of_preview(head: &Parts, urls: &Urls) -> Option<Self> {
         let name = urls.preview_name(head.headers.get(http::header::HOST)?.to_str().ok()?)?;
-        Some(Self::Sandbox { subject: Subject::Preview(name), wakes: true })
+        let port = e2b::PortAddress::parse(&name).map(|address| Subject::Sandbox(address.sandbox.to_string()));
+        Some(Self::Sandbox { subject: port.unwrap_or(Subject::Preview(name)), wakes: true })
     }
 
     pub(super) fn of(routing: Routing, id: String, head: &Parts, body: Option<&[u8]>) -> Self {
@@ -119,6 +120,15 @@ impl Target {
             Routing::TokenAtRest => own(in_token(), false),
             Routing::ToolCall => serde_json::from_slice(body).map_or(Self::Any, Self::of_tool),
             Routing::SameNodeForKey => Self::Steady(hash(key_of(&head.headers).unwrap_or_default())),
+            Routing::E2bCreate => {
+                let request: Value = serde_json::from_slice(body).unwrap_or_default();
+                let template = text(&request["templateID"]).filter(|name| *name != e2b::BASE_TEMPLATE);
+                let snapshot = template.filter(|name| name.starts_with(sandlot_api::SnapshotId::PREFIX));
+                Self::New { template: template.map(hash), snapshot: snapshot.map(str::to_owned) }
+            }
+            Routing::E2bSandbox => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), true),
+            Routing::E2bSandboxAtRest => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), false),
+            Routing::E2bEnvd => own(e2b::envd_subject(head), true),
             Routing::OneNode => Self::Steady(0),
             Routing::NamedNode => {
                 let mut query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());

@@ -22,7 +22,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, StatusCode, Version, header};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use sandlot_control::previews::Visit;
+use sandlot_control::previews::{OpenPort, Visit};
 
 use self::body::Reply;
 use self::gate::Admission;
@@ -58,7 +58,9 @@ impl Previews {
 
     async fn forward(&self, name: &str, request: Request, peer: SocketAddr) -> Result<Response, Refusal> {
         let control = &self.state.control;
-        let port = control.previews.find_preview(name).ok_or(Refusal::Unknown)?;
+        // Another door may have let the visitor in to a port of its own.
+        let admitted = request.extensions().get::<Arc<OpenPort>>().cloned();
+        let port = admitted.or_else(|| control.previews.find_preview(name)).ok_or(Refusal::Unknown)?;
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
             return Err(Refusal::Connect);

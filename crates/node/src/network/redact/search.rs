@@ -26,7 +26,7 @@ impl Redactor {
     /// `written` are the request's headers as the guest wrote them, and `sent` the same with the secrets filled in.
     pub fn new(secrets: &[&Secret], written: &HeaderMap, sent: &HeaderMap) -> io::Result<Self> {
         let mut pairs = Vec::new();
-        for secret in secrets {
+        for secret in secrets.iter().filter(|secret| secret.is_hidden_in_replies()) {
             let forms = encoded_forms(&secret.value).chain([secret.value.clone()]);
             pairs.extend(forms.map(|form| (form, secret.placeholder.clone())));
         }
@@ -133,7 +133,12 @@ mod tests {
     use super::*;
 
     fn redactor(values: &[&str]) -> Arc<Redactor> {
-        let secret = |value: &&str| Secret { placeholder: "#".into(), value: value.to_string(), hosts: Vec::new() };
+        let secret = |value: &&str| Secret {
+            placeholder: "#".into(),
+            value: value.to_string(),
+            hosts: Vec::new(),
+            header: None,
+        };
         let secrets: Vec<_> = values.iter().map(secret).collect();
         Arc::new(Redactor::new(&Vec::from_iter(&secrets), &HeaderMap::new(), &HeaderMap::new()).unwrap())
     }

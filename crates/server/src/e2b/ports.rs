@@ -1,0 +1,47 @@
+//! `PORT-ID.DOMAIN`: any port of a sandbox that was made through this door, served as a preview is.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, StatusCode, Version, header};
+use serde_json::json;
+
+use super::address::{PortAddress, e2b_id};
+use super::errors::reword_from_sandbox;
+use crate::AppState;
+use crate::error::ApiError;
+use crate::preview::Previews;
+
+const TOKEN_HEADER: &str = "e2b-traffic-access-token";
+
+pub(crate) async fn visit_port(
+    state: &AppState,
+    previews: &Previews,
+    PortAddress { name, port, sandbox }: &PortAddress,
+    mut request: Request,
+    peer: SocketAddr,
+) -> Response {
+    let (token, is_http1) = (request.headers_mut().remove(TOKEN_HEADER), request.version() <= Version::HTTP_11);
+    let token = token.as_ref().and_then(|token| token.to_str().ok());
+    let mut refusal = match state.control.e2b_sandboxes.open_port(sandbox, *port, name, token).await {
+        Ok(open) => {
+            request.extensions_mut().insert(Arc::new(open));
+            let response = previews.handle(name, request, peer).await;
+            if response.headers().get("x-sandlot-error").is_none_or(|code| code != "not_listening") {
+                return response;
+            }
+            // Clients look for these words.
+            let message = "The sandbox is running but port is not open";
+            let body = json!({ "code": 502, "message": message, "sandboxId": e2b_id(sandbox), "port": port });
+            (StatusCode::BAD_GATEWAY, axum::Json(body)).into_response()
+        }
+        Err(error) => reword_from_sandbox(ApiError::from(error).into_response()).await,
+    };
+    // The request's body may be unread.
+    if is_http1 {
+        refusal.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    refusal
+}

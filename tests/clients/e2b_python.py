@@ -1,0 +1,191 @@
+"""What users do with E2B's Python SDK, whichever version is on the path. The arguments name the scenarios to run."""
+
+import asyncio
+import io
+import os
+import sys
+import time
+import traceback
+from datetime import UTC, datetime
+
+import e2b
+import httpx
+import pytest
+from e2b import AsyncSandbox, PtySize, Sandbox, SandboxQuery, SandboxState
+
+from harness.waiting import until
+
+# Without this the SDK would call E2B's cloud.
+assert os.environ["E2B_DOMAIN"].split(":")[0].endswith("localhost")
+IS_CURRENT = hasattr(Sandbox, "fork")
+OPTIONS = {"proxy": os.environ["TEST_PROXY"]} if "TEST_PROXY" in os.environ else {}
+
+
+def commands(sandbox):
+    run = sandbox.commands.run
+    shown = run("echo $USER $PWD $SHARED $OWN $E2B_SANDBOX_ID; echo 雪 >&2", envs={"OWN": "own"})
+    assert (shown.stdout, shown.stderr) == (f"user /home/user shared own {sandbox.sandbox_id}\n", "雪\n")
+    assert run("whoami; pwd", user="root", cwd="/tmp").stdout == "root\n/tmp\n"
+    assert run("seq 400000").stdout == "".join(f"{number}\n" for number in range(1, 400001))
+    with pytest.raises(e2b.CommandExitException) as failed:
+        run("no-such-program")
+    assert failed.value.exit_code == 127
+    with pytest.raises(e2b.TimeoutException):
+        run("sleep 600", timeout=1)
+    with pytest.raises(e2b.InvalidArgumentException, match="missing"):
+        run("true", cwd="missing")
+
+    first = run("cat", background=True, stdin=True)
+    assert [each.args for each in sandbox.commands.list() if each.pid == first.pid] == [["-l", "-c", "cat"]]
+    second = sandbox.commands.connect(first.pid)
+    sandbox.commands.send_stdin(first.pid, "one ")
+    if IS_CURRENT:
+        sandbox.commands.stream_input(first.pid, [b"t", b"wo"])
+    else:
+        sandbox.commands.send_stdin(first.pid, "two")
+    sandbox.commands.close_stdin(first.pid)
+    assert first.wait().stdout == second.wait().stdout == "one two"
+
+    sleeper = run("sleep 600", background=True)
+    assert sleeper.kill()
+    with pytest.raises(e2b.CommandExitException, match="-1"):
+        sleeper.wait()
+    assert not sandbox.commands.kill(sleeper.pid)
+    with pytest.raises(e2b.NotFoundException):
+        sandbox.commands.connect(sleeper.pid)
+
+
+def terminals(sandbox):
+    terminal = sandbox.pty.create(PtySize(rows=24, cols=80), envs={"WORD": "kept"})
+    terminal.disconnect()
+    again, screen = sandbox.pty.connect(terminal.pid), []
+    sandbox.pty.resize(terminal.pid, PtySize(rows=30, cols=100))
+    sandbox.pty.send_stdin(terminal.pid, b"echo $WORD $(stty size); exit\n")
+    assert again.wait(on_pty=screen.append).exit_code == 0 and b"kept 30 100" in b"".join(screen)
+
+
+def files(sandbox):
+    files, data = sandbox.files, os.urandom(3 << 20)
+    assert files.write("a/雪.txt", "text").path == "/home/user/a/雪.txt"
+    files.write_files([{"path": "a/b/one", "data": data}, {"path": "/tmp/empty", "data": ""}])
+    files.write("a/zipped", io.BytesIO(data), gzip=True, use_octet_stream=True)
+    assert files.read("a/b/one", format="bytes") == files.read("a/zipped", format="bytes") == data
+    assert (files.read("a/雪.txt"), files.read("/tmp/empty")) == ("text", "")
+    info = files.get_info("a/雪.txt")
+    assert (info.name, info.size, info.owner, info.permissions) == ("雪.txt", 4, "user", "-rw-r--r--")
+    assert [each.name for each in files.list("a")] == ["b", "zipped", "雪.txt"]
+    assert "/home/user/a/b/one" in [each.path for each in files.list("a", depth=2)]
+    assert (files.make_dir("new"), files.make_dir("new")) == (True, False)
+
+    watch = files.watch_dir("new", recursive=True)
+    assert files.rename("a/b", "new/b").path == "/home/user/new/b"
+    assert [(each.type.value, each.name) for each in watch.get_new_events()][0] == ("create", "b")
+    watch.stop()
+    files.remove("new")
+    files.remove("new")
+    assert not files.exists("new")
+    for call in [files.read, files.get_info, files.list, files.watch_dir]:
+        with pytest.raises(e2b.FileNotFoundException):
+            call("new")
+    with pytest.raises(e2b.SandboxException, match="Permission denied"):
+        files.write("/etc/mine", "")
+    files.write("/etc/mine", "", user="root")
+
+
+def signed_urls(sandbox):
+    with httpx.Client(**OPTIONS) as web:
+        assert web.post(sandbox.upload_url("up load"), files={"file": b"sent"}).status_code == 200
+        url = sandbox.download_url("up load", use_signature_expiration=600)
+        assert web.get(url).text == "sent"
+        for refused in [url.replace("up%20load", ".profile"), url + "&username=root"]:
+            assert web.get(refused).status_code == 401
+        assert web.post(url, files={"file": b"other"}).status_code == 401
+        assert "expired" in web.get(sandbox.download_url("up load", use_signature_expiration=-60)).json()["message"]
+
+
+def listed(**query):
+    pages, found = Sandbox.list(SandboxQuery(**query), limit=1), []
+    while pages.has_next:
+        found += [each.sandbox_id for each in pages.next_items()]
+    return found
+
+
+def lifecycle(sandbox):
+    def seconds_left():
+        return (sandbox.get_info().end_at - datetime.now(UTC)).total_seconds()
+
+    sandbox.set_timeout(200)
+    assert 100 < seconds_left() <= 200
+    [sample] = sandbox.get_metrics()
+    assert 0 < sample.mem_used < sample.mem_total
+    waiting = sandbox.commands.run("read word; echo $word", background=True, stdin=True, timeout=0)
+    waiting.disconnect()
+    sandbox.files.write("kept", "before")
+    snapshot = sandbox.create_snapshot(name="saved")
+    assert [each.snapshot_id for each in sandbox.list_snapshots().next_items()] == [snapshot.snapshot_id]
+
+    sandbox.pause()
+    assert not sandbox.is_running()
+    assert listed(state=[SandboxState.PAUSED]) == listed(metadata={"a b": "c&d=%"}) == [sandbox.sandbox_id]
+    resumed = Sandbox.connect(sandbox.sandbox_id, timeout=900)
+    assert resumed.is_running() and 800 < seconds_left() <= 900
+
+    copies = [Sandbox.create("saved"), *(sandbox.fork() if IS_CURRENT else [])]
+    assert listed() == [each.sandbox_id for each in [*reversed(copies), sandbox]]
+    for copy in copies:
+        reader = copy.commands.connect(waiting.pid)
+        copy.commands.send_stdin(waiting.pid, "copied\n")
+        assert (reader.wait().stdout, copy.files.read("kept")) == ("copied\n", "before")
+        running = copy.commands.run("sleep 600", background=True)
+        assert (copy.kill(), copy.kill(), copy.is_running()) == (True, False, False)
+        with pytest.raises(e2b.TimeoutException):
+            running.wait()
+    assert [Sandbox.delete_snapshot(snapshot.snapshot_id) for _ in range(2)] == [True, False]
+
+
+def refusals(_):
+    with pytest.raises(e2b.AuthenticationException):
+        Sandbox.create(api_key="e2b_" + "0" * 40)
+    for words, call in [
+        ("not found", lambda: Sandbox.create("no-such-template")),
+        ("iam|mcp|MCP", lambda: Sandbox.create(mcp={"duckduckgo": {}})),
+        ("maskRequestHost", lambda: Sandbox.create(network={"mask_request_host": "other"})),
+    ]:
+        with pytest.raises(e2b.SandboxException, match=words):
+            call()
+
+
+def asynchronous(sandbox):
+    async def work():
+        joined, changes = await AsyncSandbox.connect(sandbox.sandbox_id), asyncio.Queue()
+        watch = await joined.files.watch_dir("/tmp", changes.put_nowait)
+        assert (await joined.commands.run("touch /tmp/seen; echo done")).stdout == "done\n"
+        assert (await asyncio.wait_for(changes.get(), 120)).name == "seen"
+        await watch.stop()
+
+    asyncio.run(work())
+
+
+def by_domain(sandbox):
+    sandbox.files.write("page", "served")
+    sandbox.commands.run("python3 -m http.server 8000", background=True)
+    with httpx.Client(**OPTIONS) as web:
+        until(lambda: web.get(f"https://{sandbox.get_host(8000)}/page").text == "served", "the app")
+
+
+def main(names):
+    failures = 0
+    with Sandbox.create(timeout=600, envs={"SHARED": "shared"}, metadata={"a b": "c&d=%"}, **OPTIONS) as sandbox:
+        for name in names:
+            began = time.monotonic()
+            try:
+                globals()[name](sandbox)
+            except (Exception, pytest.fail.Exception):
+                failures += 1
+                traceback.print_exc()
+            print(f"{name}: {time.monotonic() - began:.1f} s", file=sys.stderr)
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
