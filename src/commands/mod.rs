@@ -6,10 +6,12 @@ mod account;
 mod copy;
 #[cfg(server)]
 mod doctor;
+mod e2b_env;
 mod env;
 mod exec;
 mod expose;
 mod failure;
+mod file;
 mod flags;
 mod forward;
 mod group;
@@ -20,6 +22,7 @@ mod mcp;
 mod names;
 mod network;
 mod output;
+mod process;
 mod project;
 mod retry_key;
 mod sandbox;
@@ -90,6 +93,10 @@ pub enum Command {
     Logs(logs::Logs),
     /// Stop a command started with `exec --detach`
     Stop(logs::Stop),
+    /// List the commands and terminals that run in a sandbox
+    Ps(process::Ps),
+    /// Send a signal to a command or a terminal
+    Kill(process::Kill),
     /// Open a terminal in a sandbox
     Shell(shell::Args),
     /// Log in to a sandbox with OpenSSH
@@ -100,6 +107,8 @@ pub enum Command {
     Forward(forward::Args),
     /// Copy a file or a directory into a sandbox, out of one, or between two
     Cp(copy::Args),
+    /// Describe, make, move and watch files in a sandbox
+    File(file::Args),
     /// Give a port of a sandbox a preview URL, or list those that have one
     Expose(expose::Args),
     /// Copy a running sandbox and print the ids of the copies
@@ -134,6 +143,8 @@ pub enum Command {
     Account(account::Args),
     /// Serve MCP on stdin and stdout
     Mcp(mcp::Args),
+    /// Print the variables that point E2B's clients at this server
+    E2bEnv(e2b_env::Args),
     /// Show the versions of this program and of the server
     Version(update::Version),
     /// Replace this program with the server's own version
@@ -199,6 +210,9 @@ impl Command {
             Self::SshConfig => ssh::print_config()?,
             Self::Forward(args) => forward::run(args).await?,
             Self::Group(args) => group::run(args).await?,
+            Self::Ps(args) => process::ps(args).await?,
+            Self::Kill(args) => process::kill(args).await?,
+            Self::File(args) => file::run(args).await?,
             Self::Cp(args) => copy::run(args).await?,
             Self::Expose(args) => expose::run(args).await?,
             Self::Fork(args) => sandbox::fork(args).await?,
@@ -214,6 +228,7 @@ impl Command {
             Self::Usage(args) => usage::run(args).await?,
             Self::Account(args) => account::run(args).await?,
             Self::Mcp(args) => mcp::run(args).await?,
+            Self::E2bEnv(args) => e2b_env::run(args).await?,
             Self::Version(args) => update::version(args).await?,
             Self::Update => update::run().await?,
             Self::Completions { shell } => {

@@ -7,6 +7,8 @@ CORE = [
     "test_commands",
     "test_executions",
     "test_files",
+    "test_file_entries",
+    "test_processes",
     "test_terminal",
     "test_previews",
     "test_fork",
@@ -18,6 +20,7 @@ CORE = [
     "test_grants",
     "test_mcp_tools",
     "test_saas_client",
+    "test_e2b",
 ]
 # These share one cluster. Failures come last, so that they hit one that has been in use.
 SHARING = ["test_cluster", "test_cluster_state", "test_cluster_link", "test_cluster_groups", "test_cluster_failures"]

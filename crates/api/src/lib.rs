@@ -6,6 +6,7 @@
 pub mod accounts;
 pub mod audit;
 pub mod client;
+pub mod e2b;
 mod error;
 pub mod executions;
 pub mod files;
@@ -17,12 +18,13 @@ pub mod network;
 mod page;
 pub mod pool;
 pub mod previews;
+pub mod processes;
 pub mod sandboxes;
 pub mod snapshots;
 pub mod tunnels;
 pub mod usage;
 
-pub use error::{ErrorBody, ErrorDetail, ErrorKind};
+pub use error::{ErrorBody, ErrorCode, ErrorDetail, ErrorKind};
 pub use ids::{AccountId, ExecutionId, KeyId, ProjectId, SandboxId, SnapshotId};
 pub use jiff::Timestamp;
 pub use page::{Deleted, List, Page, PageQuery};

@@ -11,11 +11,13 @@ use sandlot_store::{Role, Store};
 
 use crate::build_sandbox::BuildSandboxes;
 use crate::creation::Creation;
+use crate::e2b::{E2bSandboxes, E2bSecrets};
 use crate::executions::Executions;
 use crate::files::Files;
 use crate::images::Images;
 use crate::network::{Network, Policies};
 use crate::previews::Previews;
+use crate::processes::Processes;
 use crate::reports::Reports;
 use crate::settings::Settings;
 use crate::snapshots::Snapshots;
@@ -32,6 +34,7 @@ pub struct Control {
     pub network: Arc<Network>,
     pub executions: Arc<Executions>,
     pub files: Files,
+    pub processes: Arc<Processes>,
     pub terminals: Terminals,
     pub tunnels: Tunnels,
     pub previews: Arc<Previews>,
@@ -40,6 +43,8 @@ pub struct Control {
     pub images: Arc<Images>,
     pub creation: Creation,
     pub reports: Reports,
+    pub e2b_sandboxes: Arc<E2bSandboxes>,
+    pub e2b_secrets: E2bSecrets,
 }
 
 impl Control {
@@ -67,7 +72,8 @@ impl Control {
         let network = Network::new(&services, &sandboxes, &policies);
         let executions = Executions::new(&services, &sandboxes, &network, settings.sandboxes.retention);
         let files = Files::new(&sandboxes);
-        let terminals = Terminals::new(&sandboxes);
+        let processes = Processes::new(&sandboxes, &executions);
+        let terminals = Terminals::new(&sandboxes, &processes);
         let tunnels = Tunnels::new(&sandboxes);
         let previews = Previews::new(&services, &sandboxes);
         let snapshots = Snapshots::new(&services, &sandboxes, &executions);
@@ -76,6 +82,7 @@ impl Control {
         let images = Images::new(&services, &sandboxes, &policies, &builders, &templates);
         let creation = Creation::new(&services, &sandboxes, &policies, &snapshots, &images);
         let reports = Reports::new(&services, &sandboxes);
+        let (e2b_sandboxes, e2b_secrets) = (E2bSandboxes::new(&services, &sandboxes), E2bSecrets::new(&services));
         Ok(Arc::new(Self {
             services,
             accounts,
@@ -84,6 +91,7 @@ impl Control {
             network,
             executions,
             files,
+            processes,
             terminals,
             tunnels,
             previews,
@@ -92,6 +100,8 @@ impl Control {
             images,
             creation,
             reports,
+            e2b_sandboxes,
+            e2b_secrets,
         }))
     }
 

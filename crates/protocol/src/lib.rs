@@ -26,11 +26,12 @@ pub mod ports;
 pub mod ssh;
 pub mod system;
 pub mod transfers;
+pub mod watches;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use failure::{Failure, FailureKind};
+pub use failure::{Cause, Failure, FailureKind};
 
 /// Rises when a route or field is added.
 pub const VERSION: u32 = 3;

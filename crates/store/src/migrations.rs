@@ -21,6 +21,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("concurrent writers", include_str!("../migrations/0011_concurrent_writers.sql")),
     ("cpu wait", include_str!("../migrations/0012_cpu_wait.sql")),
     ("groups", include_str!("../migrations/0014_groups.sql")),
+    ("processes and e2b", include_str!("../migrations/0015_processes_and_e2b.sql")),
 ];
 /// What one database alone adds to the migration of the same name.
 type Additions = &'static [(&'static str, &'static str)];

@@ -13,10 +13,10 @@ pub async fn hang_up(executions: Arc<Executions>, HangUp { id }: HangUp) -> Resu
     let _ = execution.state.subscribe().wait_for(|state| !matches!(state.phase, Phase::Starting)).await;
     execution.drop_follower();
     execution.input.lock().take();
-    if let (false, Some(leader)) = (execution.state.borrow().phase.is_over(), execution.leader.get()) {
+    if let (false, Some(started)) = (execution.state.borrow().phase.is_over(), execution.started.get()) {
         // A stopped process acts on the first signal only after the second. Either fails only if all have exited.
         for signal in [Signal::HUP, Signal::CONT] {
-            let _ = kill_process_group(*leader, signal);
+            let _ = kill_process_group(started.pid, signal);
         }
     }
     Ok(())

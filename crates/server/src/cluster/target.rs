@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::extract::key_of;
 use crate::routes::Rule;
-use crate::{Routing, Urls};
+use crate::{Routing, Urls, e2b};
 
 const TOOLS_AT_REST: [&str; 5] = ["get_sandbox", "extend_sandbox", "fork_sandbox", "destroy_sandbox", "destroy"];
 
@@ -112,7 +112,8 @@ impl RouteTable {
 impl Target {
     pub(super) fn of_preview(head: &Parts, urls: &Urls) -> Option<Self> {
         let name = urls.preview_name(head.headers.get(http::header::HOST)?.to_str().ok()?)?;
-        Some(Self::Sandbox { subject: Subject::Preview(name), wakes: true })
+        let port = e2b::PortAddress::parse(&name).map(|address| Subject::Sandbox(address.sandbox.to_string()));
+        Some(Self::Sandbox { subject: port.unwrap_or(Subject::Preview(name)), wakes: true })
     }
 
     pub(super) fn of(routing: Routing, id: String, head: &Parts, body: Option<&[u8]>) -> Self {
@@ -135,6 +136,15 @@ impl Target {
             Routing::TokenAtRest => own(in_token(), false),
             Routing::ToolCall => serde_json::from_slice(body).map_or(Self::Any, |call| Self::of_tool(call, head)),
             Routing::SameNodeForKey => Self::Steady(hash(key(head))),
+            Routing::E2bCreate => {
+                let request: Value = serde_json::from_slice(body).unwrap_or_default();
+                let template = text(&request["templateID"]).filter(|name| *name != e2b::BASE_TEMPLATE);
+                let snapshot = template.filter(|name| name.starts_with(sandlot_api::SnapshotId::PREFIX));
+                Self::New { template: template.map(hash), snapshot: snapshot.map(str::to_owned) }
+            }
+            Routing::E2bSandbox => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), true),
+            Routing::E2bSandboxAtRest => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), false),
+            Routing::E2bEnvd => own(e2b::envd_subject(head), true),
             Routing::OneNode => Self::Steady(0),
             Routing::NamedNode => parameter(head, "node").map_or(Self::Steady(0), Self::Node),
         }

@@ -1,13 +1,16 @@
 //! The REST door, under `/v1`.
 
 mod accounts;
+mod events;
 mod executions;
+mod file_entries;
 mod files;
 mod groups;
 mod images;
 mod network;
 mod pool;
 mod ports;
+mod processes;
 mod sandboxes;
 mod snapshots;
 mod terminal;
@@ -23,6 +26,8 @@ pub(crate) fn routes() -> Routes {
         .merge(groups::routes())
         .merge(files::routes())
         .merge(pool::routes())
+        .merge(processes::routes())
+        .merge(file_entries::routes())
         .merge(ports::routes())
         .merge(snapshots::routes())
         .merge(network::routes())
