@@ -8,6 +8,13 @@ mod serve;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    #[cfg(server)]
+    if let [_, role, user] = &std::env::args_os().collect::<Vec<_>>()[..]
+        && role == sandlot_node::volumes::gofer::ARGUMENT
+    {
+        let Err(error) = sandlot_node::volumes::gofer::run(&user.to_string_lossy());
+        return commands::report(&error.into(), ExitCode::FAILURE);
+    }
     sandlot_api::client::install_tls_provider();
     let (command, flags) = commands::parse();
     let failure = command.failure_code();

@@ -63,16 +63,18 @@ class Owner:
             "snapshots": sandbox.post("/snapshots")["id"],
             "executions": sandbox.exec("sleep 600", background=True)["id"],
             "images": "owned-image",
+            "volumes": ok(account.api.post("/volumes", json={"name": "owned", "project_id": project}))["id"],
             "registries": registry,
         }
         # For the fields that a request must have. The image's name is on the server itself, in case it is ever pulled.
         self.samples = {"snapshot_id": self.things["snapshots"], "port": 8000, "path": "file", "credit_usd": 1}
         self.samples |= {"name": f"{registry}/sample", "content": "", "username": "other", "password": "other"}
         self.samples |= {"server_names": SERVERS, "server_name": SERVERS[0], "execution_name": "sample"}
+        self.samples |= {"from": "file", "to": "moved"}
 
     def state(self):
         """All that the owner can list, without the figures that move with time."""
-        routes = ["/sandboxes", "/snapshots", "/keys", "/projects", "/images", "/registries", "/ledger"]
+        routes = ["/sandboxes", "/snapshots", "/keys", "/projects", "/images", "/registries", "/ledger", "/volumes"]
         routes += [self.sandbox.path + suffix for suffix in ["/executions", "/ports"]]
         moving = {"running_seconds", "cost_usd", "duration_ms"}
         lists = [self.account.get(route)["data"] for route in routes]

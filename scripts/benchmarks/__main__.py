@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart, cluster, crowded, forks, idle, local, pulls, starts, traffic, writers
+from benchmarks import chart, cluster, crowded, forks, idle, local, pulls, starts, traffic, volumes, writers
 from benchmarks.results import HEADER, NotHere, Row
 
 # Not /tmp, which is often in memory, where durability is free, and `nodev`, where Firecracker cannot run.
@@ -28,6 +28,7 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "fork-size": forks.by_size,
     "files": traffic.files,
     "previews": traffic.previews,
+    "volumes": volumes.on_gvisor,
     "crowded": crowded.on_gvisor,
     "idle": idle.on_gvisor,
     "pull": pulls.on_gvisor,

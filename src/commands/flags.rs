@@ -45,6 +45,7 @@ const FIELDS: &[(&str, &str, Option<Unit>)] = &[
     ("sandbox_id", "sandbox", None),
     ("secrets", "secrets", None),
     ("size", "size", None),
+    ("size_gib", "size_gib", Some(|gib| format!("{gib}G"))),
     ("snapshot_id", "snapshot", None),
     ("timeout_ms", "timeout", Some(|millis| duration(millis.div_ceil(1000)))),
     ("timeout_seconds", "timeout", SECONDS),
@@ -52,6 +53,7 @@ const FIELDS: &[(&str, &str, Option<Unit>)] = &[
     ("ttl_seconds", "ttl", SECONDS),
     ("user", "user", None),
     ("username", "username", None),
+    ("volumes", "volume", None),
 ];
 
 /// What follows a field's name at the start of a refusal. A name such as `image` is also a plain word.

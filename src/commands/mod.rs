@@ -30,6 +30,7 @@ mod tty;
 mod update;
 mod usage;
 mod values;
+mod volume;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -103,6 +104,8 @@ pub enum Command {
     Rm(sandbox::Remove),
     /// Import, build, list and delete images
     Image(image::Args),
+    /// Create, fill, list and delete volumes: storage that outlives sandboxes
+    Volume(volume::Args),
     /// Show or change what a sandbox may reach
     Network(network::Args),
     /// Work with local sandboxes and their MCP servers
@@ -186,6 +189,7 @@ impl Command {
             Self::Resume(args) => sandbox::resume(args).await?,
             Self::Extend(args) => sandbox::extend(args).await?,
             Self::Image(args) => image::run(args).await?,
+            Self::Volume(args) => volume::run(args).await?,
             Self::Network(args) => network::run(args).await?,
             Self::Env(args) => env::run(args).await?,
             Self::Token(args) => token::run(args).await?,

@@ -8,11 +8,12 @@ use sandlot_api::client::Client;
 use sandlot_api::sandboxes::{
     CreateSandbox, ExtendSandbox, ForkSandbox, ListSandboxes, PauseReason, Resources, Sandbox, Status,
 };
+use sandlot_api::volumes::VolumeMount;
 use sandlot_api::{ProjectId, SandboxId, SnapshotId};
 
 use super::output::{self, Format};
 use super::settings::{self, connect};
-use super::{failure, image, network, values};
+use super::{failure, image, network, values, volume};
 
 const CONCURRENT_REMOVALS: usize = 8;
 
@@ -49,6 +50,9 @@ pub struct Blueprint {
     /// A label for `ls --label`; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = values::pair)]
     label: Vec<(String, String)>,
+    /// Mount a volume, with :ro read-only; may be repeated
+    #[arg(long, value_name = "NAME:PATH[:ro]", value_parser = volume::mount)]
+    volume: Vec<VolumeMount>,
     /// A project's id or name [default: SANDLOT_PROJECT, or the key's own]
     #[arg(long)]
     project: Option<String>,
@@ -76,6 +80,7 @@ impl Blueprint {
             labels: (!self.label.is_empty()).then(|| self.label.into_iter().collect()),
             project_id: self.project.or_else(settings::project).map(ProjectId::new),
             network,
+            volumes: (!self.volume.is_empty()).then_some(self.volume),
             ..CreateSandbox::default()
         })
     }
@@ -218,6 +223,7 @@ pub async fn get(args: One) -> anyhow::Result<()> {
         ("In use", in_use),
         ("Backend", Some(sandbox.backend)),
         ("Labels", (!labels.is_empty()).then(|| labels.join(", "))),
+        ("Volumes", volume::describe(&sandbox.volumes)),
         ("Project", Some(sandbox.project_id.to_string())),
         ("Fork of", sandbox.parent_id.map(|id| id.to_string())),
         ("Created", Some(output::relative(sandbox.created_at))),

@@ -37,12 +37,12 @@ def new_account(server, name="test", **body):
 
 
 def clear_account(server, account_id):
-    """Removes the account's sandboxes and snapshots, whatever has become of its keys and limits."""
+    """Removes the account's sandboxes, snapshots and volumes, whatever has become of its keys and limits."""
     path = f"/admin/accounts/{account_id}"
     ok(server.api.patch(path, json={"limits": {"max_requests_per_minute": None}}))
     caller = Caller(server, ok(server.api.post(f"{path}/keys")))
     with caller.api:
-        for route in ["/sandboxes", "/snapshots"]:
+        for route in ["/sandboxes", "/snapshots", "/volumes"]:
             while things := caller.get(route, limit=100)["data"]:
                 for thing in things:
                     ok(caller.api.delete(f"{route}/{thing['id']}"))

@@ -18,7 +18,7 @@ CORE = [
     "test_saas_client",
 ]
 # These share one cluster. Failures come last, so that they hit one that has been in use.
-SHARING = ["test_cluster", "test_cluster_state", "test_cluster_link", "test_cluster_failures"]
+SHARING = ["test_cluster", "test_cluster_state", "test_cluster_link", "test_cluster_volumes", "test_cluster_failures"]
 MODULES = CORE + SHARING
 
 

@@ -22,8 +22,8 @@ class Endpoint:
         return Sandbox(self, ok(self.api.post("/sandboxes", json=body), 201))
 
     def destroy_all(self):
-        """The admin's sandboxes and snapshots."""
-        for route in ["/sandboxes", "/snapshots"]:
+        """The admin's sandboxes, snapshots and volumes."""
+        for route in ["/sandboxes", "/snapshots", "/volumes"]:
             listed = ok(self.api.get(route, params={"limit": 100}))
             for thing in listed["data"]:
                 assert self.api.delete(f"{route}/{thing['id']}").status_code in (200, 204, 404)

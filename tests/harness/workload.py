@@ -28,6 +28,7 @@ class State:
 
     files: dict = dataclasses.field(default_factory=lambda: {name: {""} for name in FILES})
     serves: bool = False
+    has_volume: bool = False
 
 
 @dataclasses.dataclass
@@ -44,12 +45,16 @@ class Client:
         self.server, self.user, self.random = server, user, random.Random(seed)
         self.sandboxes, self.snapshots, self.destroyed, self.grants = {}, {}, set(), set()
         self.acknowledged = 0
+        # By name, the values that each file of the volume may have. No snapshot holds them.
+        self.volume = {name: {""} for name in FILES}
+        ok(user.api.post("/volumes", json={"name": "soak"}))
         # The sandbox and the error of a call that failed. It makes no other before `verify`.
         self.failure = None
 
     def work(self, stop):
         operations = [self.write] * 4 + [self.fork, self.pause, self.resume, self.extend, self.snapshot] * 2
         operations += [self.create, self.serve, self.revive, self.roll_back, self.destroy, self.grant]
+        operations += [self.write_to_volume] * 3
         while not stop.is_set():
             operation = self.random.choice(operations) if self.sandboxes else self.create
             if operation in (self.create, self.fork, self.revive) and len(self.sandboxes) >= MOST_SANDBOXES:
@@ -70,7 +75,8 @@ class Client:
         self.sandboxes[sandbox.id] = Promise(copy.deepcopy(state), expires_at)
 
     def create(self, _):
-        self.adopt(self.user.create(timeout_minutes=120), State())
+        volumes = self.random.choice([[], [{"name": "soak", "path": "/volume"}]])
+        self.adopt(self.user.create(timeout_minutes=120, volumes=volumes), State(has_volume=bool(volumes)))
 
     def fork(self, sandbox):
         self.adopt(sandbox.fork(ttl_seconds=7200)[0], self.sandboxes[sandbox.id].state)
@@ -81,6 +87,15 @@ class Client:
         files[name].add(value)
         sandbox.write(name, value)
         files[name] = {value}
+
+    def write_to_volume(self, sandbox):
+        name, value = self.random.choice(FILES), f"{self.random.getrandbits(64):x}"
+        self.volume[name].add(value)
+        if self.sandboxes[sandbox.id].state.has_volume:
+            sandbox.write(f"/volume/{name}", value)
+        else:
+            ok(self.user.api.put("/volumes/soak/files", json={"path": name, "content": value}))
+        self.volume[name] = {value}
 
     def serve(self, sandbox):
         state = self.sandboxes[sandbox.id].state
@@ -111,8 +126,11 @@ class Client:
     def roll_back(self, sandbox):
         for snapshot, state in list(self.snapshots.items())[-1:]:
             promise = self.sandboxes[sandbox.id]
+            if promise.state.has_volume != state.has_volume:
+                ok(sandbox.request("POST", "/restore", json={"snapshot_id": snapshot}), 409)
+                return
             either = {name: promise.state.files[name] | state.files[name] for name in FILES}
-            promise.state = State(either, promise.state.serves and state.serves)
+            promise.state = State(either, promise.state.serves and state.serves, state.has_volume)
             sandbox.post("/restore", snapshot_id=snapshot)
             promise.state = copy.deepcopy(state)
 
@@ -143,8 +161,12 @@ class Client:
             for name, value in zip(FILES, values, strict=True):
                 assert value[1:] in promise.state.files[name], (sandbox_id, name)
                 promise.state.files[name] = {value[1:]}
+            if promise.state.has_volume:
+                self.verify_volume(sandbox.run(f'for name in {" ".join(FILES)}; do echo "=$(cat /volume/$name)"; done'))
             if promise.state.serves:
                 assert sandbox.fetch(sandbox.expose(8000)).status_code == 200
+        replies = [self.user.api.get("/volumes/soak/files", params={"path": name}) for name in FILES]
+        self.verify_volume(" ".join("=" + ("" if each.status_code == 404 else ok(each)["content"]) for each in replies))
         # What was made but never acknowledged must be whole too.
         for unknown in map(self.handle, set(live) - set(self.sandboxes)):
             assert unknown.run("echo alive") == "alive"
@@ -154,3 +176,8 @@ class Client:
         for unknown in stored - set(self.snapshots):
             ok(self.user.api.delete(f"/snapshots/{unknown}"))
         self.failure = None
+
+    def verify_volume(self, values):
+        """Each value follows a `=`. An unacknowledged write may still land, so the model is not narrowed."""
+        for name, value in zip(FILES, values.split(), strict=True):
+            assert value[1:] in self.volume[name], name

@@ -94,11 +94,14 @@ impl Accounts {
                     "UPDATE projects SET deleted_at = $3 WHERE id = $2
                  AND NOT EXISTS (SELECT 1 FROM sandboxes INDEXED BY sandboxes_live
                                  WHERE account_id = $1 AND project_id = $2 AND ended_at IS NULL)
-                 AND NOT EXISTS (SELECT 1 FROM snapshots WHERE account_id = $1 AND project_id = $2 )",
+                 AND NOT EXISTS (SELECT 1 FROM snapshots WHERE account_id = $1 AND project_id = $2 )
+                 AND NOT EXISTS (SELECT 1 FROM volumes WHERE account_id = $1 AND project_id = $2 AND is_live)",
                 );
                 let deleted = deleted.bind(account.as_str()).bind(id.as_str()).bind(clock::now());
                 if deleted.execute(&mut transaction).await?.rows_affected() == 0 {
-                    return Err(Error::conflict("the project still has sandboxes or snapshots: remove them first"));
+                    return Err(Error::conflict(
+                        "the project still has sandboxes, snapshots or volumes: remove them first",
+                    ));
                 }
                 key_table::delete_of_project(&mut transaction, &account, &id).await?;
                 transaction.commit().await?;

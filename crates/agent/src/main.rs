@@ -24,6 +24,7 @@ mod transfers;
 mod trust;
 mod users;
 mod vm_boot;
+mod volumes;
 mod wire;
 
 use std::convert::Infallible;
@@ -76,6 +77,7 @@ async fn serve() -> io::Result<Infallible> {
         .merge(transfers::routes(transfers.clone()))
         .merge(ports::routes(restores.clone()))
         .merge(layers::routes(processes.clone(), transfers))
+        .merge(volumes::routes())
         .merge(hosted::routes(processes));
     server::run(routes, token, restores).await
 }

@@ -18,6 +18,7 @@ pub mod previews;
 pub mod sandboxes;
 pub mod snapshots;
 pub mod usage;
+pub mod volumes;
 
 pub use error::{ErrorBody, ErrorDetail, ErrorKind};
 pub use ids::{AccountId, ExecutionId, KeyId, ProjectId, SandboxId, SnapshotId};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::network::NetworkPolicy;
+use crate::volumes::VolumeMount;
 use crate::{ProjectId, SandboxId, SnapshotId, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -63,6 +64,8 @@ pub struct Sandbox {
     pub end_reason: Option<EndReason>,
     /// What happened, where the reason alone does not tell.
     pub end_detail: Option<String>,
+    #[serde(default)]
+    pub volumes: Vec<VolumeMount>,
 }
 
 /// Gives an enum of plain variants one spelling for JSON, messages and the database.
@@ -178,6 +181,9 @@ pub struct CreateSandbox {
     pub network: Option<NetworkPolicy>,
     /// Pauses the sandbox after this long with no call and no open preview connection.
     pub idle_pause_seconds: Option<u32>,
+    /// Volumes of its project to mount: at most 8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volumes: Option<Vec<VolumeMount>>,
     /// A project's id or name.
     pub project_id: Option<ProjectId>,
 }

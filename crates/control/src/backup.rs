@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use sandlot_core::{Error, Result};
 use sandlot_node::transfer::{TreeCopy, unless_gone};
+use sandlot_node::volumes::{self, VolumeBackup};
 use sandlot_sandboxes::FORK_PREFIX;
 use sandlot_store::{self as store, Settings, Store, mark};
 use tokio::time::timeout;
@@ -21,7 +22,7 @@ use crate::templates::TEMPLATE_PREFIX;
 /// The server frees no snapshot or image while the database is dumped.
 const MAX_DUMP_TIME: Duration = Duration::from_mins(30);
 /// Running guests, what the server makes again when it is missing, and what is copied in another way.
-const LEFT_OUT: [&str; 9] = [
+const LEFT_OUT: [&str; 10] = [
     "slots",
     "templates",
     "pins",
@@ -29,6 +30,7 @@ const LEFT_OUT: [&str; 9] = [
     "local/incoming",
     "lost+found",
     OUTPUT,
+    volumes::DIRECTORY,
     mark::FILE,
     mark::ACCEPT_FILE,
 ];
@@ -61,8 +63,10 @@ pub async fn back_up(settings: &Settings, to: &Path) -> Result<Backup> {
     let target = to.clone();
     let copy = tokio::task::spawn_blocking(move || {
         let copy = TreeCopy::open(&data_dir, draft.path(), is_left_out)?;
+        let volumes = VolumeBackup::open(&data_dir.join(volumes::DIRECTORY))?;
         drop(lock);
-        let bytes = copy.copy_unopened(OUTPUT)? + copy.finish()?;
+        let bytes =
+            volumes.copy(&draft.path().join(volumes::DIRECTORY))? + copy.copy_unopened(OUTPUT)? + copy.finish()?;
         fs::rename(draft.path(), target)?;
         File::open(parent)?.sync_all().map(|()| bytes)
     });

@@ -100,11 +100,17 @@ impl BuildSandboxes {
         account: Option<&AccountId>,
         image: &ImageId,
         resources: Resources,
+        for_volumes: bool,
     ) -> Result<BuildSandbox> {
         self.tasks.check_not_shutting_down()?;
         let id = SandboxId::new(ids::random::<String>(BUILD_PREFIX));
         let origin = Origin::Image { id: image.clone(), resources };
-        let start = Start { id: id.clone(), origin, network: self.policies.for_account(account) };
+        let start = Start {
+            id: id.clone(),
+            origin,
+            network: self.policies.for_account(account),
+            volumes: for_volumes.then(Vec::new),
+        };
         let guard = EndGuard { builders: self.clone(), target: Some(Target::Unlisted(id.clone(), account.cloned())) };
         let operation = async move {
             guard.builders.node.start(start).await?;
@@ -124,7 +130,9 @@ impl BuildSandboxes {
     /// A listed sandbox with the files that `source` has at this moment, and none of its processes or settings.
     pub async fn start_copy(self: &Arc<Self>, source: Arc<LiveSandbox>) -> Result<BuildSandbox> {
         let mut plan = source.child_plan();
-        plan.spec = Spec::new(plan.spec.image, plan.spec.size, plan.spec.resources);
+        // A copy of the guest has its mounts.
+        let volumes = plan.spec.volumes;
+        plan.spec = Spec { volumes, ..Spec::new(plan.spec.image, plan.spec.size, plan.spec.resources) };
         let (plan, builders) = (self.as_build(plan, "image commit")?, self.clone());
         let operation =
             async move { builders.guarded(builders.sandboxes.fork(&source, vec![plan], false).await?.remove(0)) };

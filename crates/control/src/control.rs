@@ -21,6 +21,7 @@ use crate::settings::Settings;
 use crate::snapshots::Snapshots;
 use crate::templates::Templates;
 use crate::terminals::Terminals;
+use crate::volumes::Volumes;
 
 /// Every feature, for the doors to call. It has no rules of its own, and no feature holds it.
 pub struct Control {
@@ -36,6 +37,7 @@ pub struct Control {
     pub snapshots: Arc<Snapshots>,
     pub templates: Arc<Templates>,
     pub images: Arc<Images>,
+    pub volumes: Arc<Volumes>,
     pub creation: Creation,
     pub reports: Reports,
 }
@@ -71,7 +73,8 @@ impl Control {
         let builders = BuildSandboxes::new(&services, &sandboxes, &policies);
         let templates = Templates::new(&services, &sandboxes, &builders);
         let images = Images::new(&services, &sandboxes, &policies, &builders, &templates);
-        let creation = Creation::new(&services, &sandboxes, &policies, &snapshots, &images);
+        let volumes = Volumes::new(&services, &sandboxes);
+        let creation = Creation::new(&services, &sandboxes, &policies, &snapshots, &images, &volumes);
         let reports = Reports::new(&services, &sandboxes);
         Ok(Arc::new(Self {
             services,
@@ -86,6 +89,7 @@ impl Control {
             snapshots,
             templates,
             images,
+            volumes,
             creation,
             reports,
         }))

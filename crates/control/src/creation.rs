@@ -16,6 +16,7 @@ use sandlot_sandboxes::{Attempt, Plan, Sandboxes, Services, Spec, is_contested, 
 use crate::images::Images;
 use crate::network::Policies;
 use crate::snapshots::Snapshots;
+use crate::volumes::Volumes;
 
 pub struct Creation {
     accounts: Arc<Accounts>,
@@ -23,6 +24,7 @@ pub struct Creation {
     policies: Arc<Policies>,
     snapshots: Arc<Snapshots>,
     images: Arc<Images>,
+    volumes: Arc<Volumes>,
 }
 
 impl Creation {
@@ -32,6 +34,7 @@ impl Creation {
         policies: &Arc<Policies>,
         snapshots: &Arc<Snapshots>,
         images: &Arc<Images>,
+        volumes: &Arc<Volumes>,
     ) -> Self {
         Self {
             accounts: services.accounts.clone(),
@@ -39,6 +42,7 @@ impl Creation {
             policies: policies.clone(),
             snapshots: snapshots.clone(),
             images: images.clone(),
+            volumes: volumes.clone(),
         }
     }
 
@@ -83,10 +87,14 @@ impl Creation {
         request.env.iter().try_for_each(input::env)?;
         request.labels.iter().try_for_each(input::labels)?;
         let network = request.network.clone().map(|policy| self.policies.check(policy)).transpose()?;
+        let volumes = self.volumes.plan_mounts(&owner, request.volumes.as_deref().unwrap_or_default()).await?;
 
         let (mut plan, origin) = if let Some(id) = &request.snapshot_id {
             let snapshot = self.snapshots.find(caller, id).await?;
             check_agrees(&request, &snapshot.spec, self.sandboxes.host().cpus)?;
+            if request.volumes.is_some() && volumes != snapshot.spec.volumes {
+                return Err(Error::invalid("volumes is fixed by the snapshot: leave it out"));
+            }
             // It has the settings that the snapshot's source had, apart from its name.
             let mut plan = Plan::new(owner, Spec { name: None, ..snapshot.spec });
             (plan.snapshot, plan.disk_bytes) = (Some(snapshot.id), snapshot.disk_bytes);
@@ -95,8 +103,9 @@ impl Creation {
         } else {
             let size = self.sandboxes.choose_size(&request)?;
             let image = self.images.resolve(caller, request.image.as_deref(), progress).await?;
-            let origin = self.images.clone().origin(owner.account.clone(), image.clone(), size.resources);
-            (Plan::new(owner, Spec::new(image, size.name, size.resources)), origin.boxed())
+            let origin =
+                self.images.clone().origin(owner.account.clone(), image.clone(), size.resources, !volumes.is_empty());
+            (Plan::new(owner, Spec { volumes, ..Spec::new(image, size.name, size.resources) }), origin.boxed())
         };
         plan.lifetime = Some(asked.unwrap_or_else(|| plan::default_lifetime(&account)));
         let spec = &mut plan.spec;

@@ -21,7 +21,7 @@ use sandlot_core::{Error, Result};
 use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES};
 use sandlot_sandboxes::{AwakeSandbox, Sandboxes};
 
-const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
+pub(crate) const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
 const MAX_MODE: u32 = 0o7777;
 
 /// Bytes of a file or archive that exists and may be read.
@@ -194,11 +194,11 @@ impl Files {
     }
 }
 
-fn too_large_for_json(what: &str, advice: &str) -> Error {
+pub(crate) fn too_large_for_json(what: &str, advice: &str) -> Error {
     Error::too_large(format!("{what} is over the {} MiB that JSON carries: {advice}", MAX_JSON_FILE_BYTES >> 20))
 }
 
-fn parse_mode(text: Option<&str>) -> Result<Option<u32>> {
+pub(crate) fn parse_mode(text: Option<&str>) -> Result<Option<u32>> {
     let Some(text) = text.map(str::trim) else { return Ok(None) };
     match u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8) {
         Ok(mode) if mode <= MAX_MODE => Ok(Some(mode)),
@@ -209,7 +209,7 @@ fn parse_mode(text: Option<&str>) -> Result<Option<u32>> {
     }
 }
 
-fn entry_view(entry: Entry) -> FileEntry {
+pub(crate) fn entry_view(entry: Entry) -> FileEntry {
     FileEntry {
         name: entry.name,
         kind: match entry.kind {

@@ -21,6 +21,7 @@ pub mod templates;
 pub mod terminals;
 #[cfg(test)]
 mod tests;
+pub mod volumes;
 
 pub use backup::{Backup, back_up};
 pub use control::Control;

@@ -285,7 +285,7 @@ impl Environments {
     ) -> Result<Origin> {
         let startup = Startup::of(image, servers);
         let key = format!("local {}", ids::digest(json!([startup.launches, startup.directories]).to_string()));
-        let template = Template { key, image: image.id.clone(), resources, account: None };
+        let template = Template { key, image: image.id.clone(), resources, account: None, for_volumes: false };
         let progress = progress.clone();
         let id = self.templates.ensure(template, move |guest: Guest| async move {
             progress.say(if startup.launches.is_empty() { "Starting the image" } else { "Starting the servers" });

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::guest::Guest;
 use crate::network::{LogEntry, Policy};
+use crate::volumes::{Mount, Volumes};
 
 /// Every call finishes, or undoes itself, even if its future is dropped.
 #[async_trait]
@@ -24,6 +25,11 @@ pub trait Node: Send + Sync + 'static {
     fn check_room(&self) -> Result<()>;
 
     fn images(&self) -> Arc<sandlot_image::Store>;
+
+    /// `None` if the node has no disk for them.
+    fn volumes(&self) -> Option<Arc<Volumes>> {
+        None
+    }
 
     /// What the node holds. After a restart, the caller removes what it has no record of and
     /// gives each adopted sandbox its policy: until then that sandbox reaches nothing.
@@ -112,6 +118,8 @@ pub struct Start {
     pub id: SandboxId,
     pub origin: Origin,
     pub network: Policy,
+    /// With `Some`, even of none, the guest and its snapshots can take volumes. A snapshot's own must be among them.
+    pub volumes: Option<Vec<Mount>>,
 }
 
 #[derive(Clone, Debug)]

@@ -18,6 +18,7 @@ use crate::machine::{Machine, new_token};
 use crate::network::Gateway;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot, Slots};
 use crate::snapshots::{self, Manifest, Reading, Snapshots};
+use crate::volumes::{self, Volumes};
 use crate::{Error, Purpose, Resources, Result, Settings, SnapshotInfo};
 
 /// The slowest disk that a snapshot's deadline allows for.
@@ -30,13 +31,16 @@ pub struct Launcher {
     pub gateway: Arc<Gateway>,
     pub settings: Settings,
     pub disk: Arc<DataDisk>,
+    pub volumes: Arc<Volumes>,
 }
 
 impl Launcher {
     /// Returns once the guest answers.
-    pub async fn boot(&self, root: &Path, resources: Resources) -> Result<Machine> {
+    pub async fn boot(&self, root: &Path, resources: Resources, for_volumes: bool) -> Result<Machine> {
         let slot = self.slot(resources, Priority::Cpus(resources.cpus)).await?;
-        let booted = guard(&slot, self.deadline(), None, "booting the guest", self.backend.boot(&slot, root)).await;
+        let boot = self.backend.boot(&slot, root);
+        let boot = async { if for_volumes { self.volumes.boot(&slot, boot).await } else { boot.await } };
+        let booted = guard(&slot, self.deadline(), None, "booting the guest", boot).await;
         let machine = self.machine(slot, booted, &new_token()).await?;
         let ready = self.set_up(&machine).await;
         self.unless_failed(machine, ready).await
@@ -52,7 +56,8 @@ impl Launcher {
         let slot = self.slot(*resources, priority).await?;
         let restore = async {
             failpoints::reach("restore guest")?;
-            self.backend.restore(&slot, &snapshot.dir).await
+            let restore = self.backend.restore(&slot, &snapshot.dir);
+            self.volumes.restore(&slot, self.backend.traits().guest, &snapshot.dir, restore).await
         };
         let restored = guard(&slot, self.copy_deadline(*resources), None, "restoring the guest", restore).await;
         // A runtime that meets a full disk may die of a signal, and not say why.
@@ -77,27 +82,41 @@ impl Launcher {
         self.require_backend(&machine.backend, "the sandbox was started")?;
         self.check_disk_to_save(machine, purpose)?;
         let Machine { slot, process, .. } = machine;
+        // What such a guest does outside a sandbox, before a claim or after a pause, would stay on its volumes.
+        let has_volumes = volumes::has_mounts(&slot.dir);
+        let suspends = has_volumes && purpose == Purpose::Pause;
         let manifest = Manifest {
             format: snapshots::FORMAT,
             backend: machine.backend.clone(),
             runtime: self.backend.traits().fingerprint.clone(),
             resources: slot.resources,
             token: machine.gate.token().to_string(),
-            reusable: purpose == Purpose::Keep,
+            reusable: purpose == Purpose::Keep && !has_volumes,
         };
         let draft = snapshots.draft()?;
         let saved = async {
             failpoints::reach("save guest")?;
-            let save = self.backend.snapshot(slot, process, &draft);
+            let save = async {
+                if suspends {
+                    self.backend.suspend(slot).await?;
+                }
+                self.backend.snapshot(slot, process, &draft).await
+            };
             guard(slot, self.copy_deadline(slot.resources), Some(destroy), "saving the guest", save).await?;
             if purpose == Purpose::Pause {
                 machine.set_frozen(true);
             }
             failpoints::reach("publish snapshot")?;
             slot.network.save(&draft)?;
+            self.volumes.save(machine, &draft).await?;
             snapshots.publish(&draft, name, &manifest, purpose != Purpose::Fork).await
         };
-        match saved.await {
+        let saved = saved.await;
+        if suspends && saved.is_err() {
+            machine.set_frozen(false);
+            let _ = self.resume(machine).await;
+        }
+        match saved {
             Ok(bytes) => Ok(SnapshotInfo { bytes, resources: slot.resources }),
             Err(error) => snapshots.discard(draft).await.and(Err(error)),
         }

@@ -23,6 +23,7 @@ mod snapshots;
 mod supervisor;
 mod templates;
 pub mod transfer;
+pub mod volumes;
 
 pub use error::{Context, Error, Result};
 pub use host_node::{HostNode, Parts};

@@ -32,7 +32,8 @@ const CLEAN_UP_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Kind {
-    Image(ImageId, Resources),
+    /// The flag is for a guest that must boot in another way to take volumes.
+    Image(ImageId, Resources, bool),
     Snapshot(SnapshotId),
 }
 
@@ -63,7 +64,7 @@ impl Provisioner {
     }
 
     pub fn keep_ready(&self, image: ImageId, resources: Resources) {
-        self.pool.lock().set_default(Kind::Image(image, resources));
+        self.pool.lock().set_default(Kind::Image(image, resources, false));
         self.demand.notify_one();
     }
 
@@ -75,11 +76,13 @@ impl Provisioner {
     pub async fn obtain(
         self: &Arc<Self>,
         origin: Origin,
+        for_volumes: bool,
         hostname: &str,
         cancel: &CancellationToken,
     ) -> Result<(Machine, bool)> {
+        let for_volumes = for_volumes && !self.launcher.backend.traits().guest.runs_linux;
         let (kind, processes) = match origin {
-            Origin::Image { id, resources } => (Kind::Image(id, resources), true),
+            Origin::Image { id, resources } => (Kind::Image(id, resources, for_volumes), true),
             Origin::Snapshot { id, processes } => (Kind::Snapshot(id), processes),
         };
         let _busy = self.idle_detector.busy();
@@ -125,10 +128,11 @@ impl Provisioner {
     async fn snapshot_of(self: &Arc<Self>, kind: &Kind) -> Result<Reading> {
         match kind.clone() {
             Kind::Snapshot(id) => self.snapshots.read(id.as_str()).await,
-            Kind::Image(image, resources) => {
+            Kind::Image(image, resources, for_volumes) => {
                 // A task of its own: a boot is finished for the next caller even if this one leaves.
                 let provisioner = self.clone();
-                let template = tokio::spawn(async move { provisioner.templates.get(&image, resources).await });
+                let template =
+                    tokio::spawn(async move { provisioner.templates.get(&image, resources, for_volumes).await });
                 template.await.context("making a template")?
             }
         }
@@ -224,7 +228,7 @@ impl Provisioner {
 
     pub async fn clean_up(&self) {
         let kinds = self.pool.lock().kinds();
-        let removed = kinds.iter().filter(|kind| matches!(kind, Kind::Image(id, _) if !self.templates.has_image(id)));
+        let removed = kinds.iter().filter(|kind| matches!(kind, Kind::Image(id, ..) if !self.templates.has_image(id)));
         let members: Vec<_> = removed.flat_map(|kind| self.pool.lock().forget(kind)).collect();
         self.dispose(members).await;
         self.launcher.slots.clean_up().await;

@@ -47,13 +47,14 @@ impl Templates {
         &self.fingerprint
     }
 
-    pub async fn get(&self, image: &ImageId, resources: Resources) -> Result<Reading> {
+    pub async fn get(&self, image: &ImageId, resources: Resources, for_volumes: bool) -> Result<Reading> {
         let Resources { cpus, memory_mib, disk_gib } = resources;
-        let name = format!("{}-{cpus}x{memory_mib}x{disk_gib}-{image}", self.fingerprint);
+        let variant = if for_volumes { "v" } else { "" };
+        let name = format!("{}-{cpus}x{memory_mib}x{disk_gib}{variant}-{image}", self.fingerprint);
         if !self.snapshots.contains(&name) {
             let _making = self.making.lock(&name).await;
             if !self.snapshots.contains(&name) {
-                self.make(&name, image, resources).await?;
+                self.make(&name, image, resources, for_volumes).await?;
             }
         }
         let template = self.snapshots.read(&name).await?;
@@ -62,11 +63,11 @@ impl Templates {
         Ok(template)
     }
 
-    async fn make(&self, name: &str, image: &ImageId, resources: Resources) -> Result<()> {
+    async fn make(&self, name: &str, image: &ImageId, resources: Resources, for_volumes: bool) -> Result<()> {
         let root = self.images.get(image).map_err(|error| Error::Missing(format!("the image ({error})")))?.root;
         let pins = self.pins.clone();
         let root = blocking(move || pins.pin(&root)).await?;
-        let booted = self.launcher.boot(&root, resources).await;
+        let booted = self.launcher.boot(&root, resources, for_volumes).await;
         self.pins.release(&root);
         let machine = booted?;
         let saved = self.save(&machine, name).await;

@@ -25,6 +25,7 @@ pub mod link;
 pub mod ports;
 pub mod system;
 pub mod transfers;
+pub mod volumes;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -62,10 +62,16 @@ impl Sandboxes {
         let Some(live) = live else { return Ok(None) };
         // One that is moving has its room counted already.
         let is_asleep = live.status() == Status::Paused && !live.state().is_moving;
-        if is_asleep && lacks_room() && self.hand_over_if_unused(&live).await {
+        let cannot_wake = || lacks_room() || call.needs_room && !self.has_volumes_of(&live);
+        if is_asleep && cannot_wake() && self.hand_over_if_unused(&live).await {
             return Ok(None);
         }
         Ok(live.try_claim(Claim::RoutedCall).map(|claim| AcceptedCall { _sandbox: Some(claim), _room: None }))
+    }
+
+    fn has_volumes_of(&self, live: &LiveSandbox) -> bool {
+        let is_here = |id: &str| self.node.volumes().is_some_and(|volumes| volumes.contains(id));
+        live.record().spec.volumes.iter().all(|mount| is_here(&mount.id))
     }
 
     /// How many more sandboxes could start, counting those that are about to.

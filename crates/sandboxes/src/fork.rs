@@ -88,7 +88,9 @@ impl Sandboxes {
         key: IdempotencyGuard,
     ) -> Result<Vec<Arc<LiveSandbox>>> {
         let (sandboxes, parent) = (self.clone(), parent.clone());
-        let surplus = if memory { self.surplus(plans.len()).await? } else { 0 };
+        // No other node has the volumes.
+        let can_move = memory && parent.record().spec.volumes.is_empty();
+        let surplus = if can_move { self.surplus(plans.len()).await? } else { 0 };
         let room = self.wait_for_room(&plans, surplus).await?;
         self.tasks
             .detach(async move {

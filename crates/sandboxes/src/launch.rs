@@ -78,6 +78,9 @@ impl Sandboxes {
         lock_account(&mut transaction, &account.id).await?;
         let with_these = table::count_if_project_exists(&mut transaction, &first.owner).await?;
         account.check_sandbox_count(with_these - plans.len() as u64 + self.held_places(&account.id), plans.len())?;
+        for live in &all {
+            table::claim_volumes(&mut transaction, &live.record()).await?;
+        }
         if plans.len() > 1 {
             // So that a refusal names the price of them all.
             let needed = all.iter().map(|live| live.record.borrow().meter.reserved).sum();
@@ -152,7 +155,8 @@ impl Sandboxes {
         loop {
             live.check_alive()?;
             let network = self.policies.for_sandbox(&live.record());
-            match self.node.start(Start { id: live.node_id.clone(), origin: origin.clone(), network }).await {
+            let volumes = Some(live.record().spec.volumes.clone()).filter(|volumes| !volumes.is_empty());
+            match self.node.start(Start { id: live.node_id.clone(), origin: origin.clone(), network, volumes }).await {
                 Ok(started) => return Ok(started),
                 Err(error) => self.queue.wait_to_retry(live.explain(error), deadline).await?,
             }

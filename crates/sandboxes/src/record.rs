@@ -6,6 +6,7 @@ use sandlot_accounts::Owner;
 use sandlot_accounts::money::{Micros, to_usd};
 use sandlot_accounts::usage::DayShare;
 use sandlot_api::sandboxes::{EndReason, PauseReason, Sandbox, Status};
+use sandlot_api::volumes::VolumeMount;
 use sandlot_api::{SandboxId, SnapshotId};
 use sandlot_core::clock::{self, DAY, HOUR, Millis, SECOND};
 use sandlot_core::{Error, Result};
@@ -300,6 +301,9 @@ impl SandboxRecord {
             cost_usd: to_usd(self.meter.price(elapsed)),
             end_reason: self.end_reason,
             end_detail: self.end_detail.clone(),
+            volumes: (spec.volumes.iter().cloned())
+                .map(|mount| VolumeMount { name: mount.name, path: mount.path, read_only: mount.read_only })
+                .collect(),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use sandlot_image::ImageId;
 use sandlot_node::Resources;
+use sandlot_node::volumes::Mount;
 use serde::{Deserialize, Serialize};
 
 use crate::network::NetworkSpec;
@@ -22,6 +23,8 @@ pub struct Spec {
     pub labels: BTreeMap<String, String>,
     pub network: NetworkSpec,
     pub idle_pause_seconds: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Mount>,
 }
 
 /// An image as it was when the sandbox was created. Its name may since have moved to another.
@@ -46,6 +49,7 @@ impl Spec {
             labels: BTreeMap::new(),
             network: NetworkSpec::default(),
             idle_pause_seconds: None,
+            volumes: Vec::new(),
         }
     }
 

@@ -23,6 +23,10 @@ pub(crate) enum Routing {
     /// As `Sandbox`, by a signed token.
     Token,
     TokenAtRest,
+    /// The node that has the volume, or the other volumes of the project in the body.
+    Volume,
+    /// The same, or any node while that one is away.
+    VolumeRecord,
     /// By the arguments of an MCP tool.
     ToolCall,
     /// The same node for all calls with one key, which has the pull in progress or the build cache.

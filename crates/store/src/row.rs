@@ -46,6 +46,7 @@ macro_rules! tuple {
 tuple!(A 0, B 1);
 tuple!(A 0, B 1, C 2);
 tuple!(A 0, B 1, C 2, D 3);
+tuple!(A 0, B 1, C 2, D 3, E 4);
 
 /// The error for a row that holds what this release cannot read.
 pub fn damaged(cause: impl std::fmt::Display) -> Error {

@@ -12,6 +12,7 @@ use sandlot_sandboxes::reclaim::{self, Reclaimed};
 use sandlot_sandboxes::table as sandboxes;
 use sandlot_store::{self as store, Role, Settings, Store};
 
+use crate::volumes::{VolumeSubject, home};
 use crate::{executions, previews};
 
 /// A longer time between two surveys may hide an outage of the database.
@@ -41,6 +42,8 @@ pub struct Location {
     pub node: Option<String>,
     /// What it is paused into.
     pub snapshot: Option<String>,
+    /// The node that has its volumes, and so the only one that can run it.
+    pub home: Option<String>,
 }
 
 pub struct Locator {
@@ -59,7 +62,9 @@ impl Locator {
 
     pub async fn locate(&self, subject: Option<&Subject>) -> Result<Location> {
         let mut query = store::query_as(
-            "SELECT revision, s.id, s.node, CASE WHEN s.status = 'paused' THEN s.pause_snapshot_id END
+            "SELECT revision, s.id, s.node, CASE WHEN s.status = 'paused' THEN s.pause_snapshot_id END,
+                 (SELECT v.node FROM sandbox_volumes m JOIN volumes v ON v.id = m.volume_id
+                  WHERE m.sandbox_id = s.id LIMIT 1)
              FROM cluster LEFT JOIN sandboxes s ON s.ended_at IS NULL AND s.id = ",
         );
         let (id, text) = match subject {
@@ -71,9 +76,17 @@ impl Locator {
             }
         };
         query.push(id);
-        let (revision, sandbox, node, snapshot): (_, Option<String>, _, _) =
+        let (revision, sandbox, node, snapshot, home): (_, Option<String>, _, _, _) =
             query.bind(text).fetch_one(self.store.reader()).await?;
-        Ok(Location { revision, sandbox: sandbox.map(SandboxId::from), node, snapshot })
+        Ok(Location { revision, sandbox: sandbox.map(SandboxId::from), node, snapshot, home })
+    }
+
+    pub async fn home_of_volume(&self, subject: &VolumeSubject) -> Result<Option<String>> {
+        subject.home(&self.store).await
+    }
+
+    pub async fn home_of_snapshot(&self, snapshot: &str) -> Result<Option<String>> {
+        home::of_snapshot(&self.store, snapshot).await
     }
 
     pub async fn maker_of(&self, snapshot: &str) -> Result<Option<Maker>> {

@@ -72,7 +72,7 @@ impl Host for BuildHost {
                 let spec = Spec::new(for_sandbox("build".to_owned(), image), self.size.clone(), self.resources);
                 self.images.builders.start_listed(payer.clone(), spec).await?
             }
-            None => self.images.builders.start_unlisted(None, &image.id, self.resources).await?,
+            None => self.images.builders.start_unlisted(None, &image.id, self.resources, false).await?,
         };
         sandbox.guest.mark_files().await.map_err(from_guest)?;
         Ok(StepRunner { sandbox, mark: AtomicU32::new(0), is_offline: AtomicBool::new(false) })

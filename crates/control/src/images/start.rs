@@ -44,7 +44,9 @@ impl Images {
                     images.peers.copies().fetch_image(&named.image.id).await?;
                     let _place = images.sandboxes.hold_place(&account).await?;
                     let resources = images.sandboxes.choose_size(&Default::default())?.resources;
-                    made = Some(images.run_job(&account, images.template(&account, &named, start, resources)).await?);
+                    made = Some(
+                        images.run_job(&account, images.template(&account, &named, start, resources, false)).await?,
+                    );
                 }
                 table::set_start_command(&images.store, &account, &named.name, start.as_ref()).await?;
                 if to_json(&named.start)? != to_json(&start)? {
@@ -61,6 +63,7 @@ impl Images {
         account: AccountId,
         image: SandboxImage,
         resources: Resources,
+        for_volumes: bool,
     ) -> Result<Origin> {
         if image.name != DEFAULT
             && let Some(named) = self.find_named(&account, &image.name).await?
@@ -68,7 +71,7 @@ impl Images {
         {
             // The name may have moved since the sandbox was planned.
             let named = NamedImage { image: self.node.images().get(&image.id)?, ..named };
-            let id = self.template(&account, &named, start, resources).await?;
+            let id = self.template(&account, &named, start, resources, for_volumes).await?;
             return Ok(Origin::Snapshot { id, processes: true });
         }
         Ok(Origin::Image { id: image.id.clone(), resources })
@@ -80,12 +83,14 @@ impl Images {
         named: &NamedImage,
         start: StartCommand,
         resources: Resources,
+        for_volumes: bool,
     ) -> Result<SnapshotId> {
         let owner = self.accounts.get(account)?;
         let never_root = !owner.limits().allow_root;
         // What was started while the account could use root is not reused once it cannot.
         let key = if never_root { to_json(&(&start, "never root")) } else { to_json(&start) }?;
-        let template = Template { key, image: named.image.id.clone(), resources, account: Some(account.clone()) };
+        let template =
+            Template { key, image: named.image.id.clone(), resources, account: Some(account.clone()), for_volumes };
         let starter = Starter { start, config: named.image.config.clone(), id: new_execution(), never_root };
         owner.check_user(starter.user())?;
         let made = self.templates.ensure(template, |guest| starter.start_in(guest)).await;

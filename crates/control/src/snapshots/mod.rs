@@ -137,6 +137,11 @@ impl Snapshots {
                 "snapshot_id names a snapshot of another image or size: create a sandbox from it instead",
             ));
         }
+        if snapshot.spec.volumes != own.volumes {
+            return Err(Error::conflict(
+                "snapshot_id names a snapshot with other volumes: create a sandbox from it instead",
+            ));
+        }
         let snapshots = self.clone();
         self.tasks
             .detach(async move {

@@ -42,12 +42,14 @@ pub struct Template {
     pub resources: Resources,
     /// Whose storage it counts against.
     pub account: Option<AccountId>,
+    /// Whether the sandboxes that start from it mount volumes.
+    pub for_volumes: bool,
 }
 
 impl Template {
     /// The same for all templates that would come out alike.
     fn recipe(&self, fingerprint: &str) -> Result<String> {
-        let identity = (fingerprint, &self.key, &self.image, self.resources, &self.account);
+        let identity = (fingerprint, &self.key, &self.image, self.resources, &self.account, self.for_volumes);
         Ok(format!("{TEMPLATE_PREFIX}{:.32}", ids::digest(to_json(&identity)?)))
     }
 }
@@ -137,8 +139,10 @@ impl Templates {
         }
         // A new id, so that no node mistakes its copy of an earlier one for this.
         let id = &SnapshotId::new(ids::random::<String>(&format!("{recipe}-")));
-        let sandbox =
-            self.builders.start_unlisted(template.account.as_ref(), &template.image, template.resources).await?;
+        let sandbox = self
+            .builders
+            .start_unlisted(template.account.as_ref(), &template.image, template.resources, template.for_volumes)
+            .await?;
         let saved = async {
             self.tasks.until_shutdown(prepare(sandbox.guest.clone())).await??;
             // The node pools guests only for snapshots that are kept.

@@ -19,6 +19,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub use self::guest_traits::{Freezer, GuestTraits};
+pub(crate) use self::gvisor::loop_disk;
 use crate::host::{Limits, Process};
 use crate::slot::Slot;
 use crate::{Resources, Result};
@@ -32,6 +33,12 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Starts the agent on an EROFS root and an empty write layer. The node waits for it to answer.
     async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process>;
+
+    /// Keeps the guest's programs from running, also after a snapshot, until [`Self::resume`]. Only a backend whose
+    /// guests write to volumes without the daemon needs it.
+    async fn suspend(&self, _slot: &Slot) -> Result<()> {
+        Ok(())
+    }
 
     /// Saves the guest into an empty directory and leaves it running, also after a failure.
     /// The directory gets hard links to all else that a restore needs: root, kernel, runtime.

@@ -18,6 +18,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod transfers;
+mod volumes;
 
 use std::sync::Arc;
 

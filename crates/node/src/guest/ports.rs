@@ -39,7 +39,10 @@ impl Guest {
     /// A connection to a port, dialled from inside the guest: to `127.0.0.1`, `::1` or the guest's
     /// own address, whichever accepts. Refused with `NotListening` if none does.
     pub async fn connect(&self, port: u16) -> Result<Tunnel> {
-        let route = &format!("{TUNNEL_ROUTE}/{port}");
+        self.upgrade(&format!("{TUNNEL_ROUTE}/{port}")).await
+    }
+
+    pub(super) async fn upgrade(&self, route: &str) -> Result<Tunnel> {
         self.with_retries(Duration::ZERO, |lease, mut connection| async move {
             let mut request = request(Method::GET, route, &lease, Bytes::new(), Bytes::new())?;
             request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("upgrade"));

@@ -30,6 +30,7 @@ use crate::slot::Slots;
 use crate::snapshots::Snapshots;
 use crate::supervisor::{MAILBOX, Save, Supervisor};
 use crate::templates::Templates;
+use crate::volumes::Volumes;
 use crate::{
     Context, Ending, Error, Inventory, Metrics, Node, NodeInfo, Purpose, Resources, Result, SandboxId, Settings,
     SnapshotId, SnapshotInfo, Start, Started,
@@ -78,7 +79,8 @@ impl HostNode {
         let snapshots = Arc::new(Snapshots::open(data_dir.join("snapshots"))?);
         let templates = Snapshots::open(data_dir.join("templates"))?;
         let disk = Arc::new(DataDisk::open(&data_dir, settings.reserve_disk_mib)?);
-        let launcher = Arc::new(Launcher { backend, slots, gateway, settings, disk: disk.clone() });
+        let volumes = Volumes::new(&data_dir, disk.clone());
+        let launcher = Arc::new(Launcher { backend, slots, gateway, settings, disk: disk.clone(), volumes });
         let templates = Templates::new(templates, launcher.clone(), images.clone(), pins, agent);
         let cpus = rustix::thread::sched_getaffinity(None).context("counting the host's CPUs")?.count();
         let provisioner = Arc::new(Provisioner::new(launcher.clone(), templates, snapshots.clone(), cpus));
@@ -118,6 +120,7 @@ impl HostNode {
 
     /// Gives the guest its supervisor. Returns the guest that it replaces.
     fn supervise(&self, id: SandboxId, machine: Machine) -> Option<Running> {
+        self.0.launcher.volumes.serve(&machine);
         let (machine, job, (mailbox, requests)) = (Arc::new(machine), Job::default(), mpsc::channel(MAILBOX));
         let supervisor =
             Supervisor::new(machine.clone(), self.0.launcher.clone(), self.0.snapshots.clone(), job.stop.clone());
@@ -135,8 +138,12 @@ impl HostNode {
         replaced
     }
 
-    async fn start_guest(&self, Start { id, origin, network }: Start, job: &Job) -> Result<Started> {
-        let (machine, memory_lost) = self.0.provisioner.obtain(origin, &hostname(&id), &job.stop).await?;
+    async fn start_guest(&self, Start { id, origin, network, volumes }: Start, job: &Job) -> Result<Started> {
+        let (machine, memory_lost) =
+            self.0.provisioner.obtain(origin, volumes.is_some(), &hostname(&id), &job.stop).await?;
+        let launcher = &self.0.launcher;
+        let attached = launcher.volumes.attach(&machine, &volumes.unwrap_or_default(), launcher.deadline()).await;
+        let machine = launcher.unless_failed(machine, attached).await?;
         let claimed =
             if job.stop.is_cancelled() { Err(Error::NotRunning) } else { Claim::write(&machine, &id, &self.0.boot_id) };
         let machine = self.0.launcher.unless_failed(machine, claimed).await?;
@@ -183,6 +190,10 @@ impl Node for HostNode {
         self.0.images.clone()
     }
 
+    fn volumes(&self) -> Option<Arc<Volumes>> {
+        Some(self.0.launcher.volumes.clone())
+    }
+
     fn inventory(&self) -> Inventory {
         let snapshots = self.0.snapshots.names().into_iter().map(SnapshotId::new).collect();
         Inventory { sandboxes: self.0.table.ids(), snapshots }
@@ -190,7 +201,7 @@ impl Node for HostNode {
 
     async fn prepare(&self, image: &ImageId, resources: Resources) -> Result<()> {
         let (provisioner, image) = (self.0.provisioner.clone(), image.clone());
-        self.detached(async move { provisioner.templates.get(&image, resources).await.map(drop) }).await
+        self.detached(async move { provisioner.templates.get(&image, resources, false).await.map(drop) }).await
     }
 
     async fn start(&self, request: Start) -> Result<Started> {

@@ -2,6 +2,7 @@
 
 mod assignment;
 mod search;
+mod volumes;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use sandlot_store::{self as store, Executor, FromRow, Row, Store, Transaction};
 
 pub use self::assignment::*;
 pub(crate) use self::search::{Filter, LabelFilter, search};
+pub use self::volumes::*;
 use crate::live::moved;
 use crate::meter::Meter;
 use crate::{Kind, SandboxRecord, idempotency};

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Replica;
 use super::placement::{Fleet, Node, Preference};
-use super::target::Target;
+use super::target::{Need, Target};
 use crate::error::{ApiError, ApiResult};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -64,6 +64,7 @@ impl Replica {
         let (subject, needs_room, template, snapshot) = match target {
             Target::Sandbox { subject, wakes } => (Some(subject), *wakes, None, None),
             Target::New { template, snapshot } => (None, true, *template, snapshot.as_ref()),
+            Target::Volume { need, .. } => (None, *need == Need::RoomForSandbox, None, None),
             _ => (None, false, None, None),
         };
         let location = self.locator.locate(subject).await?;
@@ -74,19 +75,28 @@ impl Replica {
             _ => None,
         };
         let may_choose = !attempts.insists && tried.len() < MAX_OFFERS;
-        let needs_a_node = location.sandbox.is_some() || matches!(target, Target::New { .. });
+        let needs_a_node = location.sandbox.is_some() || matches!(target, Target::New { .. } | Target::Volume { .. });
         let needs_room = needs_room && needs_a_node;
         let any = |seed| fleet.pick(seed, tried).map(|node| (node, false));
-        let chosen = match (&location.node, target) {
+        let home = match (target, snapshot) {
+            (Target::Volume { subject, .. }, _) => self.locator.home_of_volume(subject).await?,
+            (_, Some(snapshot)) => self.locator.home_of_snapshot(snapshot).await?,
+            _ => location.home.clone(),
+        };
+        let away = home.as_ref().filter(|home| serving(&fleet, home).is_none());
+        if let Some(away) = away.filter(|_| needs_room || matches!(target, Target::Volume { need: Need::Disk, .. })) {
+            return Err(Error::unavailable(format!("the project's volumes are on node {away}, which is not serving")));
+        }
+        let chosen = match (location.node.as_ref().or(home.as_ref().filter(|_| away.is_none())), target) {
             (Some(owner), _) => {
-                let has_choice = |node| location.snapshot.is_some() && fleet.has_room_beside(node);
+                let has_choice = |node| home.is_none() && location.snapshot.is_some() && fleet.has_room_beside(node);
                 serving(&fleet, owner).map(|node| (node, has_choice(node)))
             }
             (_, Target::Node(name)) if fleet.named(name).is_none() => {
                 return Err(Error::not_found(format!("there is no node {name:.253?}; GET /v1/admin/nodes lists them")));
             }
             (_, Target::Node(name)) => serving(&fleet, name).map(|node| (node, false)),
-            (_, Target::Steady(seed)) => any(*seed),
+            (_, Target::Steady(seed) | Target::Volume { seed, .. }) => any(*seed),
             _ if needs_a_node => match fleet.place(&Preference { template, maker }, tried, &mut rand::rng()) {
                 None if !needs_room => any(rand::random()),
                 Some((node, has_choice)) if needs_room => {

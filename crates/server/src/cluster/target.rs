@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use sandlot_control::cluster::Subject;
+use sandlot_control::volumes::VolumeSubject;
 use sandlot_environments::sandbox_in_token;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -28,11 +29,26 @@ pub(super) enum Target {
         template: Option<u64>,
         snapshot: Option<String>,
     },
+    /// For the node that has the volume. `seed` chooses one for a project that has none yet.
+    Volume {
+        subject: VolumeSubject,
+        need: Need,
+        seed: u64,
+    },
     /// For the node that the operator named.
     Node(String),
     /// For the same node each time, which has the pull in progress or the build cache.
     Steady(u64),
     Any,
+}
+
+/// What a call needs of a volume's node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Need {
+    /// Another node can stand in.
+    Nothing,
+    Disk,
+    RoomForSandbox,
 }
 
 /// The fields of a body, or of a tool's arguments, that matter here.
@@ -50,6 +66,8 @@ struct Fields {
     disk_gib: Value,
     server_names: Value,
     benchmark: Value,
+    volumes: Value,
+    project_id: Value,
 }
 
 #[derive(Deserialize)]
@@ -108,9 +126,24 @@ impl Target {
         let own =
             |subject: Option<Subject>, wakes| subject.map_or(Self::Any, |subject| Self::Sandbox { subject, wakes });
         let in_token = || sandbox_in_token(&id).map(|id| Subject::Sandbox(id.to_string()));
+        let volume = |name: &str, project: &Value, need| {
+            let key = key_of(&head.headers).unwrap_or_default();
+            Self::Volume { subject: VolumeSubject::new(key, name, text(project)), need, seed: hash(key) }
+        };
+        let fields = || serde_json::from_slice::<Fields>(body).unwrap_or_default();
         match routing {
             Routing::AnyNode => Self::Any,
-            Routing::Create => Self::of_create(&serde_json::from_slice(body).unwrap_or_default()),
+            Routing::Create => {
+                let fields = fields();
+                match text(&fields.volumes[0]["name"]) {
+                    Some(name) => volume(name, &fields.project_id, Need::RoomForSandbox),
+                    None => Self::of_create(&fields),
+                }
+            }
+            // The body of a call on a volume may be anyone's file.
+            Routing::Volume if id.is_empty() => volume("", &fields().project_id, Need::Disk),
+            Routing::Volume => volume(&id, &Value::Null, Need::Disk),
+            Routing::VolumeRecord => volume(&id, &Value::Null, Need::Nothing),
             Routing::Sandbox => own(Some(Subject::Sandbox(id)), true),
             Routing::SandboxAtRest => own(Some(Subject::Sandbox(id)), false),
             Routing::Execution => own(Subject::of_execution(&id), true),

@@ -43,7 +43,7 @@ impl PartialSchema for Binary {
 
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
-enum FileOrListing {
+pub(super) enum FileOrListing {
     File(FileContent),
     Listing(FileListing),
 }

@@ -9,6 +9,7 @@ mod ports;
 mod sandboxes;
 mod snapshots;
 mod terminal;
+mod volumes;
 
 use crate::Routes;
 
@@ -19,6 +20,7 @@ pub(crate) fn routes() -> Routes {
         .merge(files::routes())
         .merge(ports::routes())
         .merge(snapshots::routes())
+        .merge(volumes::routes())
         .merge(network::routes())
         .merge(images::routes())
         .merge(accounts::routes())

@@ -66,11 +66,11 @@ async fn in_scratch_directory(subject: &Subject<'_>, progress: &Progress) -> Res
 
 async fn boot_and_fork(node: &HostNode, image: Origin) -> Result<()> {
     let ([parent, child], snapshot) = (GUESTS.map(SandboxId::new), SnapshotId::new("doctor"));
-    node.start(Start { id: parent.clone(), origin: image, network: Policy::default() }).await?;
+    node.start(Start { id: parent.clone(), origin: image, network: Policy::default(), volumes: None }).await?;
     run(node, &parent, "echo written >/tmp/trial").await?;
     node.snapshot(&parent, &snapshot, Purpose::Fork).await?;
     let origin = Origin::Snapshot { id: snapshot, processes: true };
-    node.start(Start { id: child.clone(), origin, network: Policy::default() }).await?;
+    node.start(Start { id: child.clone(), origin, network: Policy::default(), volumes: None }).await?;
     run(node, &child, "grep -qx written /tmp/trial").await
 }
 

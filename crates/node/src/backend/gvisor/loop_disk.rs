@@ -50,7 +50,7 @@ pub struct BlankDisks {
 pub struct Disk {
     pub device: CString,
     /// Keeps the device attached until it is mounted.
-    _open: File,
+    pub open: File,
 }
 
 impl BlankDisks {
@@ -128,7 +128,7 @@ struct LoopConfig {
     after_flags: [u64; 30],
 }
 
-fn attach_loop(file: &File) -> io::Result<Disk> {
+pub fn attach_loop(file: &File) -> io::Result<Disk> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _guard = ONE_AT_A_TIME.lock();
     let control = File::open("/dev/loop-control")?;
@@ -143,16 +143,10 @@ fn attach_loop(file: &File) -> io::Result<Disk> {
         // SAFETY: this request takes no argument.
         let number = u32::try_from(unsafe { libc::ioctl(control.as_raw_fd(), LOOP_CTL_GET_FREE) });
         let number = number.map_err(|_| io::Error::last_os_error())?;
-        let device = format!("/dev/loop{number}");
-        if !Path::new(&device).exists() {
-            // A container's /dev does not follow the kernel's.
-            let id = rustix::fs::makedev(LOOP_MAJOR, number);
-            rustix::fs::mknodat(CWD, &device, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, id)?;
-        }
-        let open = OpenOptions::new().read(true).write(true).open(&device)?;
+        let disk = open_loop(number)?;
         // SAFETY: `config` has the layout that the request reads, and outlives the call.
-        if unsafe { libc::ioctl(open.as_raw_fd(), LOOP_CONFIGURE, &raw const config) } == 0 {
-            return Ok(Disk { device: CString::new(device)?, _open: open });
+        if unsafe { libc::ioctl(disk.open.as_raw_fd(), LOOP_CONFIGURE, &raw const config) } == 0 {
+            return Ok(disk);
         }
         let error = io::Error::last_os_error();
         if error.kind() != io::ErrorKind::ResourceBusy {
@@ -160,6 +154,16 @@ fn attach_loop(file: &File) -> io::Result<Disk> {
         }
     }
     Err(io::ErrorKind::ResourceBusy.into())
+}
+
+pub fn open_loop(number: u32) -> io::Result<Disk> {
+    let device = format!("/dev/loop{number}");
+    if !Path::new(&device).exists() {
+        // A container's /dev does not follow the kernel's.
+        let id = rustix::fs::makedev(LOOP_MAJOR, number);
+        rustix::fs::mknodat(CWD, &device, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, id)?;
+    }
+    Ok(Disk { open: OpenOptions::new().read(true).write(true).open(&device)?, device: CString::new(device)? })
 }
 
 const _: () = assert!(size_of::<LoopConfig>() == 304);

@@ -5,7 +5,7 @@
 //! relative to its working directory, the slot: all guests of one size then have the same OCI spec,
 //! which newer releases insist on at a restore, and socket paths stay short.
 
-mod loop_disk;
+pub(crate) mod loop_disk;
 mod namespace;
 mod runtime;
 mod spec;
@@ -28,6 +28,7 @@ use super::{Backend, Freezer, GuestTraits, Restored, Traits};
 use crate::host::{Limits, Pins, Process, blocking, confined, files, programs};
 use crate::network::Wire;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot};
+use crate::volumes::{self, gofer};
 use crate::{Context, Error, Resources, Result};
 
 pub const NAME: &str = "gvisor";
@@ -54,6 +55,8 @@ const CURRENT_FLAGS: [&str; 3] = [
     // The check only logs advice, and costs time at every start.
     "--host-settings=ignore",
 ];
+/// With a gofer, a current release makes a write layer of its own, which goes unused, and a network namespace.
+const CURRENT_GOFER_FLAGS: [&str; 2] = ["--overlay2=root:dir=/proc/self/cwd/disk", "--gofer-network-namespace=host"];
 /// What gVisor needs for itself, beside the guest's memory.
 const OVERHEAD_BYTES: u64 = 128 << 20;
 
@@ -110,7 +113,7 @@ impl Gvisor {
         let generation = Generation::of(&slot.dir);
         let (disks, dir, resources) = (self.disks.clone(), slot.dir.clone(), slot.resources);
         let disk = blocking(move || {
-            let spec = spec::for_guest(resources, generation);
+            let spec = spec::for_guest(resources, generation, gofer::is_wanted(&dir));
             fs::write(dir.join("config.json"), spec).context("writing the OCI spec")?;
             match generation {
                 Generation::Legacy => disks.attach(&dir, resources.disk_gib).map(Some),
@@ -123,6 +126,7 @@ impl Gvisor {
         command.args(FLAGS).arg("--log").arg(slot.console()).arg("--panic-log").arg(slot.console());
         if generation == Generation::Current {
             command.args(CURRENT_FLAGS).env("GVISOR_SIDECAR_BINARIES_DIR", "/proc/self/cwd");
+            command.args(gofer::is_wanted(&slot.dir).then_some(CURRENT_GOFER_FLAGS).into_iter().flatten());
         }
         Ok(command)
     }
@@ -144,6 +148,16 @@ async fn launch(mut command: Command, slot: &Slot) -> Result<Process> {
     }
     let pid = fs::read_to_string(slot.dir.join(PID_FILE)).context("reading gVisor's process id")?;
     Process::open(pid.trim().parse().context("reading gVisor's process id")?)
+}
+
+async fn set_paused(slot: &Slot, is_paused: bool) -> Result<()> {
+    let mut command = Command::new(slot.dir.join(RUNSC));
+    command
+        .env_clear()
+        .current_dir(&slot.dir)
+        .args(FLAGS)
+        .args([if is_paused { "pause" } else { "resume" }, CONTAINER]);
+    programs::output(&mut command).await.map(drop).context("pausing or resuming gVisor")
 }
 
 /// A snapshot restores with the runtime that made it, whatever is installed by then.
@@ -190,6 +204,10 @@ impl Backend for Gvisor {
         launch(command, slot).await
     }
 
+    async fn suspend(&self, slot: &Slot) -> Result<()> {
+        set_paused(slot, true).await
+    }
+
     async fn snapshot(&self, slot: &Slot, _process: &Process, into: &Path) -> Result<()> {
         link_dependencies(&slot.dir, into)?;
         let mut command = Command::new(slot.dir.join(RUNSC));
@@ -199,6 +217,11 @@ impl Backend for Gvisor {
         match String::from_utf8_lossy(&finished.stderr) {
             _ if finished.status.success() => Ok(()),
             complaint if complaint.contains("no space left") => Err(Error::DiskFull),
+            complaint if complaint.contains("dentries can") => Err(Error::Incompatible(
+                "gVisor cannot save a sandbox while a process holds a file or directory of a volume that has been \
+                 deleted or replaced: close it, and try again. The sandbox still runs"
+                    .to_owned(),
+            )),
             complaint => Err(Error::host("saving the guest", format!("{}: {complaint}", finished.status))),
         }
     }
@@ -214,7 +237,11 @@ impl Backend for Gvisor {
     }
 
     /// gVisor resumes by itself when a checkpoint's caller dies.
-    async fn resume(&self, _slot: &Slot, _process: &Process) -> Result<()> {
+    async fn resume(&self, slot: &Slot, _process: &Process) -> Result<()> {
+        if volumes::has_mounts(&slot.dir) {
+            // It fails if the guest was not suspended.
+            let _ = set_paused(slot, false).await;
+        }
         Ok(())
     }
 }

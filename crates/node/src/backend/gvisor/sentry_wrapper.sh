@@ -5,6 +5,8 @@
 # root for as long as the guest lives. The kernel has no use for its standard input, so the layer goes there.
 for word; do
   shift
+  # For a guest with volumes runsc does start a gofer, and offers a layer of its own.
+  case $word in --gofer-filestore-fds=*) continue ;; esac
   set -- "$@" "$word"
   [ "$word" != boot ] || set -- "$@" --gofer-filestore-fds=0
 done

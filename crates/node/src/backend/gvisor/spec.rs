@@ -14,7 +14,7 @@ const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNE
     NET_ADMIN NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_ADMIN SYS_CHROOT SYS_NICE SYS_PTRACE SYS_RESOURCE";
 const OPEN_FILES: u64 = 65_536;
 
-pub fn for_guest(resources: Resources, generation: Generation) -> String {
+pub fn for_guest(resources: Resources, generation: Generation, for_volumes: bool) -> String {
     let capabilities: Vec<_> = CAPABILITIES.split_whitespace().map(|name| format!("CAP_{name}")).collect();
     let mut spec = json!({
         "ociVersion": "1.0.2",
@@ -43,6 +43,9 @@ pub fn for_guest(resources: Resources, generation: Generation) -> String {
     });
     if generation == Generation::Current {
         spec["annotations"]["dev.gvisor.spec.rootfs.options"] = format!("size={}g", resources.disk_gib).into();
+    }
+    if for_volumes {
+        crate::volumes::gofer::add_to_spec(&mut spec);
     }
     spec.to_string()
 }
