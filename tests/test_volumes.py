@@ -106,9 +106,9 @@ def test_sandboxes_see_each_others_closed_files_and_the_volume_outlives_them(ser
     reader = server.create(volumes=[volume.at("/in", read_only=True)])
     assert reader.get()["volumes"] == [{"name": "data", "path": "/in", "read_only": True}]
 
-    assert reader.run("cat /in/file; test ! -e /in/new") == "from the API"
+    assert reader.run("ls /in; cat /in/file; test ! -e /in/new") == "file\nfrom the API"
     writer.run("echo a longer text than before >/data/file; echo new >/data/new; echo apart >/mnt/second/file")
-    assert reader.run("cat /in/file /in/new") == "a longer text than before\nnew"
+    assert reader.run("ls /in; cat /in/file /in/new") == "file\nnew\na longer text than before\nnew"
     writer.run("echo short >/data/draft; mv /data/draft /data/file; rm /data/new; mkdir /data/new")
     assert reader.run("cat /in/file; test -d /in/new; ls /in") == "short\nfile\nnew"
 
@@ -350,17 +350,15 @@ def test_twenty_sandboxes_read_one_data_set_that_is_stored_once(new_server):
     volume, data = Volume(user), os.urandom(64 << 20)
     ok(volume.request("PUT", "/files/raw", params={"path": "set"}, content=data))
 
-    def read(_):
-        sandbox = user.create(volumes=[volume.at(read_only=True)])
-        return sandbox, sandbox.run("md5sum /data/set").split()[0]
-
     with ThreadPoolExecutor(4) as threads:
-        sandboxes, digests = zip(*threads.map(read, range(20)), strict=True)
+        sandboxes = list(threads.map(lambda _: user.create(volumes=[volume.at(read_only=True)]), range(20)))
+        before = user.get("/account")["stored_bytes"]
+        digests = list(threads.map(lambda sandbox: sandbox.run("md5sum /data/set").split()[0], sandboxes))
 
     assert set(digests) == {hashlib.md5(data).hexdigest()}
     assert [each["status"] for each in user.get("/sandboxes", limit=100)["data"]] == ["running"] * 20
-    # All twenty together, and a snapshot of one, take less than one more copy would.
-    assert user.get("/account")["stored_bytes"] < GIB + len(data)
+    # No sandbox has a copy on its disk or in its memory.
+    assert user.get("/account")["stored_bytes"] < before + len(data)
     assert sandboxes[0].post("/snapshots")["size_bytes"] < len(data)
     assert len(data) < ok(volume.request("GET"))["used_bytes"] < 2 * len(data)
 

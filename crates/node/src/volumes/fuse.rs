@@ -40,6 +40,7 @@ const STATFS: u32 = 17;
 const RELEASE: u32 = 18;
 const FSYNC: u32 = 20;
 const INIT: u32 = 26;
+const OPENDIR: u32 = 27;
 const READDIR: u32 = 28;
 const FSYNCDIR: u32 = 30;
 const CREATE: u32 = 35;
@@ -189,6 +190,8 @@ impl Session {
                 let written = tree.open(&found, OFlags::WRONLY)?.write_at(request.bytes(size)?, offset)?;
                 reply.u32(written as u32).zeros(4);
             }
+            // Left unanswered, this would let the guest keep its listings.
+            OPENDIR => reply.0.extend([0; 16]),
             READDIR => {
                 let (offset, size) = extent(&mut request)?;
                 tree.list(&found, offset, |listed| {
@@ -212,7 +215,7 @@ impl Session {
                 reply.u64(space.f_blocks).u64(space.f_bfree).u64(space.f_bavail).u64(space.f_files).u64(space.f_ffree);
                 reply.u32(space.f_bsize as u32).u32(space.f_namemax as u32).u32(space.f_frsize as u32).zeros(28);
             }
-            // The guest then does without, and does not ask again: it opens directories and keeps locks by itself.
+            // The guest then does without, and does not ask again: it keeps locks by itself, for one.
             _ => return Err(Errno::NOSYS.into()),
         }
         Ok(())
