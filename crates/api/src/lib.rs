@@ -23,6 +23,7 @@ pub mod sandboxes;
 pub mod snapshots;
 pub mod tunnels;
 pub mod usage;
+pub mod volumes;
 
 pub use error::{ErrorBody, ErrorCode, ErrorDetail, ErrorKind};
 pub use ids::{AccountId, ExecutionId, KeyId, ProjectId, SandboxId, SnapshotId};

@@ -24,6 +24,7 @@ use crate::snapshots::Snapshots;
 use crate::templates::Templates;
 use crate::terminals::Terminals;
 use crate::tunnels::Tunnels;
+use crate::volumes::Volumes;
 
 /// Every feature, for the doors to call. It has no rules of its own, and no feature holds it.
 pub struct Control {
@@ -41,6 +42,7 @@ pub struct Control {
     pub snapshots: Arc<Snapshots>,
     pub templates: Arc<Templates>,
     pub images: Arc<Images>,
+    pub volumes: Arc<Volumes>,
     pub creation: Creation,
     pub reports: Reports,
     pub e2b_sandboxes: Arc<E2bSandboxes>,
@@ -80,7 +82,8 @@ impl Control {
         let builders = BuildSandboxes::new(&services, &sandboxes, &policies);
         let templates = Templates::new(&services, &sandboxes, &builders);
         let images = Images::new(&services, &sandboxes, &policies, &builders, &templates);
-        let creation = Creation::new(&services, &sandboxes, &policies, &snapshots, &images);
+        let volumes = Volumes::new(&services, &sandboxes);
+        let creation = Creation::new(&services, &sandboxes, &policies, &snapshots, &images, &volumes);
         let reports = Reports::new(&services, &sandboxes);
         let (e2b_sandboxes, e2b_secrets) = (E2bSandboxes::new(&services, &sandboxes), E2bSecrets::new(&services));
         Ok(Arc::new(Self {
@@ -98,6 +101,7 @@ impl Control {
             snapshots,
             templates,
             images,
+            volumes,
             creation,
             reports,
             e2b_sandboxes,

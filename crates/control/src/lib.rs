@@ -25,6 +25,7 @@ pub mod terminals;
 #[cfg(test)]
 mod tests;
 pub mod tunnels;
+pub mod volumes;
 
 pub use backup::{Backup, back_up};
 pub use control::Control;

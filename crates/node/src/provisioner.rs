@@ -34,14 +34,15 @@ const CLEAN_UP_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Kind {
-    Image(ImageId, Resources),
+    /// The flag is for a guest that must boot in another way to take volumes.
+    Image(ImageId, Resources, bool),
     Snapshot(SnapshotId),
 }
 
-impl From<Origin> for Kind {
-    fn from(origin: Origin) -> Self {
+impl Kind {
+    fn of(origin: Origin, for_volumes: bool) -> Self {
         match origin {
-            Origin::Image { id, resources } => Self::Image(id, resources),
+            Origin::Image { id, resources } => Self::Image(id, resources, for_volumes),
             Origin::Snapshot { id, .. } => Self::Snapshot(id),
         }
     }
@@ -78,7 +79,7 @@ impl Provisioner {
     }
 
     pub fn keep_ready(&self, image: ImageId, resources: Resources) {
-        self.pool.lock().set_default(Kind::Image(image, resources));
+        self.pool.lock().set_default(Kind::Image(image, resources, false));
         self.demand.notify_one();
     }
 
@@ -91,7 +92,7 @@ impl Provisioner {
         if self.launcher.settings.pool == 0 {
             return Err(Error::Incompatible("this server keeps no ready guests: it runs with --pool 0".to_owned()));
         }
-        let (kind, deadline) = (Kind::from(origin), Instant::now() + FILL_DEADLINE);
+        let (kind, deadline) = (Kind::of(origin, false), Instant::now() + FILL_DEADLINE);
         // Here, so that the caller hears why an image does not boot.
         drop(self.snapshot_of(&kind).await?);
         self.pool.lock().ask_for(&kind, count, Instant::now());
@@ -110,11 +111,12 @@ impl Provisioner {
     pub async fn obtain(
         self: &Arc<Self>,
         origin: Origin,
+        for_volumes: bool,
         hostname: &str,
         cancel: &CancellationToken,
     ) -> Result<(Machine, bool)> {
         let processes = !matches!(origin, Origin::Snapshot { processes: false, .. });
-        let kind = Kind::from(origin);
+        let kind = Kind::of(origin, for_volumes && !self.launcher.backend.traits().guest.runs_linux);
         let _busy = self.idle_detector.busy();
         let member = self.pool.lock().take(&kind, Instant::now());
         self.demand.notify_one();
@@ -162,10 +164,11 @@ impl Provisioner {
     async fn snapshot_of(self: &Arc<Self>, kind: &Kind) -> Result<Reading> {
         match kind.clone() {
             Kind::Snapshot(id) => self.snapshots.read(id.as_str()).await,
-            Kind::Image(image, resources) => {
+            Kind::Image(image, resources, for_volumes) => {
                 // A task of its own: a boot is finished for the next caller even if this one leaves.
                 let provisioner = self.clone();
-                let template = tokio::spawn(async move { provisioner.templates.get(&image, resources).await });
+                let template =
+                    tokio::spawn(async move { provisioner.templates.get(&image, resources, for_volumes).await });
                 template.await.context("making a template")?
             }
         }
@@ -262,7 +265,7 @@ impl Provisioner {
 
     pub async fn clean_up(&self) {
         let kinds = self.pool.lock().kinds();
-        let removed = kinds.iter().filter(|kind| matches!(kind, Kind::Image(id, _) if !self.templates.has_image(id)));
+        let removed = kinds.iter().filter(|kind| matches!(kind, Kind::Image(id, ..) if !self.templates.has_image(id)));
         let members: Vec<_> = removed.flat_map(|kind| self.pool.lock().forget(kind)).collect();
         self.dispose(members).await;
         self.launcher.slots.clean_up().await;

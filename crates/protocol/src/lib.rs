@@ -26,6 +26,7 @@ pub mod ports;
 pub mod ssh;
 pub mod system;
 pub mod transfers;
+pub mod volumes;
 pub mod watches;
 
 use serde::de::DeserializeOwned;

@@ -6,6 +6,7 @@ use sandlot_api::sandboxes::OnDeadline;
 use sandlot_core::clock::Millis;
 use sandlot_image::ImageId;
 use sandlot_node::Resources;
+use sandlot_node::volumes::Mount;
 use serde::{Deserialize, Serialize};
 
 use crate::network::NetworkSpec;
@@ -29,6 +30,8 @@ pub struct Spec {
     /// The lifetime that it began with, if its deadline pauses it: each wake after that gives it as much again.
     #[serde(default)]
     pub term: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Mount>,
 }
 
 /// An image as it was when the sandbox was created. Its name may since have moved to another.
@@ -55,6 +58,7 @@ impl Spec {
             idle_pause_seconds: None,
             on_deadline: OnDeadline::Destroy,
             term: None,
+            volumes: Vec::new(),
         }
     }
 

@@ -20,6 +20,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("retries and logs", include_str!("../migrations/0010_retries_and_logs.sql")),
     ("concurrent writers", include_str!("../migrations/0011_concurrent_writers.sql")),
     ("cpu wait", include_str!("../migrations/0012_cpu_wait.sql")),
+    ("volumes", include_str!("../migrations/0013_volumes.sql")),
     ("groups", include_str!("../migrations/0014_groups.sql")),
     ("processes and e2b", include_str!("../migrations/0015_processes_and_e2b.sql")),
 ];

@@ -14,6 +14,7 @@ use sandlot_sandboxes::table as sandboxes;
 use sandlot_store::{self as store, Role, Settings, Store, Vault};
 
 use crate::e2b::SignedUrl;
+use crate::volumes::{VolumeSubject, home};
 use crate::{executions, previews};
 
 /// A longer time between two surveys may hide an outage of the database.
@@ -63,6 +64,8 @@ pub struct Location {
     pub node: Option<String>,
     /// What it is paused into.
     pub snapshot: Option<String>,
+    /// The node that has its volumes, and so the only one that can run it.
+    pub home: Option<String>,
 }
 
 pub struct Locator {
@@ -83,7 +86,9 @@ impl Locator {
     pub async fn locate(&self, subject: Option<&Subject>) -> Result<Location> {
         let mut query = store::query_as("SELECT revision, s.id, ");
         query.push(NODE_OF_SANDBOX_OR_GROUP).push(
-            ", CASE WHEN s.status = 'paused' THEN s.pause_snapshot_id END
+            ", CASE WHEN s.status = 'paused' THEN s.pause_snapshot_id END,
+                 (SELECT v.node FROM sandbox_volumes m JOIN volumes v ON v.id = m.volume_id
+                  WHERE m.sandbox_id = s.id LIMIT 1)
              FROM cluster LEFT JOIN sandboxes s ON s.ended_at IS NULL AND s.id = ",
         );
         let signer = match subject {
@@ -105,9 +110,17 @@ impl Locator {
         if let Some(Subject::Group { key_digest, project, .. }) = subject {
             query = query.bind(key_digest).bind(project.as_ref());
         }
-        let (revision, sandbox, node, snapshot): (_, Option<String>, _, _) =
+        let (revision, sandbox, node, snapshot, home): (_, Option<String>, _, _, _) =
             query.fetch_one(self.store.reader()).await?;
-        Ok(Location { revision, sandbox: sandbox.map(SandboxId::from), node, snapshot })
+        Ok(Location { revision, sandbox: sandbox.map(SandboxId::from), node, snapshot, home })
+    }
+
+    pub async fn home_of_volume(&self, subject: &VolumeSubject) -> Result<Option<String>> {
+        subject.home(&self.store).await
+    }
+
+    pub async fn home_of_snapshot(&self, snapshot: &str) -> Result<Option<String>> {
+        home::of_snapshot(&self.store, snapshot).await
     }
 
     pub async fn maker_of(&self, snapshot: &str) -> Result<Option<Maker>> {

@@ -19,6 +19,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod transfers;
+mod volumes;
 mod watches;
 
 use std::sync::Arc;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use sandlot_control::cluster::Subject;
+use sandlot_control::volumes::VolumeSubject;
 use sandlot_environments::sandbox_in_token;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -30,11 +31,26 @@ pub(super) enum Target {
         /// If a node has a part of this group, only that node will do.
         group: Option<Subject>,
     },
+    /// For the node that has the volume. `seed` chooses one for a project that has none yet.
+    Volume {
+        subject: VolumeSubject,
+        need: Need,
+        seed: u64,
+    },
     /// For the node that the operator named.
     Node(String),
     /// For the same node each time, which has the pull in progress or the build cache.
     Steady(u64),
     Any,
+}
+
+/// What a call needs of a volume's node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Need {
+    /// Another node can stand in.
+    Nothing,
+    Disk,
+    RoomForSandbox,
 }
 
 /// The fields of a body, or of a tool's arguments, that matter here.
@@ -53,6 +69,7 @@ struct Fields {
     server_names: Value,
     benchmark: Value,
     group: Value,
+    volumes: Value,
     project_id: Value,
 }
 
@@ -123,9 +140,24 @@ impl Target {
             |subject: Option<Subject>, wakes| subject.map_or(Self::Any, |subject| Self::Sandbox { subject, wakes });
         let in_token = || sandbox_in_token(&id).map(|id| Subject::Sandbox(id.to_string()));
         let group = || Subject::of_group(key(head), parameter(head, "project_id"), id.clone());
+        let volume = |name: &str, project: &Value, need| {
+            let key = key(head);
+            Self::Volume { subject: VolumeSubject::new(key, name, text(project)), need, seed: hash(key) }
+        };
+        let fields = || serde_json::from_slice::<Fields>(body).unwrap_or_default();
         match routing {
             Routing::AnyNode => Self::Any,
-            Routing::Create => Self::of_create(&serde_json::from_slice(body).unwrap_or_default(), head),
+            Routing::Create => {
+                let fields = fields();
+                match text(&fields.volumes[0]["name"]) {
+                    Some(name) => volume(name, &fields.project_id, Need::RoomForSandbox),
+                    None => Self::of_create(&fields, head),
+                }
+            }
+            // The body of a call on a volume may be anyone's file.
+            Routing::Volume if id.is_empty() => volume("", &fields().project_id, Need::Disk),
+            Routing::Volume => volume(&id, &Value::Null, Need::Disk),
+            Routing::VolumeRecord => volume(&id, &Value::Null, Need::Nothing),
             Routing::Group => own(Some(group()), true),
             Routing::GroupAtRest => own(Some(group()), false),
             Routing::Sandbox => own(Some(Subject::Sandbox(id)), true),
@@ -140,7 +172,7 @@ impl Target {
                 let request: Value = serde_json::from_slice(body).unwrap_or_default();
                 let template = text(&request["templateID"]).filter(|name| *name != e2b::BASE_TEMPLATE);
                 let snapshot = template.filter(|name| name.starts_with(sandlot_api::SnapshotId::PREFIX));
-                Self::New { template: template.map(hash), snapshot: snapshot.map(str::to_owned) }
+                Self::New { template: template.map(hash), snapshot: snapshot.map(str::to_owned), group: None }
             }
             Routing::E2bSandbox => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), true),
             Routing::E2bSandboxAtRest => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), false),

@@ -15,6 +15,7 @@ mod sandboxes;
 mod snapshots;
 mod terminal;
 mod tunnels;
+mod volumes;
 
 use crate::Routes;
 
@@ -30,6 +31,7 @@ pub(crate) fn routes() -> Routes {
         .merge(file_entries::routes())
         .merge(ports::routes())
         .merge(snapshots::routes())
+        .merge(volumes::routes())
         .merge(network::routes())
         .merge(images::routes())
         .merge(accounts::routes())
