@@ -20,7 +20,7 @@ ADMINISTRATIVE = re.compile(r"\w+ /v1/(admin|catalogue)/.*|GET /metrics")
 # What a key that is limited to a sandbox may do there.
 WORK = re.compile(
     r"\w+ /v1/executions/.*"
-    r"|\w+ /v1/sandboxes/\{id\}(/(exec|executions|terminal|files|archive|ports)\b.*)?"
+    r"|\w+ /v1/sandboxes/\{id\}(/(exec|executions|terminal|code|contexts|files|archive|ports)\b.*)?"
     r"|\w+ /local-sandbox/.*\{id\}(?!/reset|/fork).*"
 )
 SERVERS = ["filesystem", "localmemory"]
@@ -69,6 +69,7 @@ class Owner:
         self.samples = {"snapshot_id": self.things["snapshots"], "port": 8000, "path": "file", "credit_usd": 1}
         self.samples |= {"name": f"{registry}/sample", "content": "", "username": "other", "password": "other"}
         self.samples |= {"server_names": SERVERS, "server_name": SERVERS[0], "execution_name": "sample"}
+        self.samples |= {"code": "true", "context": "bash"}
 
     def state(self):
         """All that the owner can list, without the figures that move with time."""

@@ -98,8 +98,8 @@ def test_the_typescript_client_does_the_typical_flow(server, major, era):
     env = {**os.environ, "SANDLOT_URL": server.url, "SANDLOT_API_KEY": server.key}
     flow = ["node", ROOT / "tests/clients/typescript.mjs", major, binary(), SMALL_SERVER]
     assert subprocess.run(flow, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines() == [
-        f"default over http: 14 tools, {era}",
-        f"default over stdio: 13 tools, {era}",
+        f"default over http: 18 tools, {era}",
+        f"default over stdio: 17 tools, {era}",
         f"cps over http: 8 tools, {era}",
         f"cps over stdio: 8 tools, {era}",
     ]

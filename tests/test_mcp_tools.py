@@ -47,7 +47,9 @@ def test_schemas_suit_a_strict_client_and_every_tool_is_described(tools, cps):
         assert tool.title and tool.description
         reads = tool.name.startswith(("get_", "list_", "read_")) and tool.name != "get_execution"
         assert tool.annotations.read_only_hint is reads
-        assert tool.annotations.destructive_hint or not tool.name.startswith(("destroy", "run", "write"))
+        assert tool.annotations.destructive_hint or not tool.name.startswith(
+            ("destroy", "run", "write", "edit", "restore")
+        )
 
 
 @pytest.mark.one_backend
@@ -247,3 +249,122 @@ def test_a_paused_sandbox_says_why_and_how_long_it_is_kept(tools, sandbox):
 
     for shown in [tools("get_sandbox", sandbox_id=sandbox.id), *tools("list_sandboxes")["data"]]:
         assert (shown["pause_reason"], shown.get("expires_at"), shown["kept_until"]) == ("requested", None, kept_until)
+
+
+@pytest.mark.one_backend
+def test_the_tool_list_is_short_enough_for_every_prompt(tools):
+    shown = [(tool.name, tool.description, tool.input_schema) for tool in tools.listed().values()]
+    assert len(json.dumps(shown, separators=(",", ":"))) < 13_000
+
+
+@pytest.mark.one_backend
+def test_an_empty_optional_argument_is_left_out_but_empty_content_is_content(tools, cps):
+    network = {"default": "", "allow": [], "deny": "[]"}
+    created = tools("create_sandbox", image="", size="", snapshot_id="", user="", cpus="", env={}, network=network)
+    box = {"sandbox_id": created["sandbox_id"]}
+    assert tools("run_command", **box, command="echo a", argv=[], cwd="", timeout_ms="")["stdout"] == "a\n"
+    assert tools("run_command", **box, command="", argv=["echo", ""])["stdout"] == "\n"
+    assert tools("write_file", **box, path="empty", content="", mode="", encoding="")["bytes"] == 0
+    assert [entry["name"] for entry in tools("list_files", **box, path="")["entries"]] == ["empty"]
+    assert tools("run_code", **box, code="echo a", language="bash", context="")["context"] == "bash"
+    assert cps("create_sandbox", image="")["image"] == "default"
+
+
+@pytest.mark.one_backend
+def test_the_address_may_end_in_a_slash(server):
+    with connect(over_http(server, "/?profile=cps")) as tools:
+        assert tools("list_sandboxes") == {"sandboxes": []}
+
+
+@pytest.mark.one_backend
+def test_a_command_that_runs_out_of_time_is_pointed_to_background(tools, sandbox):
+    ran = tools("run_command", sandbox_id=sandbox.id, command="sleep 700", timeout_ms=1000)
+    for shown in [ran, tools("get_execution", execution_id=ran["execution_id"])]:
+        assert "background=true" in shown["message"] and "timeout_ms" not in shown["message"]
+
+
+@pytest.mark.one_backend
+def test_a_background_command_takes_input_until_that_is_closed(tools, sandbox):
+    started = tools("run_command", sandbox_id=sandbox.id, command="read a; echo got $a; wc -c", background=True)
+    execution = {"execution_id": started["execution_id"]}
+    tools("get_execution", **execution, stdin="yes\n")
+    until(lambda: tools("get_execution", **execution)["stdout"] == "got yes\n", "its answer")
+    ended = tools("get_execution", **execution, stdin="abc", close_stdin=True, wait_ms=50_000)
+    assert (ended["exit_code"], ended["stdout"]) == (0, "got yes\n3\n")
+    assert "has finished" in tools.refused("get_execution", **execution, stdin="late")["message"]
+
+
+def put(sandbox, content):
+    sandbox.write("file", base64.b64encode(content).decode(), encoding="base64")
+
+
+def got(sandbox):
+    return sandbox.request("GET", "/files/raw", params={"path": "file"}).content
+
+
+@pytest.mark.one_backend
+def test_an_edit_keeps_line_ends_encoding_and_mode(tools, sandbox):
+    edit = {"sandbox_id": sandbox.id, "path": "file", "old_text": "a = 1\nb = é", "new_text": "a = 2\n\nb = é"}
+    sandbox.write("file", "", mode="750")
+    for start, encoding in [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"), ("", "latin-1")]:
+        for end in ["\n", "\r\n", "\r"]:
+            put(sandbox, f"{start}# ü{end}a = 1{end}b = é".encode(encoding))
+            assert tools("edit_file", **edit)["line"] == 2
+            assert got(sandbox) == f"{start}# ü{end}a = 2{end}{end}b = é".encode(encoding), (encoding, end)
+    put(sandbox, b"x\r\nx\ny\r\n")
+    assert tools("edit_file", **edit | {"old_text": "x", "new_text": "1\n2", "replace_all": True})["replacements"] == 2
+    tools("edit_file", **edit | {"old_text": "y\n", "new_text": ""})
+    assert (got(sandbox), sandbox.run("stat -c %a file")) == (b"1\r\n2\r\n1\n2\n", "750")
+
+
+@pytest.mark.one_backend
+def test_an_edit_that_is_not_certain_changes_nothing_and_says_why(tools, sandbox):
+    put(sandbox, content := b"def f():\n\treturn 1\n\nx = 1 # \xe9 aaa\n")
+    for old, new, reason in [
+        (" 1", " 2", "matches 2 times, at lines 2, 4"),
+        ("aa", "b", "matches 2 times"),
+        ("    return 1", "    return 2", "line 2 has it with other spaces"),
+        ("def f():\n\treturn 3", "", "first line is at line 1"),
+        ("nowhere", "", "not found"),
+        ("", "x", "write_file"),
+        ("def", "def", "the same"),
+        ("def", "雪", "iconv"),
+    ]:
+        refusal = tools.refused("edit_file", sandbox_id=sandbox.id, path="file", old_text=old, new_text=new)
+        assert reason in refusal["message"] and got(sandbox) == content
+
+
+@pytest.mark.one_backend
+def test_edits_of_one_file_that_come_at_once_all_take_effect(tools, sandbox):
+    sandbox.write("file", "abcdefgh")
+    edit = {"sandbox_id": sandbox.id, "path": "file"}
+    for call in [tools.start("edit_file", **edit, old_text=each, new_text=each.upper()) for each in "abcdefgh"]:
+        call.result()
+    assert sandbox.read("file") == "ABCDEFGH"
+
+
+@pytest.mark.one_backend
+def test_a_file_is_read_by_lines(tools, sandbox):
+    lines = ["\n", "雪\r\n", *(f"{number}\n" for number in range(3, 100_000)), "no end"]
+    sandbox.write("file", "".join(lines))
+    file = {"sandbox_id": sandbox.id, "path": "file"}
+    for first, last in [(1, 1), (2, 3), (None, 2), (99_999, None), (100_000, 200_000)]:
+        page = tools("read_file", **file, start_line=first, end_line=last)
+        assert (page["content"], page["truncated"]) == ("".join(lines[(first or 1) - 1 : last]), False)
+    page = tools("read_file", **file, start_line=5)
+    assert page["truncated"] and page["content"] == "".join(lines[4 : page["end_line"]])
+    assert f"start_line={page['end_line'] + 1} " in page["hint"]
+    assert "100000 lines" in tools.refused("read_file", **file, start_line=100_001)["message"]
+    assert "end_line" in tools.refused("read_file", **file, start_line=3, end_line=2)["message"]
+    sandbox.write("file", "a\n" + "b" * 50_000)
+    assert "offset=48002 " in tools("read_file", **file, start_line=2)["hint"]
+
+
+@pytest.mark.one_backend
+def test_a_snapshot_brings_back_files_and_variables(tools, sandbox):
+    box = {"sandbox_id": sandbox.id}
+    tools("run_code", **box, language="bash", code="x=before; echo before > note")
+    saved = tools("snapshot_sandbox", **box, name="safe")
+    tools("run_code", **box, language="bash", code="x=after; rm note")
+    assert tools("restore_sandbox", **box, snapshot_id=saved["snapshot_id"])["sandbox_id"] == sandbox.id
+    assert tools("run_code", **box, language="bash", code="echo $x; cat note")["stdout"] == "before\nbefore\n"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart, cluster, crowded, forks, idle, local, pulls, starts, traffic, writers
+from benchmarks import chart, cluster, crowded, forks, idle, interpreter, local, pulls, starts, traffic, writers
 from benchmarks.results import HEADER, NotHere, Row
 
 # Not /tmp, which is often in memory, where durability is free, and `nodev`, where Firecracker cannot run.
@@ -32,6 +32,7 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "idle": idle.on_gvisor,
     "pull": pulls.on_gvisor,
     "local": local.on_gvisor,
+    "interpreter": interpreter.on_gvisor,
     "cluster": cluster.on_gvisor,
     "writers": writers.on_stand_ins,
 }

@@ -12,6 +12,7 @@ mod expose;
 mod failure;
 mod flags;
 mod image;
+mod interpreter;
 mod login;
 mod logs;
 mod mcp;
@@ -84,6 +85,10 @@ pub enum Command {
     Stop(logs::Stop),
     /// Open a terminal in a sandbox
     Shell(shell::Args),
+    /// Run Python, JavaScript or bash in a context that keeps its variables
+    Code(interpreter::Code),
+    /// Create, list, restart and delete the contexts of `code`
+    Context(interpreter::Contexts),
     /// Copy a file or a directory into a sandbox, out of one, or between two
     Cp(copy::Args),
     /// Give a port of a sandbox a preview URL, or list those that have one
@@ -158,7 +163,7 @@ impl Command {
 
     pub fn failure_code(&self) -> ExitCode {
         match self {
-            Self::Exec(_) | Self::Run(_) | Self::Shell(_) => ExitCode::from(OWN_FAILURE),
+            Self::Exec(_) | Self::Run(_) | Self::Shell(_) | Self::Code(_) => ExitCode::from(OWN_FAILURE),
             _ => ExitCode::FAILURE,
         }
     }
@@ -168,6 +173,8 @@ impl Command {
             Self::Exec(args) => return exec::exec(args).await,
             Self::Run(args) => return exec::run(*args).await,
             Self::Shell(args) => return shell::run(args).await,
+            Self::Code(args) => return interpreter::code(args).await,
+            Self::Context(args) => interpreter::contexts(args).await?,
             Self::Rm(args) => return sandbox::remove(args).await,
             #[cfg(server)]
             Self::Server(command) => command.run().await?,

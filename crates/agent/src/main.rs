@@ -14,6 +14,7 @@ mod file_io;
 mod files;
 mod handover;
 mod hosted;
+mod interpreter;
 mod kernel;
 mod layers;
 mod ports;
@@ -75,6 +76,7 @@ async fn serve() -> io::Result<Infallible> {
         .merge(files::routes(transfers.clone()))
         .merge(transfers::routes(transfers.clone()))
         .merge(ports::routes(restores.clone()))
+        .merge(interpreter::routes(processes.clone()))
         .merge(layers::routes(processes.clone(), transfers))
         .merge(hosted::routes(processes));
     server::run(routes, token, restores).await

@@ -11,6 +11,7 @@ pub mod executions;
 pub mod files;
 mod ids;
 pub mod images;
+pub mod interpreter;
 pub mod local;
 pub mod network;
 mod page;

@@ -14,6 +14,7 @@ use crate::creation::Creation;
 use crate::executions::Executions;
 use crate::files::Files;
 use crate::images::Images;
+use crate::interpreter::Interpreter;
 use crate::network::{Network, Policies};
 use crate::previews::Previews;
 use crate::reports::Reports;
@@ -32,6 +33,7 @@ pub struct Control {
     pub executions: Arc<Executions>,
     pub files: Files,
     pub terminals: Terminals,
+    pub interpreter: Interpreter,
     pub previews: Arc<Previews>,
     pub snapshots: Arc<Snapshots>,
     pub templates: Arc<Templates>,
@@ -66,6 +68,7 @@ impl Control {
         let executions = Executions::new(&services, &sandboxes, &network, settings.sandboxes.retention);
         let files = Files::new(&sandboxes);
         let terminals = Terminals::new(&sandboxes);
+        let interpreter = Interpreter::new(&sandboxes);
         let previews = Previews::new(&services, &sandboxes);
         let snapshots = Snapshots::new(&services, &sandboxes, &executions);
         let builders = BuildSandboxes::new(&services, &sandboxes, &policies);
@@ -82,6 +85,7 @@ impl Control {
             executions,
             files,
             terminals,
+            interpreter,
             previews,
             snapshots,
             templates,

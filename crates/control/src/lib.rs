@@ -12,6 +12,7 @@ pub mod creation;
 pub mod executions;
 pub mod files;
 pub mod images;
+pub mod interpreter;
 pub mod network;
 pub mod previews;
 pub mod reports;

@@ -20,6 +20,7 @@ mod failure;
 pub mod files;
 pub mod frame;
 pub mod hosted;
+pub mod interpreter;
 pub mod layers;
 pub mod link;
 pub mod ports;

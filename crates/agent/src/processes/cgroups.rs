@@ -180,6 +180,10 @@ impl Tree {
         self.cgroups.members(self.number).is_empty()
     }
 
+    pub fn members(&self) -> Vec<Pid> {
+        self.cgroups.members(self.number)
+    }
+
     pub fn ran_out_of_memory(&self) -> bool {
         self.cgroups.kills(self.number) > self.kills_before
     }

@@ -29,6 +29,8 @@ const KILL_PAUSE: Duration = Duration::from_millis(2);
 #[derive(Default)]
 pub struct Processes {
     pub children: Children,
+    /// Told when a restore without memory has killed every process.
+    pub wipes: tokio::sync::watch::Sender<()>,
     /// Empty until the guest is set up, since their layout depends on its kernel.
     cgroups: OnceLock<Arc<Cgroups>>,
 }

@@ -169,6 +169,7 @@ async fn renew(system: Arc<System>, token: String, renewal: Renewal) -> Result<(
             Ok(())
         })
         .await?;
+        system.processes.wipes.send_replace(());
     }
     tolerate("naming the host", names::set_hostname(&renew.hostname));
     system.token.set(renew.token);

@@ -9,6 +9,7 @@ mod build_host;
 mod built_in;
 mod commit;
 mod import;
+mod interpreter;
 mod logins;
 mod names;
 mod pull;
@@ -64,6 +65,8 @@ pub struct Images {
     in_builds: Mutex<Vec<Weak<ImageId>>>,
     /// Held to name or remove an image, so that none is named as its file goes.
     changing: tokio::sync::Mutex<()>,
+    /// The built-in image `interpreter`, once it is known. Held while it is built.
+    interpreter: tokio::sync::Mutex<Option<(image::Image, image::ImageLease)>>,
 }
 
 #[async_trait]
@@ -135,6 +138,7 @@ impl Images {
             jobs: Mutex::default(),
             in_builds: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
+            interpreter: tokio::sync::Mutex::default(),
         });
         sandboxes.add_observer(&this);
         this.accounts.count_storage_of(&this);
@@ -162,10 +166,13 @@ impl Images {
     }
 
     /// Never pulls.
-    pub async fn get_image(&self, caller: &Caller, name: &str) -> Result<Image> {
+    pub async fn get_image(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<Image> {
         let account = caller.account()?;
         match parse_name("name", name)? {
             None => self.default_named(&Progress::silent()).await.map(NamedImage::view),
+            Some(reference) if interpreter::is_named_by(&reference) => {
+                self.local_image(account, Some(&reference)).await.map(NamedImage::view)
+            }
             Some(reference) => self.get_named(account, &reference).await.map(NamedImage::view),
         }
     }
@@ -176,8 +183,11 @@ impl Images {
     }
 
     /// What a name means, with its file on this node. It never pulls.
-    async fn local_image(&self, account: &AccountId, reference: Option<&Reference>) -> Result<NamedImage> {
+    async fn local_image(self: &Arc<Self>, account: &AccountId, reference: Option<&Reference>) -> Result<NamedImage> {
         let Some(reference) = reference else { return self.default_named(&Progress::silent()).await };
+        if interpreter::is_named_by(reference) && self.find_named(account, reference).await?.is_none() {
+            return self.interpreter_named(&Progress::silent()).await;
+        }
         let named = self.get_named(account, reference).await?;
         Ok(NamedImage { image: self.peers.copies().fetch_image(&named.image.id).await?, ..named })
     }
@@ -193,6 +203,7 @@ impl Images {
         let Some(reference) = reference else { return self.default_named(progress).await };
         match self.find_named(account, &reference).await? {
             Some(named) => Ok(NamedImage { image: self.peers.copies().fetch_image(&named.image.id).await?, ..named }),
+            None if interpreter::is_named_by(&reference) => self.interpreter_named(progress).await,
             None => self.join_pull(account, reference, pull::When::Missing).wait(patience, progress).await,
         }
     }

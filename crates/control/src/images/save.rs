@@ -1,5 +1,7 @@
 //! Images as archives to download.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sandlot_accounts::Caller;
 use sandlot_core::{Error, Result};
@@ -9,7 +11,7 @@ use crate::files::Download;
 
 impl Images {
     /// An OCI archive. It takes one of the account's jobs until the stream is dropped, and no storage.
-    pub async fn save_image(&self, caller: &Caller, name: &str) -> Result<Download> {
+    pub async fn save_image(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<Download> {
         let (account, reference) = (caller.account()?, parse_name("name", name)?);
         let image = self.local_image(account, reference.as_ref()).await?.image;
         let slot = self.job_slot(account)?;

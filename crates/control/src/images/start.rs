@@ -62,6 +62,9 @@ impl Images {
         image: SandboxImage,
         resources: Resources,
     ) -> Result<Origin> {
+        if image.name == super::interpreter::NAME {
+            return self.interpreter_origin(&account, image, resources).await;
+        }
         if image.name != DEFAULT
             && let Some(named) = self.find_named(&account, &image.name).await?
             && let Some(start) = named.start.clone()

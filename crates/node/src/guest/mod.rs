@@ -12,6 +12,7 @@ mod error;
 mod executions;
 mod files;
 pub mod hosted;
+pub mod interpreter;
 pub mod layers;
 mod ports;
 mod system;

@@ -118,7 +118,16 @@ fn text(value: Value) -> Option<Value> {
     }
 }
 
-/// A null counts as left out, as clients that must send every argument mean it.
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => false,
+    }
+}
+
+/// A null, or an optional argument that is empty, counts as left out, as clients that send every argument mean it.
 fn check(parameters: &[Parameter], given: Map<String, Value>) -> Result<Map<String, Value>, String> {
     let mut checked = Map::new();
     for (name, value) in given {
@@ -127,9 +136,13 @@ fn check(parameters: &[Parameter], given: Map<String, Value>) -> Result<Map<Stri
             let valid = if valid.is_empty() { "none".to_owned() } else { valid.join(", ") };
             return Err(format!("{name:.100}: there is no such argument; the valid ones are: {valid}"));
         };
-        if !value.is_null() {
+        let is_left_out = |value: &Value| value.is_null() || (!parameter.is_required && is_empty(value));
+        if !is_left_out(&value) {
             let value = parameter.kind.convert(value).map_err(|problem| format!("{name}: {problem}"))?;
-            checked.insert(name, value);
+            // Again, because the text `[]` is empty only once it is converted.
+            if !is_left_out(&value) {
+                checked.insert(name, value);
+            }
         }
     }
     match parameters.iter().find(|parameter| parameter.is_required && !checked.contains_key(parameter.name)) {
@@ -206,7 +219,7 @@ mod tests {
             ("list", json!("ls -l")),
             ("list", json!([["ls"]])),
             ("map", json!({"A": null})),
-            ("inner", json!({})),
+            ("inner", json!({"flag": null})),
             ("unheard_of", json!(1)),
         ] {
             assert!(checked(name, given).unwrap_err().starts_with(&format!("{name}: ")), "{name}");

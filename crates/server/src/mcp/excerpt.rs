@@ -17,7 +17,8 @@ pub(super) fn cut_both(streams: [(&str, u64); 2]) -> [Excerpt; 2] {
     [0, 1].map(|index| cut(streams[index].0, streams[index].1, MAX_OUTPUT_BYTES - needs[1 - index]))
 }
 
-fn cut(text: &str, written: u64, room: usize) -> Excerpt {
+/// Keeps the start and the end of `text`, within `room`.
+pub(super) fn cut(text: &str, written: u64, room: usize) -> Excerpt {
     if fitting(text.chars(), room).0 == text.len() {
         return Excerpt { text: text.to_owned(), gap: None };
     }

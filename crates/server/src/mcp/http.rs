@@ -36,7 +36,11 @@ use crate::{AppState, Routes, Routing, Urls};
 const MAX_KEYLESS_BYTES: usize = 1 << 20;
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().add_undocumented(Routing::ToolCall, "/v1/mcp", post(answer).fallback(wrong_method))
+    Routes::new().add_undocumented(Routing::ToolCall, "/v1/mcp", post(answer).fallback(wrong_method)).add_undocumented(
+        Routing::ToolCall,
+        "/v1/mcp/",
+        post(answer).fallback(wrong_method),
+    )
 }
 
 async fn answer(State(state): State<AppState>, options: ApiResult<Query<Options>>, request: Request) -> Response {

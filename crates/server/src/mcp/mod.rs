@@ -8,6 +8,7 @@ mod arguments;
 mod excerpt;
 mod handler;
 mod http;
+mod replacement;
 mod tool;
 mod tools;
 

@@ -33,6 +33,8 @@ pub(super) enum Effect {
     Publishes,
     /// Overwrites or removes; a second call changes nothing.
     Replaces,
+    /// Overwrites, and a second call may overwrite more.
+    Changes,
     /// Runs code, which may change the sandbox and use the network.
     Runs,
 }
@@ -41,7 +43,7 @@ impl Tool {
     pub(super) fn describe(&self) -> model::Tool {
         let annotations = ToolAnnotations::with_title(self.title)
             .read_only(self.effect == Effect::Reads)
-            .destructive(matches!(self.effect, Effect::Replaces | Effect::Runs))
+            .destructive(matches!(self.effect, Effect::Replaces | Effect::Changes | Effect::Runs))
             .idempotent(matches!(self.effect, Effect::Reads | Effect::Publishes | Effect::Replaces))
             .open_world(matches!(self.effect, Effect::Publishes | Effect::Runs));
         model::Tool::new(self.name, self.description, Arc::new(arguments::schema(self.parameters)))

@@ -74,7 +74,7 @@ async fn exec(
 }
 
 /// JSON may hold these three as they are, but clients that split lines as Python does would cut the event there.
-fn one_line(value: &Value) -> String {
+pub(super) fn one_line(value: &Value) -> String {
     value.to_string().replace('\u{85}', r"\u0085").replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029")
 }
 

@@ -4,6 +4,7 @@ mod accounts;
 mod executions;
 mod files;
 mod images;
+mod interpreter;
 mod network;
 mod ports;
 mod sandboxes;
@@ -16,6 +17,7 @@ pub(crate) fn routes() -> Routes {
     sandboxes::routes()
         .merge(executions::routes())
         .merge(terminal::routes())
+        .merge(interpreter::routes())
         .merge(files::routes())
         .merge(ports::routes())
         .merge(snapshots::routes())

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use sandlot_api::executions::{ExecRequest, Execution, ExecutionQuery, ExecutionStatus, OutputQuery, OutputStream};
+use futures_util::stream;
+use sandlot_api::executions::{
+    ExecRequest, Execution, ExecutionQuery, ExecutionStatus, OutputQuery, OutputStream, StdinQuery,
+};
 use sandlot_api::files::Encoding;
-use sandlot_api::{ExecutionId, SandboxId};
+use sandlot_api::{ErrorKind, ExecutionId, SandboxId};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -15,24 +18,25 @@ use crate::mcp::excerpt::{self, MAX_OUTPUT_BYTES};
 use crate::mcp::tool::{Call, Effect, Outcome, Tool, pick, reply};
 
 /// Clients give up on a call at 60 s.
-const ANSWER_AFTER_MS: u64 = 50_000;
+pub(super) const ANSWER_AFTER_MS: u64 = 50_000;
 /// For a command that may be answered early.
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
+/// The REST API's message blames `timeout_ms`, which a model may never have set.
+const TIMED_OUT: &str = "it ran past its time limit, and all its processes were killed";
 
 pub(super) const RUN: Tool = Tool {
     name: "run_command",
     title: "Run a command",
     description: "Run a shell command in a sandbox and return exit_code, stdout and stderr. Each call is a fresh shell \
-        with no terminal: files persist, but cd and export do not, and nothing can answer a prompt. There is no sudo; \
-        pass user=root for apt-get. For a server or anything else that does not exit, pass background=true. If status \
-        is `running`, the command goes on: wait with get_execution and do not run it again. Output beyond 20 KB is \
-        cut to its start and end.",
+        with no terminal: files persist, but cd and export do not. There is no sudo; pass user=root for apt-get. For a \
+        server, a job of over 10 minutes or a program that asks for input, pass background=true. If status is \
+        `running`, wait with get_execution and do not run it again.",
     effect: Effect::Runs,
     parameters: &[
         SANDBOX_ID,
         optional("command", Kind::Text, "A shell command line. Give this or argv."),
         optional("argv", Kind::TextList, "A program and its arguments, which no shell parses. Safe for any text."),
-        optional("cwd", Kind::Text, "The directory to run in; /workspace in the default image."),
+        optional("cwd", Kind::Text, "The directory to run in."),
         optional("env", Kind::TextMap, "Variables for this command."),
         optional("stdin", Kind::Content, "Its input; none by default."),
         optional("user", Kind::Text, "Whom to run as, such as root."),
@@ -40,8 +44,7 @@ pub(super) const RUN: Tool = Tool {
         optional(
             "timeout_ms",
             Kind::Integer,
-            "Wait this long, then kill it: 1000 to 600000. Best left out: the call then answers within 50 s, and the \
-             command may go on for 10 minutes.",
+            "Wait this long, then kill it: 1000 to 600000. Best left out: the call then answers within 50 s.",
         ),
     ],
     run: |call, arguments| Box::pin(run(call, arguments)),
@@ -51,6 +54,7 @@ async fn run(call: Call, mut arguments: Arguments) -> Outcome {
     let (control, caller) = call.authorised()?;
     let id: SandboxId = arguments.take("sandbox_id")?;
     let mut request: ExecRequest = arguments.into_request()?;
+    request.open_stdin = request.background && request.stdin.is_none();
     let may_answer_early = !request.background && request.timeout_ms.is_none();
     if may_answer_early {
         request.timeout_ms = Some(DEFAULT_TIMEOUT_MS);
@@ -69,13 +73,14 @@ async fn run(call: Call, mut arguments: Arguments) -> Outcome {
 pub(super) const GET_EXECUTION: Tool = Tool {
     name: "get_execution",
     title: "Check or stop a command",
-    description: "Follow up on a command from run_command. With only execution_id, show its status and its output so \
-        far, such as a server's log. With wait_ms, wait for it to finish. With offset, read a page of the output that \
-        was cut. With stop=true, kill it and all that it started.",
-    effect: Effect::Replaces,
+    description: "Show a command's status and its output so far. It can also send input, wait for the end, page through \
+        output that was cut, or kill the command.",
+    effect: Effect::Runs,
     parameters: &[
         required("execution_id", Kind::Text, "From run_command."),
-        optional("sandbox_id", Kind::Text, "Not needed. If given, it must be the command's sandbox."),
+        optional("sandbox_id", Kind::Text, "Not needed."),
+        optional("stdin", Kind::Content, "Input for a background command. End a line with a newline."),
+        optional("close_stdin", Kind::Boolean, "End its input."),
         optional("wait_ms", Kind::Integer, "Wait up to this long for it to finish. Stay at 50000 or less."),
         optional("offset", Kind::Integer, "Read up to 20 KB of one stream, from this byte on."),
         optional("stream", Kind::Choice(&["stdout", "stderr"]), "Which stream to page; stdout by default."),
@@ -91,6 +96,14 @@ async fn get_execution(call: Call, mut arguments: Arguments) -> Outcome {
         && control.executions.execution(caller, &id, ExecutionQuery::default()).await?.sandbox_id != sandbox
     {
         return Err(ApiError::invalid("sandbox_id: the execution belongs to another sandbox"));
+    }
+    let (stdin, close): (Option<String>, Option<bool>) = (arguments.take("stdin")?, arguments.take("close_stdin")?);
+    if stdin.is_some() || close == Some(true) {
+        let (query, input) = (StdinQuery { close: close == Some(true) }, stream::iter(stdin.map(|it| Ok(it.into()))));
+        control.executions.write_stdin(caller, &id, query, input).await.map_err(|error| match error.kind() {
+            ErrorKind::Conflict => error.context("stdin: only a running command with background=true takes input"),
+            _ => error,
+        })?;
     }
     let (offset, stream): (Option<u64>, Option<OutputStream>) = (arguments.take("offset")?, arguments.take("stream")?);
     let execution = match arguments.take("stop")? {
@@ -130,6 +143,9 @@ fn describe(execution: &Execution) -> Value {
              wait_ms={ANSWER_AFTER_MS} to wait for its end, or with stop=true to kill it."
         ));
     }
+    if execution.status == ExecutionStatus::Timeout && !execution.background {
+        result["message"] = format!("{TIMED_OUT}. For a long job, pass background=true, which has no limit").into();
+    }
     if !hints.is_empty() {
         result["hint"] = hints.join(" ").into();
     }
@@ -140,6 +156,9 @@ fn describe(execution: &Execution) -> Value {
 pub(super) fn outcome(execution: &Execution) -> (Value, Vec<(&'static str, usize)>) {
     let mut result = pick(execution, &["status", "signal", "message", "duration_ms"]);
     result["exit_code"] = execution.exit_code.into();
+    if execution.status == ExecutionStatus::Timeout {
+        result["message"] = TIMED_OUT.into();
+    }
     let streams = [(&*execution.stdout, execution.stdout_bytes), (&*execution.stderr, execution.stderr_bytes)];
     let mut gaps = Vec::new();
     for (name, excerpt) in ["stdout", "stderr"].into_iter().zip(excerpt::cut_both(streams)) {

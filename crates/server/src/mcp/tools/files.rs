@@ -1,11 +1,11 @@
 //! Tools for files.
 
 use rmcp::model::ContentBlock;
-use sandlot_api::files::{Encoding, FileContent, FileQuery};
+use sandlot_api::files::{Encoding, FileQuery};
 use sandlot_api::{ErrorKind, SandboxId};
 use serde_json::json;
 
-use super::SANDBOX_ID;
+use super::{SANDBOX_ID, lines};
 use crate::error::ApiError;
 use crate::mcp::arguments::{Arguments, Kind, Parameter, optional, required};
 use crate::mcp::tool::{Call, Effect, Outcome, Tool, pick, reply};
@@ -13,26 +13,25 @@ use crate::mcp::tool::{Call, Effect, Outcome, Tool, pick, reply};
 /// A multiple of three, so that base64 pages can be joined.
 const PAGE_BYTES: u64 = 48_000;
 /// 5 MB in base64, which is the most that model APIs take.
-const MAX_IMAGE_BYTES: u64 = 3_750_000;
+pub(super) const MAX_IMAGE_BYTES: u64 = 3_750_000;
 const MAX_LISTED_ENTRIES: usize = 300;
 
-pub(super) const PATH: Parameter =
-    required("path", Kind::Text, "Absolute, or relative to the working directory (/workspace in the default image).");
+pub(super) const PATH: Parameter = required("path", Kind::Text, "Absolute, or relative to the working directory.");
 pub(super) const CONTENT: Parameter = required("content", Kind::Content, "The whole file, exactly as it should be.");
 const ENCODING: Kind = Kind::Choice(&["utf8", "base64"]);
-const USER: Parameter = optional("user", Kind::Text, "Whose rights apply, such as root.");
+pub(super) const USER: Parameter = optional("user", Kind::Text, "Whose rights apply, such as root.");
 
 pub(super) const WRITE: Tool = Tool {
     name: "write_file",
     title: "Write a file",
-    description: "Create or replace a file in a sandbox, making missing directories. Prefer it to echo and heredocs, since \
-        nothing needs quoting. For large or many files, download them in the sandbox with git or curl.",
+    description: "Create or replace a file, making missing directories. Prefer it to echo: nothing needs quoting. To \
+        change part of a file, use edit_file.",
     effect: Effect::Replaces,
     parameters: &[
         SANDBOX_ID,
         PATH,
         CONTENT,
-        optional("encoding", ENCODING, "How content is written: utf8 by default, base64 for binary files."),
+        optional("encoding", ENCODING, "base64 for binary content."),
         optional("mode", Kind::Text, "Permission bits in octal, such as 755 for a script."),
         USER,
     ],
@@ -48,16 +47,17 @@ async fn write(call: Call, mut arguments: Arguments) -> Outcome {
 pub(super) const READ: Tool = Tool {
     name: "read_file",
     title: "Read a file",
-    description: "Read a file in a sandbox. Text comes in pages of 48 KB: if next_offset is set, pass it as offset to \
-        read on. A PNG, JPEG, GIF or WebP file comes as an image that you can look at, such as a plot or a screenshot. \
-        Other binary files need encoding=base64.",
+    description: "Read a file, or some of its lines. Text comes in pages of 48 KB. A PNG, JPEG, GIF or WebP file comes \
+        as an image that you can look at.",
     effect: Effect::Reads,
     parameters: &[
         SANDBOX_ID,
         PATH,
-        optional("encoding", ENCODING, "utf8 by default; base64 gives the exact bytes of any file."),
+        optional("start_line", Kind::Integer, "The first line, from 1."),
+        optional("end_line", Kind::Integer, "The last line."),
+        optional("encoding", ENCODING, "base64 for other binary files."),
         optional("offset", Kind::Integer, "The byte to start at."),
-        optional("limit", Kind::Integer, "The most bytes to read; 48000 by default."),
+        optional("limit", Kind::Integer, "The most bytes to read."),
         USER,
     ],
     run: |call, arguments| Box::pin(read(call, arguments)),
@@ -65,8 +65,12 @@ pub(super) const READ: Tool = Tool {
 
 async fn read(call: Call, mut arguments: Arguments) -> Outcome {
     let id: SandboxId = arguments.take("sandbox_id")?;
+    let (first, last): (Option<u64>, Option<u64>) = (arguments.take("start_line")?, arguments.take("end_line")?);
     let mut query: FileQuery = arguments.into_request()?;
-    query.limit.get_or_insert(PAGE_BYTES);
+    let page = *query.limit.get_or_insert(PAGE_BYTES);
+    if first.is_some() || last.is_some() {
+        return lines::read(&call, &id, query, first.unwrap_or(1), last.unwrap_or(u64::MAX), page).await;
+    }
     read_or_show(&call, &id, query, |offset| format!("Call read_file with offset={offset} to read on.")).await
 }
 
@@ -89,7 +93,7 @@ pub(super) async fn read_or_show(call: &Call, id: &SandboxId, query: FileQuery, 
     }
     let whole = FileQuery { encoding: Encoding::Base64, limit: Some(MAX_IMAGE_BYTES), ..query };
     let file = control.files.read_file(caller, id, whole).await?;
-    let media_type = image_type(&file).ok_or(as_text)?;
+    let media_type = image_type(&file.content).ok_or(as_text)?;
     if file.next_offset.is_some() {
         let message = format!("the image is larger than {MAX_IMAGE_BYTES} bytes; scale it down in the sandbox first");
         return Err(ApiError::new(ErrorKind::PayloadTooLarge, message));
@@ -100,8 +104,8 @@ pub(super) async fn read_or_show(call: &Call, id: &SandboxId, query: FileQuery, 
 }
 
 /// By its first bytes: a wrong type makes a model API refuse the whole conversation.
-fn image_type(file: &FileContent) -> Option<&'static str> {
-    match Encoding::Base64.decode(file.content.get(..16)?.to_owned()).ok()?.as_slice() {
+pub(super) fn image_type(base64: &str) -> Option<&'static str> {
+    match Encoding::Base64.decode(base64.get(..16)?.to_owned()).ok()?.as_slice() {
         [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
         [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
@@ -113,8 +117,7 @@ fn image_type(file: &FileContent) -> Option<&'static str> {
 pub(super) const LIST: Tool = Tool {
     name: "list_files",
     title: "List files",
-    description: "List a directory of a sandbox, with each entry's type and size. At most 300 entries are shown; to \
-        search a large tree, run find or grep with run_command.",
+    description: "List up to 300 entries of a directory, with types and sizes. To search, run find or grep.",
     effect: Effect::Reads,
     parameters: &[
         SANDBOX_ID,

@@ -19,15 +19,15 @@ pub(super) const CREATE: Tool = Tool {
     title: "Create a sandbox",
     description: "Create an isolated Linux machine and return its sandbox_id once it is ready. No argument is needed: \
         the default is Debian with Python, pip, Node, npm, git, curl and a C compiler, with internet access, working \
-        in /workspace as an unprivileged user. It is deleted with all its files at expires_at, so ask for enough time \
-        or call extend_sandbox. Reuse one sandbox for a whole task, and call destroy_sandbox when done.",
+        in /workspace as an unprivileged user. It is deleted with all its files at expires_at. Reuse one for a \
+        whole task, and call destroy_sandbox when done.",
     effect: Effect::Adds,
     parameters: &[
-        optional("name", Kind::Text, "A name to recognise it by in list_sandboxes."),
+        optional("name", Kind::Text, "To recognise it by."),
         optional("size", Kind::Text, "small (the default), medium or large."),
         optional("timeout_minutes", Kind::Integer, "Its lifetime: 1 to 1440, and 15 by default."),
         optional("ttl_seconds", Kind::Integer, "Its lifetime in seconds, in place of timeout_minutes."),
-        optional("image", Kind::Text, "A container image, such as python:3.13. Its first use takes longer."),
+        optional("image", Kind::Text, "interpreter (for run_code, with pandas and matplotlib), or a container image."),
         optional("snapshot_id", Kind::Text, "Start from this snapshot, with its processes running."),
         optional("cpus", Kind::Integer, "In place of the size's."),
         optional("memory_mib", Kind::Integer, "In place of the size's."),
@@ -52,8 +52,7 @@ async fn create(call: Call, arguments: Arguments) -> Outcome {
 pub(super) const GET: Tool = Tool {
     name: "get_sandbox",
     title: "Show a sandbox",
-    description: "Show a sandbox's status, resources and expires_at. One that is paused with its clock stopped has \
-        kept_until instead, and any command wakes it. For one that has ended, end_reason says why.",
+    description: "Show a sandbox's status, resources and deadline, or why it ended. Any command wakes a paused one.",
     effect: Effect::Reads,
     parameters: &[SANDBOX_ID],
     run: |call, arguments| Box::pin(get(call, arguments)),
@@ -67,8 +66,7 @@ async fn get(call: Call, mut arguments: Arguments) -> Outcome {
 pub(super) const LIST: Tool = Tool {
     name: "list_sandboxes",
     title: "List sandboxes",
-    description: "List sandboxes, newest first. Use it to find a sandbox_id again. Other people and agents may own \
-        some of them, so leave alone those that you did not create.",
+    description: "List sandboxes, newest first. Leave alone those that you did not create.",
     effect: Effect::Reads,
     parameters: &[
         optional("limit", Kind::Integer, "1 to 100; 20 by default."),
@@ -105,9 +103,8 @@ async fn extend(call: Call, mut arguments: Arguments) -> Outcome {
 pub(super) const FORK: Tool = Tool {
     name: "fork_sandbox",
     title: "Fork a sandbox",
-    description: "Copy a running sandbox with its files, memory and processes; the original goes on unchanged. Fork \
-        before a risky step, or set up once and try several approaches side by side. Each copy has its own sandbox_id \
-        and deadline and must be destroyed on its own. Preview URLs and open connections are not copied; secrets are.",
+    description: "Copy a running sandbox with its files, memory and processes; the original goes on unchanged. Set up \
+        once, then try approaches side by side. Each copy must be destroyed on its own. Secrets are copied; URLs are not.",
     effect: Effect::Adds,
     parameters: &[
         SANDBOX_ID,
@@ -149,9 +146,8 @@ pub(super) const PORT: Parameter = required("port", Kind::Integer, "The port tha
 pub(super) const EXPOSE: Tool = Tool {
     name: "expose_port",
     title: "Expose a port",
-    description: "Get a URL at which the user can open a web server that runs in the sandbox; WebSockets work too. \
-        Start the server first, with run_command and background=true. It may listen on localhost. Anyone who has the \
-        URL can use it until the sandbox ends. From inside the sandbox, use http://localhost:PORT instead.",
+    description: "Get a URL at which the user can open a web server that runs in the sandbox. Start the server \
+        first, with background=true; it may listen on localhost. Anyone who has the URL can use it.",
     effect: Effect::Publishes,
     parameters: &[SANDBOX_ID, PORT],
     run: |call, arguments| Box::pin(expose(call, arguments)),
