@@ -20,7 +20,7 @@ ADMINISTRATIVE = re.compile(r"\w+ /v1/(admin|catalogue)/.*|GET /metrics")
 # What a key that is limited to a sandbox may do there.
 WORK = re.compile(
     r"\w+ /v1/executions/.*"
-    r"|\w+ /v1/sandboxes/\{id\}(/(exec|executions|processes|terminal|tunnel|ssh|files|archive|ports)\b.*)?"
+    r"|\w+ /v1/sandboxes/\{id\}(/(exec|executions|processes|terminal|code|contexts|tunnel|ssh|files|archive|ports)\b.*)?"
     r"|\w+ /local-sandbox/.*\{id\}(?!/reset|/fork).*"
 )
 SERVERS = ["filesystem", "localmemory"]
@@ -73,6 +73,7 @@ class Owner:
         self.samples |= {"name": f"{registry}/sample", "content": "", "username": "other", "password": "other"}
         self.samples |= {"server_names": SERVERS, "server_name": SERVERS[0], "execution_name": "sample", "count": 1}
         self.samples |= {"from": "file", "to": "moved", "signal": "SIGCONT", "pid": 1}
+        self.samples |= {"code": "true", "context": "bash"}
 
     def state(self):
         """All that the owner can list, without the figures that move with time."""

@@ -13,6 +13,7 @@ pub mod files;
 pub mod groups;
 mod ids;
 pub mod images;
+pub mod interpreter;
 pub mod local;
 pub mod network;
 mod page;

@@ -15,6 +15,7 @@ use crate::e2b::{E2bSandboxes, E2bSecrets};
 use crate::executions::Executions;
 use crate::files::Files;
 use crate::images::Images;
+use crate::interpreter::Interpreter;
 use crate::network::{Network, Policies};
 use crate::previews::Previews;
 use crate::processes::Processes;
@@ -38,6 +39,7 @@ pub struct Control {
     pub processes: Arc<Processes>,
     pub terminals: Terminals,
     pub tunnels: Tunnels,
+    pub interpreter: Interpreter,
     pub previews: Arc<Previews>,
     pub snapshots: Arc<Snapshots>,
     pub templates: Arc<Templates>,
@@ -77,6 +79,7 @@ impl Control {
         let processes = Processes::new(&sandboxes, &executions);
         let terminals = Terminals::new(&sandboxes, &processes);
         let tunnels = Tunnels::new(&sandboxes);
+        let interpreter = Interpreter::new(&sandboxes);
         let previews = Previews::new(&services, &sandboxes);
         let snapshots = Snapshots::new(&services, &sandboxes, &executions);
         let builders = BuildSandboxes::new(&services, &sandboxes, &policies);
@@ -97,6 +100,7 @@ impl Control {
             processes,
             terminals,
             tunnels,
+            interpreter,
             previews,
             snapshots,
             templates,

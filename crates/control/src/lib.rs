@@ -13,6 +13,7 @@ pub mod e2b;
 pub mod executions;
 pub mod files;
 pub mod images;
+pub mod interpreter;
 pub mod network;
 pub mod previews;
 pub mod processes;

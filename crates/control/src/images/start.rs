@@ -65,6 +65,9 @@ impl Images {
         resources: Resources,
         for_volumes: bool,
     ) -> Result<Origin> {
+        if image.name == super::interpreter::NAME {
+            return self.interpreter_origin(&account, image, resources).await;
+        }
         if image.name != DEFAULT
             && let Some(named) = self.find_named(&account, &image.name).await?
             && let Some(start) = named.start.clone()

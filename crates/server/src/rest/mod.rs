@@ -7,6 +7,7 @@ mod file_entries;
 mod files;
 mod groups;
 mod images;
+mod interpreter;
 mod network;
 mod pool;
 mod ports;
@@ -25,6 +26,7 @@ pub(crate) fn routes() -> Routes {
         .merge(terminal::routes())
         .merge(tunnels::routes())
         .merge(groups::routes())
+        .merge(interpreter::routes())
         .merge(files::routes())
         .merge(pool::routes())
         .merge(processes::routes())
