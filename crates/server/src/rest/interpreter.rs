@@ -1,11 +1,8 @@
 //! Running cells of code, and their contexts.
 
-use std::convert::Infallible;
-
 use axum::extract::State;
-use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use sandlot_api::executions::OutputStream;
 use sandlot_api::interpreter::{Cell, CodeContext, CreateContext, RunCode};
@@ -15,10 +12,10 @@ use sandlot_control::interpreter::Event;
 use serde_json::json;
 use utoipa_axum::routes;
 
-use super::executions::one_line;
-use crate::error::{ApiError, ApiResult};
+use super::events::event_stream;
+use crate::error::ApiResult;
 use crate::extract::{Auth, Json, Path};
-use crate::{AppState, Routes, Routing, request_id};
+use crate::{AppState, Routes, Routing};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
@@ -63,19 +60,12 @@ async fn run_code(
             None => Some((Err(stopping()), None)),
         }
     });
-    let request_id = request_id::current();
-    let events = events.map(move |event| {
-        let (name, data) = match event {
-            Ok(Event::Output(OutputStream::Stdout, text)) => ("stdout", json!({"data": text})),
-            Ok(Event::Output(OutputStream::Stderr, text)) => ("stderr", json!({"data": text})),
-            Ok(Event::Result(result)) => ("result", json!(result)),
-            Ok(Event::Exit(cell)) => ("exit", json!(cell)),
-            Err(error) => ("error", json!(ApiError::from(error).into_body(&request_id))),
-        };
-        Ok::<_, Infallible>(sse::Event::default().event(name).data(one_line(&data)))
-    });
-    // The header keeps nginx from holding events back.
-    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())).into_response())
+    Ok(event_stream(events.map_ok(|event| match event {
+        Event::Output(OutputStream::Stdout, text) => ("stdout", json!({"data": text})),
+        Event::Output(OutputStream::Stderr, text) => ("stderr", json!({"data": text})),
+        Event::Result(result) => ("result", json!(result)),
+        Event::Exit(cell) => ("exit", json!(cell)),
+    })))
 }
 
 /// Create a context
