@@ -10,6 +10,7 @@ import pytest
 from harness import ok, until
 from harness.accounts import clear_account, new_account
 from harness.images import (
+    DESCRIBE,
     Layout,
     busybox,
     busybox_binary,
@@ -26,13 +27,6 @@ from harness.images import (
     symlink,
     tenant,
 )
-
-DESCRIBE = """
-find . ! -type d ! -type l -exec stat -c '%n %F %a %u:%g %h %s %Y %t:%T' {} +
-find . -type d -exec stat -c '%n %a %u:%g' {} +
-find . -type l -exec stat -c '%N %u:%g' {} +
-find . -type f -exec sha256sum {} +
-"""
 
 
 @pytest.fixture
@@ -270,8 +264,7 @@ def test_a_tag_is_one_more_name_for_the_same_bytes(server, layout):
 
 
 @pytest.mark.one_backend
-@pytest.mark.slow
-def test_a_tag_of_the_default_image_is_the_accounts_own_copy(server):
+def test_a_tag_of_the_default_image_is_the_accounts_own(server):
     cli(server, "image", "tag", "default", "stand-in")
     sandbox = server.create(image="stand-in")
     assert sandbox.run("echo $(id -un) $PWD") == "user /workspace"
@@ -319,7 +312,7 @@ def test_a_sandboxs_disk_becomes_an_image_without_its_secrets_or_sandlots_files(
     files = files_of(server.api, "kept")
     assert files[bundle][1] == b"own\n"
     assert not {"bin/wget", "mounted/x", "etc/hostname", "etc/hosts", "etc/resolv.conf"} & set(files)
-    whole = (server.data_dir / "images" / image["id"] / "root.erofs").read_bytes()
+    whole = b"".join(path.read_bytes() for path in (server.data_dir / "images" / image["id"]).iterdir())
     assert not [text for text in ["in-a-variable", "in-the-gateway", source.id] if text.encode() in whole]
 
     memory = source.created["resources"]["memory_mib"] // 2
@@ -334,6 +327,7 @@ def test_a_commit_needs_root_and_room_in_the_quota(server, layout):
     account = new_account(server, credit_usd=1)
     image = load(account.api, layout.of(busybox()), "plain")
     source, before = account.create(image="plain"), stored(server)
+    source.run(f"yes | head -c {image['bytes']} >/new")
     for limits, status, fault in [
         ({"max_stored_bytes": image["bytes"] * 19 // 10}, 429, "max_stored_bytes"),
         ({"allow_root": False}, 403, "allow_root"),

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import gzip
 import json
+import random
 import re
 import subprocess
 import threading
@@ -100,6 +101,24 @@ def test_twenty_creates_of_a_new_image_pull_it_once(server, hosts, app):
     assert sandboxes[-1].run("cat /version") == "one"
     paths = [request.path for request in hosts.front.seen]
     assert len(paths) == len(set(paths)) == 4, "a manifest, a configuration and two layers"
+
+
+def test_pulls_download_a_shared_layer_once_for_each_account(server, hosts, new_layout):
+    base = gzip.compress(layer(entry("base", random.randbytes(2 << 20))), 1)
+    for number in range(4):
+        hosts.public.push(new_layout().of(base, layer(entry(str(number)))), f"task:{number}", "--preserve-digests")
+
+    def downloads():
+        return sum(request.path.endswith(digest_of(base)) for request in hosts.front.seen)
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda number: ok(pull(server.api, f"{hosts.front.host}/task:{number}")), range(3)))
+    ok(pull(server.api, f"{hosts.front.host}/task:3"))
+    assert downloads() == 1
+    with tenant(server, "same-base") as other:
+        ok(pull(other, f"{hosts.front.host}/task:0"))
+        ok(other.post("/images/prune"))
+    assert downloads() == 2
 
 
 def test_a_tag_moves_only_when_pulled_again_and_a_digest_never_does(server, hosts, app, new_layout):

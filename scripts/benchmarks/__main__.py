@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart, cluster, crowded, forks, idle, local, pulls, starts, traffic, writers
+from benchmarks import chart, cluster, crowded, forks, idle, layers, local, pulls, starts, traffic, writers
 from benchmarks.results import HEADER, NotHere, Row
 
 # Not /tmp, which is often in memory, where durability is free, and `nodev`, where Firecracker cannot run.
@@ -31,6 +31,8 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "crowded": crowded.on_gvisor,
     "idle": idle.on_gvisor,
     "pull": pulls.on_gvisor,
+    "layers": partial(layers.on_backend, "gvisor"),
+    "layers-firecracker": partial(layers.on_backend, "firecracker"),
     "local": local.on_gvisor,
     "cluster": cluster.on_gvisor,
     "writers": writers.on_stand_ins,

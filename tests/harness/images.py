@@ -25,6 +25,12 @@ MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
 USERNAME, PASSWORD = "alice", "s3cret"
 HTPASSWD = "alice:$2b$04$wEQ1PX.xmrqwj3EKOJr11OUTJdXdSS3hhnZpl/rSFckaV9HqPu7Di"
+DESCRIBE = """
+find . ! -type d ! -type l -exec stat -c '%n %F %a %u:%g %h %s %Y %t:%T' {} +
+find . -type d -exec stat -c '%n %a %u:%g' {} +
+find . -type l -exec stat -c '%N %u:%g' {} +
+find . -type f -exec sha256sum {} +
+"""
 
 
 def entry(path, content=b"", kind=tarfile.REGTYPE, **fields):

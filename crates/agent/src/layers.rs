@@ -1,8 +1,10 @@
-//! What image builds need of a guest: the changes that it made to its image, its whole disk, and a step's mounts.
+//! What images need of a guest: their small top layers copied in and, for builds, the changes that it made to its
+//! image, its whole disk, and a step's mounts.
 //!
 //! Changes are found by comparing two scans of the files. The overlay's upper directory would say the same, but
 //! gVisor does not show it to the guest.
 
+mod apply;
 mod archive;
 mod mounts;
 mod scan;
@@ -16,7 +18,7 @@ use axum::Router;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use sandlot_protocol::Failure;
-use sandlot_protocol::layers::{Changes, FillMount, Mark, MountAll, ReadDisk, ReadMount, UnmountAll};
+use sandlot_protocol::layers::{ApplyLayers, Changes, FillMount, Mark, MountAll, ReadDisk, ReadMount, UnmountAll};
 use sandlot_protocol::transfers::{Pull, Pulled, Push, Pushed};
 
 use self::mounts::Mounts;
@@ -24,6 +26,7 @@ use self::scan::{Directory, Scanner};
 use crate::error::{Result, off_thread};
 use crate::processes::{self, Processes};
 use crate::transfers::{ChunkWriter, Transfers};
+use crate::vm_boot;
 use crate::wire::Serve;
 
 /// Mounts, and what the agent writes at each boot.
@@ -41,6 +44,7 @@ struct Layers {
 pub fn routes(processes: Arc<Processes>, transfers: Transfers) -> Router {
     let (marks, mounts) = Default::default();
     Router::new()
+        .exchange(apply_layers)
         .call(mark)
         .exchange(changes)
         .exchange(read_disk)
@@ -58,8 +62,16 @@ impl Layers {
 
     fn scanner(&self) -> Result<Scanner> {
         let untouched_before = self.processes.kernel()?.copies_up_moved_directories.then_some(self.booted_at);
-        Ok(Scanner { left_out: LEFT_OUT.map(PathBuf::from).into(), untouched_before })
+        Ok(Scanner {
+            left_out: LEFT_OUT.map(PathBuf::from).into(),
+            untouched_before,
+            upper: vm_boot::upper_directory(),
+        })
     }
+}
+
+async fn apply_layers(layers: Arc<Layers>, push: Push<ApplyLayers>, bytes: Bytes) -> Result<(Pushed, Bytes)> {
+    layers.transfers.push(push, bytes, |_, archives| apply::apply(archives)).await
 }
 
 async fn mark(layers: Arc<Layers>, _: Mark) -> Result<()> {

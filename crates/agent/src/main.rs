@@ -12,6 +12,7 @@ mod error;
 mod executions;
 mod file_io;
 mod files;
+mod gvisor_boot;
 mod handover;
 mod hosted;
 mod kernel;
@@ -54,6 +55,7 @@ fn run() -> io::Result<Infallible> {
         vm_boot::enter_root()?;
     } else {
         handover::to_agent_on_stdin()?;
+        gvisor_boot::enter_root()?;
     }
     system::prepare_process();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve())

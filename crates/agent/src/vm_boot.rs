@@ -1,21 +1,30 @@
 //! The first steps in a VM, where the agent starts as the initrd's `/init`.
 //!
 //! They turn a bare kernel into what gVisor provides from the start: a root made of the read-only
-//! image under a private write layer, the usual kernel file systems, and a configured network.
+//! image's layers under a private write layer, the usual kernel file systems, and a configured network.
 //! Any failure ends the init, so the kernel panics and the node quotes the console.
 
-use std::ffi::{CStr, c_char, c_short};
+use std::ffi::{CStr, CString, c_char, c_short};
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::mount::MountFlags;
 use sandlot_protocol::link::{GATEWAY_ADDRESS, GUEST_ADDRESS, MTU, PREFIX_LENGTH};
 
 /// The initrd's kernel modules, named so that they sort in the order to load them.
 const MODULES: &str = "/modules";
+
+/// Opened before the switch of roots, after which it has no path.
+static UPPER: OnceLock<File> = OnceLock::new();
+
+/// Where the root's overlay keeps what has changed. `None` outside a VM.
+pub fn upper_directory() -> Option<PathBuf> {
+    UPPER.get().map(|upper| format!("/proc/self/fd/{}", upper.as_raw_fd()).into())
+}
 
 pub fn enter_root() -> io::Result<()> {
     load_modules()?;
@@ -48,26 +57,38 @@ fn load_modules() -> io::Result<()> {
     fs::remove_dir_all(MODULES)
 }
 
-/// VMMs number their disks in different orders, but only the image is read-only.
-fn find_disk(read_only: bool) -> io::Result<PathBuf> {
-    for name in ["vda", "vdb"] {
-        let flag = fs::read_to_string(format!("/sys/block/{name}/ro")).map_err(during("finding the disks"))?;
-        if (flag.trim() == "1") == read_only {
-            return Ok(Path::new("/dev").join(name));
-        }
+/// The layers, lowest first, and the writable disk. That is their order in the VM, but some VMMs number from the end.
+fn find_disks() -> io::Result<(Vec<PathBuf>, PathBuf)> {
+    let names = ('a'..='z').map(|letter| format!("vd{letter}"));
+    let read = |name: String| Some((fs::read_to_string(format!("/sys/block/{name}/ro")).ok()?.trim() == "1", name));
+    let mut disks: Vec<_> = names.map_while(read).collect();
+    if disks.first().is_some_and(|(read_only, _)| !read_only) {
+        disks.reverse();
     }
-    Err(io::Error::other("finding the disks: one must be read-only and one writable"))
+    let path = |name: &String| Path::new("/dev").join(name);
+    match &disks[..] {
+        [layers @ .., (false, disk)] if !layers.is_empty() => {
+            Ok((layers.iter().map(|(_, name)| path(name)).collect(), path(disk)))
+        }
+        _ => Err(io::Error::other("finding the disks: the last must be writable, and those before it read-only")),
+    }
 }
 
 fn assemble_root() -> io::Result<()> {
-    mount(find_disk(true)?, "/image", "erofs", MountFlags::RDONLY, c"")?;
+    let ((layers, disk), mut lower) = (find_disks()?, Vec::new());
+    for (index, layer) in layers.iter().enumerate().rev() {
+        let target = format!("/layers/{index}");
+        mount(layer, &target, "erofs", MountFlags::RDONLY, c"")?;
+        lower.push(target);
+    }
     // The disk is a sparse file: zeroing its inode tables would fill it, and discards keep it small.
-    mount(find_disk(false)?, "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,discard")?;
+    mount(disk, "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,discard")?;
     fs::create_dir_all("/disk/upper")?;
     fs::create_dir_all("/disk/work")?;
+    let _ = UPPER.set(File::open("/disk/upper")?);
     // Without `redirect_dir`, renaming a directory that comes from the image fails.
-    let layers = c"lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on";
-    mount("overlay", "/root", "overlay", MountFlags::empty(), layers)
+    let options = format!("lowerdir={},upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on", lower.join(":"));
+    mount("overlay", "/root", "overlay", MountFlags::empty(), &CString::new(options)?)
 }
 
 fn switch_root() -> io::Result<()> {

@@ -6,22 +6,20 @@ use serde_json::{Value, json};
 use tar::{Builder, Header};
 
 use crate::digest::{Hashing, sha256};
+use crate::draft::remove_guest_files;
 use crate::oci::{ARCHITECTURE, Execution};
-use crate::store::remove_guest_files;
 use crate::stream::{self, ByteStream};
 use crate::tree::{Limits, ROOT, Tree};
-use crate::{Config, Image, Reference, Result, Scope, Store, erofs, files};
+use crate::{Config, Image, Reference, Result, Scope, Store, files, layers};
 
 const MEDIA_TYPE_PREFIX: &str = "application/vnd.oci.image";
 
 impl Store {
     /// `tag` becomes its name in the archive. Once this returns, removing the image does not affect the stream.
     pub async fn export(&self, image: Image, tag: Option<Reference>, scope: &Scope) -> Result<ByteStream> {
-        // An image that was stored under higher limits can still be taken out.
-        let unlimited = Limits { bytes: u64::MAX, files: usize::MAX };
-        let mut tree = Tree::new(files::nameless(&self.directory(scope))?, unlimited);
-        let Image { root, config, .. } = image;
-        let mut tree = files::blocking(move || erofs::read(&root, &mut tree).map(|()| tree)).await?;
+        let mut tree = Tree::new(files::nameless(&self.directory(scope))?, Limits::NONE);
+        let Image { layers, config, .. } = image;
+        let mut tree = files::blocking(move || layers::read_all(&layers, &mut tree).map(|()| tree)).await?;
         remove_guest_files(&mut tree);
         Ok(stream::written_by(move |output| write(&tree, config, tag, output)))
     }

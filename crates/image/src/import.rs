@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::digest::sha256;
+use crate::draft::Steps;
 use crate::oci::{self, Configuration, Descriptor, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH, Manifest};
 use crate::tree::{Extent, Tree, decompressed, shown};
 use crate::{Config, Error, Image, Limits, Progress, Reference, Result, Scope, Store, files};
@@ -64,13 +65,16 @@ impl Store {
         if let Ok(image) = self.get(&id) {
             return Ok(image);
         }
-        let (mut draft, limits, progress) = (self.draft(scope)?, self.limits(scope), progress.clone());
+        let (store, scope, progress) = (self.clone(), scope.clone(), progress.clone());
         files::blocking(move || {
-            for (index, layer) in layers.iter().enumerate() {
+            let hashes = layers.iter().map(|layer| layer.digest.as_str()).collect();
+            let mut draft = store.draft(&Steps { scope: &scope, base: None, hashes })?;
+            for (index, layer) in layers.iter().enumerate().skip(draft.stored_steps) {
                 let subject = format!("layer {} of {}", index + 1, layers.len());
                 progress.say(format!("Unpacking {subject}"));
-                let applied = layer.verify(limits).and_then(|()| draft.tree.apply_layer(layer.data.clone()));
-                applied.map_err(|error| error.about(subject))?;
+                let applied =
+                    layer.verify(store.limits(&scope)).and_then(|()| draft.tree.apply_layer(layer.data.clone()));
+                applied.and_then(|()| draft.end_step(&layer.digest)).map_err(|error| error.about(subject))?;
             }
             draft.publish(id, config)
         })

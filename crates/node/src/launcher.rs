@@ -3,7 +3,7 @@
 //! A backend's call is never dropped halfway, because the thread or process behind it would go on
 //! making things after they were cleaned up. To stop one, its guest is killed and the call fails.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,9 +34,9 @@ pub struct Launcher {
 
 impl Launcher {
     /// Returns once the guest answers.
-    pub async fn boot(&self, root: &Path, resources: Resources) -> Result<Machine> {
+    pub async fn boot(&self, layers: &[PathBuf], resources: Resources) -> Result<Machine> {
         let slot = self.slot(resources, Priority::Cpus(resources.cpus)).await?;
-        let booted = guard(&slot, self.deadline(), None, "booting the guest", self.backend.boot(&slot, root)).await;
+        let booted = guard(&slot, self.deadline(), None, "booting the guest", self.backend.boot(&slot, layers)).await;
         let machine = self.machine(slot, booted, &new_token()).await?;
         let ready = self.set_up(&machine).await;
         self.unless_failed(machine, ready).await

@@ -19,6 +19,7 @@ mod provisioner;
 mod retry;
 mod settings;
 pub mod slot;
+mod small_layers;
 mod snapshots;
 mod supervisor;
 mod templates;

@@ -1,11 +1,16 @@
 //! An image booted once per size and saved, so that no later start has to boot.
+//!
+//! A template is named by the topmost layer that it mounts, so all images with that layer share it.
 
+use std::collections::HashSet;
 use std::fs::File;
+use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use sandlot_core::KeyedLock;
-use sandlot_image::ImageId;
+use sandlot_image::{ImageId, Layer, merge};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
@@ -13,9 +18,11 @@ use crate::host::{Pins, blocking};
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::snapshots::{Reading, Snapshots};
-use crate::{Error, Purpose, Resources, Result};
+use crate::{Context, Error, Purpose, Resources, Result};
 
 const MAX_TEMPLATES: usize = 32;
+/// For the copies that templates hold in place of layers which the backend cannot mount one by one.
+const MAX_MERGED_BYTES: u64 = 16 << 30;
 const UNUSED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Templates {
@@ -63,15 +70,51 @@ impl Templates {
     }
 
     async fn make(&self, name: &str, image: &ImageId, resources: Resources) -> Result<()> {
-        let root = self.images.get(image).map_err(|error| Error::Missing(format!("the image ({error})")))?.root;
-        let pins = self.pins.clone();
-        let root = blocking(move || pins.pin(&root)).await?;
-        let booted = self.launcher.boot(&root, resources).await;
-        self.pins.release(&root);
+        let layers = self.images.layers_up_to(image).ok_or_else(|| Error::Missing(format!("the image {image}")))?;
+        let mut pinned = Vec::new();
+        let booted = async {
+            for run in self.runs(&layers) {
+                pinned.push(self.pin(&layers, run).await?);
+            }
+            self.launcher.boot(&pinned, resources).await
+        };
+        let booted = booted.await;
+        pinned.iter().for_each(|pin| self.pins.release(pin));
         let machine = booted?;
         let saved = self.save(&machine, name).await;
         self.launcher.dispose(&machine).await;
         saved
+    }
+
+    fn runs(&self, layers: &[Layer]) -> Vec<Range<usize>> {
+        merge::runs(layers, self.launcher.backend.traits().max_layers)
+    }
+
+    /// The file for a run of layers. A merged one lasts as long as a template, a snapshot or a guest links to it.
+    async fn pin(&self, layers: &[Layer], run: Range<usize>) -> Result<PathBuf> {
+        let (pins, layers) = (self.pins.clone(), layers.to_vec());
+        if run.len() == 1 {
+            return blocking(move || pins.pin(&layers[run.start].path)).await;
+        }
+        let identity =
+            format!("{:?} to {}", layers[..run.start].last().map(|below| below.id.as_str()), layers[run.end - 1].id);
+        let _merging = self.making.lock(&identity).await;
+        self.launcher.check_room()?;
+        let write = move |file| match merge::write(&layers, run, file) {
+            // Its cause tells a full disk from other failures.
+            Err(sandlot_image::Error::Host { doing, cause }) => Err(Error::host(doing, cause)),
+            other => other.context("merging layers"),
+        };
+        blocking(move || pins.pin_new(&identity, write)).await
+    }
+
+    fn merged_bytes(&self, layers: &[Layer]) -> u64 {
+        self.runs(layers)
+            .into_iter()
+            .filter(|run| run.len() > 1)
+            .flat_map(|run| &layers[run])
+            .map(|layer| layer.bytes)
+            .sum()
     }
 
     async fn save(&self, machine: &Machine, name: &str) -> Result<()> {
@@ -81,17 +124,24 @@ impl Templates {
     }
 
     pub fn has_image(&self, image: &ImageId) -> bool {
-        !matches!(self.images.get(image), Err(sandlot_image::Error::NotFound(_)))
+        self.images.layers_up_to(image).is_some()
     }
 
-    /// Deletes those of another runtime, agent or a removed image, the long unused, and the oldest above the limit.
+    /// Deletes those of another runtime, agent or a removed image, the long unused, and the oldest above the limits.
     pub async fn evict(&self) -> Result<()> {
         let idle = |name: &str| self.snapshots.path(name).metadata().ok()?.modified().ok()?.elapsed().ok();
         let mut by_use: Vec<_> = self.snapshots.names().into_iter().map(|name| (idle(&name), name)).collect();
         by_use.sort();
+        let (mut counted, mut merged_bytes) = (HashSet::new(), 0);
         for (rank, (idle, name)) in by_use.into_iter().enumerate() {
-            let image = name.strip_prefix(&self.fingerprint).and_then(|rest| rest.rsplit('-').next()?.parse().ok());
-            if rank >= MAX_TEMPLATES || idle > Some(UNUSED_FOR) || !image.is_some_and(|image| self.has_image(&image)) {
+            let image: Option<ImageId> =
+                name.strip_prefix(&self.fingerprint).and_then(|rest| rest.rsplit('-').next()?.parse().ok());
+            let layers = image.as_ref().and_then(|image| self.images.layers_up_to(image));
+            let own_bytes = layers.as_ref().map_or(0, |layers| self.merged_bytes(layers));
+            // The templates of an image at several sizes share their copies.
+            merged_bytes += if counted.insert(image) { own_bytes } else { 0 };
+            let is_too_large = own_bytes > 0 && merged_bytes > MAX_MERGED_BYTES.max(own_bytes);
+            if rank >= MAX_TEMPLATES || idle > Some(UNUSED_FOR) || is_too_large || layers.is_none() {
                 self.snapshots.delete(&name).await?;
             }
         }

@@ -39,6 +39,15 @@ impl Source for ReadDisk {
     const ROUTE: &'static str = "/v1/layers/disk";
 }
 
+/// Lays an image's top layers over the root: tar archives, end to end, that each begin with the root and list every
+/// directory before what it holds. A character device is a whiteout.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ApplyLayers {}
+
+impl Sink for ApplyLayers {
+    const ROUTE: &'static str = "/v1/layers/apply";
+}
+
 /// The one top-level entry, a file or a directory, in the tar of a mount's files.
 pub const MOUNT_ENTRY: &str = "data";
 

@@ -18,3 +18,7 @@ pub const AGENT_PORT: u16 = 77;
 
 /// Where every root file system holds an agent.
 pub const AGENT_PATH: &str = "/.sandlot/init";
+/// Under gVisor, where an image of several layers has them mounted at a boot, as `0` for the lowest, `1` and so on.
+pub const LAYERS_PATH: &str = "/.sandlot/layers";
+/// The empty file system for such a guest's own files.
+pub const WRITE_LAYER_PATH: &str = "/.sandlot/write-layer";

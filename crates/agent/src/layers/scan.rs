@@ -9,8 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rustix::fs::lgetxattr;
+use rustix::io::Errno;
+
 use crate::error::{About, Result};
 use crate::file_io::STAGING_PREFIX;
+
+/// Marks a directory of the image that was renamed, and so shows the files of another path.
+const REDIRECT: &str = "trusted.overlay.redirect";
 
 pub type Directory = BTreeMap<OsString, Entry>;
 
@@ -20,6 +26,8 @@ pub struct Entry {
     changed: (i64, i64),
     /// The inode number and the size.
     identity: (u64, u64),
+    /// It is a directory that is known to hold just what the image has at its path.
+    is_from_image: bool,
     /// `None` unless it is a directory. Two scans share those that were not read again.
     pub contents: Option<Arc<Directory>>,
 }
@@ -40,25 +48,39 @@ pub struct Scanner {
     /// Before it changes a file, the overlay copies up all directories above it, which sets their change times. So a
     /// directory whose change time is before the boot holds just what the image has there.
     pub untouched_before: Option<SystemTime>,
+    /// The overlay's upper directory, where the guest can see it. What that lacks is untouched too.
+    pub upper: Option<PathBuf>,
 }
 
 impl Scanner {
     /// `earlier` is a scan of the same path. What cannot have changed since is taken from it.
     pub fn scan(&self, directory: &Path, earlier: Option<&Directory>) -> Result<Directory> {
+        self.scan_below(directory, earlier, self.upper.as_deref())
+    }
+
+    /// `upper` is the directory's place in the upper one, unless it or one above it was renamed.
+    fn scan_below(&self, directory: &Path, earlier: Option<&Directory>, upper: Option<&Path>) -> Result<Directory> {
         let mut found = Directory::new();
         for (name, metadata) in self.list(directory).about(directory.display())? {
             let (earlier, changed) = (earlier.and_then(|it| it.get(&name)), (metadata.ctime(), metadata.ctime_nsec()));
-            let is_untouched = earlier.is_some_and(|it| it.changed == changed) && self.is_from_image(&metadata);
+            let upper = upper.filter(|_| metadata.is_dir()).map(|upper| upper.join(&name));
+            let redirect = upper.as_ref().map(|upper| lgetxattr(upper, REDIRECT, &mut [0_u8; 0][..]));
+            let is_from_image = redirect == Some(Err(Errno::NOENT)) || self.is_older_than_boot(&metadata);
+            let upper = upper.filter(|_| matches!(redirect, Some(Err(Errno::NOENT | Errno::NODATA))));
+            let is_untouched = is_from_image && earlier.is_some_and(|it| it.is_from_image && it.changed == changed);
             let contents = match earlier.and_then(|it| it.contents.as_ref()) {
                 _ if !metadata.is_dir() => None,
                 Some(known) if is_untouched => Some(Arc::clone(known)),
-                known => Some(Arc::new(self.scan(&directory.join(&name), known.map(Arc::as_ref))?)),
+                known => {
+                    Some(Arc::new(self.scan_below(&directory.join(&name), known.map(Arc::as_ref), upper.as_deref())?))
+                }
             };
             let entry = Entry {
                 access: (metadata.mode(), metadata.uid(), metadata.gid()),
                 modified: (metadata.mtime(), metadata.mtime_nsec()),
                 changed,
                 identity: (metadata.ino(), metadata.size()),
+                is_from_image,
                 contents,
             };
             found.insert(name, entry);
@@ -66,7 +88,7 @@ impl Scanner {
         Ok(found)
     }
 
-    fn is_from_image(&self, metadata: &Metadata) -> bool {
+    fn is_older_than_boot(&self, metadata: &Metadata) -> bool {
         let boot = self.untouched_before.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         boot.is_some_and(|boot| metadata.ctime() < boot.as_secs().cast_signed())
     }

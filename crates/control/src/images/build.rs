@@ -36,8 +36,10 @@ impl Images {
             let (target, no_cache, progress) = (request.target, request.no_cache, progress.clone());
             let build = Build { context, scope, arguments, target, no_cache, progress };
             let blueprint = store.build(&build, &host).await;
-            // The templates of its temporary images hold a copy of each.
-            self.node.clean_up().await;
+            // The templates of its temporary images hold layers that no image may have now.
+            if blueprint.is_err() {
+                self.node.clean_up().await;
+            }
             let blueprint = blueprint?;
             build.progress.say("Writing the image");
             // Writing cannot be stopped, and what it writes must be named.
@@ -48,7 +50,9 @@ impl Images {
                     let image = images.node.images().realize(blueprint, &scope).await?;
                     images.name_all(&account, vec![(name, image)], ImageSource::Built).await
                 };
-                images.within_deadline(write).await
+                let written = images.within_deadline(write).await;
+                images.node.clean_up().await;
+                written
             };
             self.tasks.detach(operation).await
         };

@@ -36,6 +36,8 @@ impl Images {
             return Err(Error::invalid("a build's sandbox or a local sandbox cannot be kept as an image"));
         }
         let config = self.config_of(&record.spec.image);
+        // Without the image on this node, the whole disk becomes one layer.
+        let base = self.node.images().get(&record.spec.image.id).ok();
         let slot = self.admit_job(&account).await?;
         let copy = self.builders.start_copy(live).await?;
         progress.say("Reading the sandbox's disk");
@@ -44,7 +46,8 @@ impl Images {
         let operation = async move {
             let _slot = slot;
             let job = async {
-                let image = images.node.images().import_disk(blocking_reader(disk), config, &scope(&account)).await;
+                let image =
+                    images.node.images().import_disk(blocking_reader(disk), base, config, &scope(&account)).await;
                 copy.end().await;
                 images.name_all(&account, vec![(name, image?)], ImageSource::Built).await
             };

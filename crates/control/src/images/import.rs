@@ -14,7 +14,7 @@ use sandlot_accounts::Caller;
 use sandlot_core::{Error, Result};
 
 use super::names::NamedImage;
-use super::{Images, own_name, scope};
+use super::{Images, own_name, scope, table};
 
 pub(super) type Upload = BoxStream<'static, io::Result<Bytes>>;
 
@@ -62,19 +62,17 @@ impl Images {
         images: Vec<ArchivedImage>,
         progress: &Progress,
     ) -> Result<Vec<(Reference, sandlot_image::Image)>> {
-        let (mut made, mut bytes) = (Vec::new(), 0);
+        let mut made = Vec::new();
         for archived in images {
             let names = archived.names.clone();
             let unpack = async {
-                self.accounts.check_storage(account, bytes).await?;
+                let added = table::added_bytes(self.store.reader(), account, &made).await?;
+                self.accounts.check_storage(account, added).await?;
                 progress.say(format!("Importing {}", names[0]));
                 Ok::<_, Error>(self.node.images().import(archived, &scope(account), progress).await?)
             };
             match unpack.await {
-                Ok(image) => {
-                    bytes += image.bytes;
-                    made.extend(names.into_iter().map(|name| (name, image.clone())));
-                }
+                Ok(image) => made.extend(names.into_iter().map(|name| (name, image.clone()))),
                 Err(error) => {
                     self.abandon(made.iter().map(|(_, image)| image)).await?;
                     return Err(error.context(format!("image {}", names[0])));

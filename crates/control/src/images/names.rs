@@ -1,6 +1,5 @@
 //! An account's names for its images.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -44,13 +43,19 @@ impl NamedImage {
 }
 
 impl Images {
-    /// `None` if the image's file is gone. If it has yet to be fetched from other nodes, its root is empty.
+    /// `None` if the image's file is gone. If it has yet to be fetched from other nodes, it has no layers.
     fn with_image(&self, record: NameRecord) -> Result<Option<NamedImage>> {
         let NameRecord { name, image: id, bytes, config, source, start, created_at } = record;
         let image = match self.node.images().get(&id) {
             Err(image::Error::NotFound(_)) => {
                 let config = config.filter(|_| self.peers.copies().can_fetch());
-                config.map(|config| image::Image { id, root: Default::default(), config, bytes })
+                config.map(|config| image::Image {
+                    id,
+                    directory: Default::default(),
+                    layers: Vec::new(),
+                    config,
+                    bytes,
+                })
             }
             found => Some(found?),
         };
@@ -117,17 +122,14 @@ impl Images {
     async fn record(&self, account: &AccountId, made: &[(Reference, image::Image)], source: ImageSource) -> Result<()> {
         let mut transaction = self.store.begin().await?;
         self.accounts.lock_storage(&mut transaction, account).await?;
-        let mut new = HashMap::new();
         for (name, image) in made {
             let is_shared = self.peers.copies().hold_image(&mut transaction, &image.id).await?;
             if !is_shared || self.node.images().get(&image.id).is_err() {
                 return Err(Error::conflict(format!("image {name} was removed as it was made: try again")));
             }
-            if !table::exists(&mut transaction, &image.id).await? {
-                new.insert(&image.id, image.bytes);
-            }
         }
-        self.accounts.check_storage(account, new.values().sum()).await?;
+        let added = table::added_bytes(&mut transaction, account, made).await?;
+        self.accounts.check_storage(account, added).await?;
         for (name, image) in made {
             table::set_name(&mut transaction, account, &name.to_string(), image, source).await?;
         }

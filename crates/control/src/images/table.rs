@@ -1,10 +1,12 @@
-//! The tables `images` and `image_names`.
+//! The tables `images`, `image_layers` and `image_names`.
+
+use std::collections::HashMap;
 
 use sandlot_api::AccountId;
 use sandlot_api::images::{ImageSource, StartCommand};
 use sandlot_core::Result;
 use sandlot_core::clock::{self, Millis};
-use sandlot_image::{Config, Image, ImageId};
+use sandlot_image::{Config, Image, ImageId, Layer, Reference};
 use sandlot_store::{self as store, Executor, Row, Store, Transaction, json_column, to_json};
 
 const SELECT: &str = "SELECT n.*, i.bytes, i.config FROM image_names n JOIN images i ON i.id = n.image_id";
@@ -68,6 +70,13 @@ pub(super) async fn set_name(
     .bind(to_json(&image.config)?)
     .execute(&mut *transaction)
     .await?;
+    for layer in paid_layers(image) {
+        let insert = store::query(
+            "INSERT INTO image_layers (image_id, layer_id, account_id, bytes) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        );
+        let insert = insert.bind(image.id.as_str()).bind(layer.id.as_str()).bind(account.as_str());
+        insert.bind(layer.bytes.cast_signed()).execute(&mut *transaction).await?;
+    }
     let mark_previous = store::query(
         "UPDATE images SET renamed_at = $3
          WHERE id IN (SELECT image_id FROM image_names WHERE account_id = $1 AND name = $2)",
@@ -150,7 +159,32 @@ pub(super) async fn delete_with_names(store: &Store, id: &ImageId) -> Result<()>
     transaction.commit().await
 }
 
+fn paid_layers(image: &Image) -> impl Iterator<Item = &Layer> {
+    image.layers.iter().filter(|layer| !layer.is_built_in)
+}
+
+/// Each layer counts once, however many images have it.
 pub(super) async fn bytes_of(store: &Store, account: &AccountId) -> Result<u64> {
-    let query = store::query_scalar("SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM images WHERE account_id = $1");
+    let query = store::query_scalar(
+        "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT)
+         FROM (SELECT MAX(bytes) AS bytes FROM image_layers WHERE account_id = $1 GROUP BY layer_id) AS layers",
+    );
     query.bind(account.as_str()).fetch_one(store.reader()).await.map(i64::unsigned_abs)
+}
+
+/// What recording these images would add to [`bytes_of`].
+pub(super) async fn added_bytes(
+    executor: impl Executor<'_>,
+    account: &AccountId,
+    made: &[(Reference, Image)],
+) -> Result<u64> {
+    let mut new = HashMap::new();
+    for (_, image) in made {
+        new.extend(paid_layers(image).map(|layer| (layer.id.as_str(), layer.bytes)));
+    }
+    let recorded = store::query_scalar::<String>("SELECT DISTINCT layer_id FROM image_layers WHERE account_id = $1");
+    for id in recorded.bind(account.as_str()).fetch_all(executor).await? {
+        new.remove(id.as_str());
+    }
+    Ok(new.values().sum())
 }

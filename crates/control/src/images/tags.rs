@@ -18,7 +18,7 @@ impl Images {
         let NamedImage { image, source, .. } = self.local_image(&account, parse_name("image", from)?.as_ref()).await?;
         let name = tag("name", &request.name)?;
         let named = match source {
-            // The default image is not the account's to keep or remove, so the account gets a copy.
+            // The default image is not the account's to keep or remove, so it gets one of its own on that layer.
             ImageSource::BuiltIn => {
                 let operation = async move {
                     let job = async {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::copy::{FileCopy, find_owner};
 use super::lines::at_line;
 use crate::digest::Key;
-use crate::store::{image_id, remove_guest_files};
+use crate::draft::{Draft, Steps, remove_guest_files};
+use crate::store::{Temporary, image_id};
 use crate::tree::{Attributes, Extent, Tree};
-use crate::{Config, Image, Result, Scope, Store, erofs, files};
+use crate::{Config, Image, Result, Scope, Store, files, layers};
 
 pub(super) enum Change {
     Layer(Extent),
@@ -15,15 +16,23 @@ pub(super) enum Change {
     FileCopy(FileCopy),
 }
 
+pub(super) struct Step {
+    /// In the Dockerfile.
+    line: usize,
+    pub change: Change,
+    hash: String,
+}
+
 /// Cheap to make when every step is cached: no file system is read until it is written.
 #[derive(Clone)]
 pub struct Blueprint {
     pub config: Config,
     pub(super) base: Option<Image>,
-    /// With the Dockerfile line of each.
-    pub(super) changes: Vec<(usize, Arc<Change>)>,
+    pub(super) changes: Vec<Arc<Step>>,
     /// A hash of the base and every change: the parent in cache keys.
     pub(super) content: String,
+    /// The last image that was written of it for a `RUN`. The next one finds those layers there.
+    pub(super) written: Option<Arc<Temporary>>,
 }
 
 impl Blueprint {
@@ -31,7 +40,7 @@ impl Blueprint {
     pub fn on(base: Option<Image>) -> Self {
         let config = base.as_ref().map(|image| image.config.clone()).unwrap_or_default();
         let content = base.as_ref().map(|image| image.id.to_string()).unwrap_or_default();
-        Self { config, base, changes: Vec::new(), content }
+        Self { config, base, changes: Vec::new(), content, written: None }
     }
 
     /// Adds the files and variables of another build on the same base.
@@ -45,16 +54,33 @@ impl Blueprint {
     }
 
     pub(super) fn push(&mut self, line: usize, change: Change, hash: &str) {
-        self.changes.push((line, Arc::new(change)));
+        self.changes.push(Arc::new(Step { line, change, hash: hash.to_owned() }));
         self.content = Key::default().with(&self.content).with(hash).finish();
     }
 
     pub(super) fn fill(&self, tree: &mut Tree) -> Result<()> {
         if let Some(base) = &self.base {
-            erofs::read(&base.root, tree)?;
+            layers::read_all(&base.layers, tree)?;
             remove_guest_files(tree);
         }
-        self.changes.iter().try_for_each(|(line, change)| change.apply(tree).map_err(at_line(*line)))
+        self.changes.iter().try_for_each(|step| step.change.apply(tree).map_err(at_line(step.line)))
+    }
+
+    fn steps<'a>(&'a self, scope: &'a Scope) -> Steps<'a> {
+        Steps { scope, base: self.base.as_ref(), hashes: self.changes.iter().map(|step| step.hash.as_str()).collect() }
+    }
+
+    /// Makes a layer of each change that the draft lacks.
+    fn complete(&self, mut draft: Draft) -> Result<Draft> {
+        for Step { line, change, hash } in self.changes[draft.stored_steps..].iter().map(Arc::as_ref) {
+            change.apply(&mut draft.tree).and_then(|()| draft.end_step(hash)).map_err(at_line(*line))?;
+        }
+        Ok(draft)
+    }
+
+    /// It blocks.
+    pub(super) fn write_temporary(self, store: &Store, scope: &Scope) -> Result<Temporary> {
+        self.complete(store.temporary_draft(&self.steps(scope))?)?.publish_temporary(self.config)
     }
 }
 
@@ -79,10 +105,10 @@ impl Store {
         if let Ok(image) = self.get(&id) {
             return Ok(image);
         }
-        let mut draft = self.draft(scope)?;
+        let (store, scope) = (self.clone(), scope.clone());
         files::blocking(move || {
-            blueprint.fill(&mut draft.tree)?;
-            draft.publish(id, blueprint.config)
+            let draft = blueprint.complete(store.draft(&blueprint.steps(&scope))?)?;
+            draft.publish(id, blueprint.config.clone())
         })
         .await
     }

@@ -7,7 +7,7 @@
 //!
 //! Consecutive `RUN`s share one sandbox. A step that changes files without it (a `COPY`, or a `RUN`
 //! from the cache) makes it stale, and the next `RUN` gets a new one from a temporary image.
-//! Dropping a build drops its sandbox and that image.
+//! Dropping a build drops its sandbox and that image. Each step that changes files becomes a layer of the image.
 
 mod blueprint;
 mod budget;

@@ -15,7 +15,6 @@ use super::mounts::{Kind, Mount, Mounts};
 use super::request::find;
 use super::{Blueprint, Build, GuestMount, Host, MountContent, Run, Sandbox};
 use crate::digest::Key;
-use crate::store::Temporary;
 use crate::stream::written_by;
 use crate::tree::{Inode, InodeId, ROOT, Tree};
 use crate::{Error, Progress, Result, Scope, Store, files};
@@ -62,7 +61,6 @@ struct Current<S> {
     sandbox: S,
     /// How many of the stage's changes it holds.
     changes: usize,
-    _image: Option<Temporary>,
 }
 
 impl<'a, H: Host> Runner<'a, H> {
@@ -196,30 +194,28 @@ impl<'a, H: Host> Runner<'a, H> {
         Ok(())
     }
 
-    async fn sandbox_holding(&mut self, blueprint: &Blueprint) -> Result<Current<H::Sandbox>, H::Error> {
+    async fn sandbox_holding(&mut self, blueprint: &mut Blueprint) -> Result<Current<H::Sandbox>, H::Error> {
         // A guest can catch up with a WORKDIR by itself, which saves writing an image for it.
-        let only_directories_after = |held: usize| {
-            blueprint.changes[held..].iter().all(|(_, change)| matches!(**change, Change::Directory { .. }))
-        };
+        let only_directories_after =
+            |held: usize| blueprint.changes[held..].iter().all(|step| matches!(step.change, Change::Directory { .. }));
         if self.current.as_ref().is_some_and(|current| !only_directories_after(current.changes)) {
             self.end_sandbox().await;
         }
         let current = match (self.current.take(), &blueprint.base) {
             (Some(current), _) => current,
             (None, Some(base)) if only_directories_after(0) => {
-                Current { sandbox: self.host.start(base).await?, changes: 0, _image: None }
+                Current { sandbox: self.host.start(base).await?, changes: 0 }
             }
             (None, _) => {
                 self.build.progress.say("(preparing the files so far)");
-                let (mut draft, whole) = (self.store.temporary_draft(&self.build.scope)?, blueprint.clone());
-                let write = move || whole.fill(&mut draft.tree).and_then(|()| draft.publish_temporary(whole.config));
-                let image = files::blocking(write).await?;
-                let sandbox = self.host.start(&image.0).await?;
-                Current { sandbox, changes: blueprint.changes.len(), _image: Some(image) }
+                let (store, scope, whole) = (self.store.clone(), self.build.scope.clone(), blueprint.clone());
+                let written = files::blocking(move || whole.write_temporary(&store, &scope)).await?;
+                let image = &blueprint.written.insert(Arc::new(written)).image;
+                Current { sandbox: self.host.start(image).await?, changes: blueprint.changes.len() }
             }
         };
-        for (_, change) in &blueprint.changes[current.changes..] {
-            if let Change::Directory { path, user } = &**change {
+        for step in &blueprint.changes[current.changes..] {
+            if let Change::Directory { path, user } = &step.change {
                 current.sandbox.make_directory(path, user.as_deref()).await?;
             }
         }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{SUITE, keyring, keys_directory, mmdebstrap, run};
 use crate::config::DEFAULT_PATH;
 use crate::digest::sha256;
+use crate::draft::Steps;
 use crate::error::Context;
 use crate::store::image_id;
 use crate::{Config, Image, Progress, Result, Scope, Store, files};
@@ -143,7 +144,7 @@ impl Store {
 
     async fn write_default_image(&self, layer: PathBuf, progress: Progress) -> Result<Image> {
         progress.say("Writing the root file system");
-        let mut draft = self.draft(&Scope::BuiltIn)?;
+        let mut draft = self.draft(&Steps { scope: &Scope::BuiltIn, base: None, hashes: Vec::new() })?;
         let (store, config, (extras, extras_digest)) = (self.clone(), default_config(), extras()?);
         files::blocking(move || {
             let open = || File::open(&layer).context(format!("reading {}", layer.display()));

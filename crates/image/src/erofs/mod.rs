@@ -9,7 +9,7 @@ mod directory;
 mod read;
 mod write;
 
-pub(crate) use read::read;
+pub(crate) use read::{read, read_with_whiteouts};
 pub(crate) use write::write;
 
 const MAGIC: u32 = 0xe0f5_e1e2;

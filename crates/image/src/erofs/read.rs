@@ -12,8 +12,17 @@ use crate::Result;
 use crate::error::Context;
 use crate::tree::{Attributes, BLOCK, Content, Extent, Inode, ROOT, Tree};
 
-/// The files of `tree` then point into the image, which stays open.
-pub(crate) fn read(image: &Path, tree: &mut Tree) -> Result<()> {
+/// Lays a layer over `tree`, whose files then point into it. It stays open.
+pub(crate) fn read(layer: &Path, tree: &mut Tree) -> Result<()> {
+    read_into(layer, tree, false)
+}
+
+/// The same, but a whiteout is added like any other file.
+pub(crate) fn read_with_whiteouts(layer: &Path, tree: &mut Tree) -> Result<()> {
+    read_into(layer, tree, true)
+}
+
+fn read_into(image: &Path, tree: &mut Tree, keeps_whiteouts: bool) -> Result<()> {
     let file = Arc::new(File::open(image).context(format!("opening {}", image.display()))?);
     let mut head = [0; SUPERBLOCK_BYTES];
     file.read_exact_at(&mut head, SUPERBLOCK_OFFSET).context("reading an image")?;
@@ -34,6 +43,10 @@ pub(crate) fn read(image: &Path, tree: &mut Tree) -> Result<()> {
                 continue;
             }
             let Stored { inode, data, links } = Stored::read(&file, area, number)?;
+            if inode.is_whiteout() && !keeps_whiteouts {
+                tree.remove(parent, name);
+                continue;
+            }
             let is_directory = inode.is_directory();
             let id = tree.add(parent, name, inode)?;
             if is_directory {

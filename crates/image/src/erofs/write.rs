@@ -8,7 +8,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use super::directory::{self, Entry};
 use super::*;
 use crate::error::Context;
-use crate::tree::{BLOCK, Content, Inode, InodeId, ROOT, Spool, Tree};
+use crate::tree::{BLOCK, Content, Inode, InodeId, ROOT, Spool};
 use crate::{Error, Result};
 
 /// What the image says of an inode, beyond the tree. One that nothing links to is left out.
@@ -20,16 +20,16 @@ struct Placement {
     size: u64,
 }
 
-struct Writer {
-    inodes: Vec<Inode>,
+struct Writer<'a> {
+    inodes: &'a [Inode],
     placements: Vec<Placement>,
     /// Each inode of the image with its directory, the root first.
     order: Vec<(InodeId, InodeId)>,
-    spool: Spool,
+    spool: &'a mut Spool,
 }
 
-pub(crate) fn write(tree: Tree) -> Result<()> {
-    let (inodes, spool) = tree.into_parts();
+/// The first of `inodes` is the root.
+pub(crate) fn write(inodes: &[Inode], spool: &mut Spool) -> Result<()> {
     let mut writer = Writer { placements: vec![Placement::default(); inodes.len()], inodes, order: Vec::new(), spool };
     writer.count_links();
     let inode_bytes = writer.number_inodes();
@@ -38,7 +38,7 @@ pub(crate) fn write(tree: Tree) -> Result<()> {
     writer.write_metadata(inode_bytes)
 }
 
-impl Writer {
+impl Writer<'_> {
     fn count_links(&mut self) {
         self.order.push((ROOT, ROOT));
         self.placements[ROOT.index()].links = 2;
@@ -99,7 +99,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Gives back the space of files that a later layer replaced or removed.
+    /// Gives back the space of files that were replaced or removed before the layer was written.
     fn free_hidden_data(&self) {
         for (inode, placement) in self.inodes.iter().zip(&self.placements) {
             if let Content::File(extent) = &inode.content
@@ -113,7 +113,7 @@ impl Writer {
         }
     }
 
-    fn write_metadata(mut self, inode_bytes: u64) -> Result<()> {
+    fn write_metadata(self, inode_bytes: u64) -> Result<()> {
         let area = self.spool.reserve(inode_bytes);
         let (mut block, mut block_offset) = (vec![0; BLOCK as usize], 0);
         for (serial, &(id, _)) in self.order.iter().enumerate() {

@@ -1,7 +1,7 @@
 //! Images from registries.
 //!
-//! Layers download a few at a time into nameless files. Each is applied, in order, as soon as its
-//! digest is verified, so memory does not grow with the image and a failure leaves nothing behind.
+//! The layers that the scope lacks download a few at a time into nameless files. Each is applied, in order, as soon as
+//! its digest is verified, so memory does not grow with the image and a failure leaves nothing behind.
 
 mod access;
 mod registry;
@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use reqwest::StatusCode;
+use sandlot_core::KeyGuard;
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::sync::Semaphore;
@@ -24,12 +25,14 @@ pub(crate) use url_file::UrlFile;
 
 use self::access::{Access, Purpose};
 use self::registry::{MAX_ATTEMPTS, Repository, transport};
+use crate::draft::{Draft, Steps};
 use crate::error::Context;
 use crate::oci::{self, Configuration, Descriptor, MAX_INDEX_DEPTH, Manifest};
-use crate::store::Draft;
 use crate::{Error, Image, Progress, Reference, Result, Scope, Store, files};
 
 const PARALLEL_DOWNLOADS: usize = 3;
+/// A smaller layer is not worth waiting for another pull that is downloading it.
+const LARGE_LAYER_BYTES: u64 = 1 << 20;
 const WRITE_BUFFER_BYTES: usize = 1 << 20;
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
@@ -74,14 +77,37 @@ impl Store {
             return Ok(image);
         }
         self.limits(&scope).check_bytes(layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size)))?;
+        let _downloading = self.lock_first_missing(&layers, &scope).await;
         let draft = self.apply_layers(&repository, &layers, &scope).await?;
         files::blocking(move || draft.publish(id, config)).await
     }
 
+    /// Of several pulls on one new base, the first downloads it, and the others wait here and then find it.
+    async fn lock_first_missing(&self, layers: &[Descriptor], scope: &Scope) -> Option<KeyGuard> {
+        let ids = steps_of(layers, scope).ids();
+        let first_missing = || {
+            let stored = ids.iter().rposition(|id| self.layers_up_to(id).is_some()).map_or(0, |last| last + 1);
+            (stored..ids.len()).find(|&index| layers[index].size >= LARGE_LAYER_BYTES)
+        };
+        loop {
+            let missing = first_missing()?;
+            let guard = self.index.pulling.lock(ids[missing].as_str()).await;
+            if first_missing() == Some(missing) {
+                return Some(guard);
+            }
+        }
+    }
+
     async fn apply_layers(&self, repository: &Arc<Repository>, layers: &[Descriptor], scope: &Scope) -> Result<Draft> {
+        let (store, all, owner) = (self.clone(), layers.to_vec(), scope.clone());
+        let mut draft = files::blocking(move || store.draft(&steps_of(&all, &owner))).await?;
+        let (stored, missing) = (draft.stored_steps, &layers[draft.stored_steps..]);
+        if stored > 0 {
+            repository.progress.say(format!("{stored} of {} layers are here already", layers.len()));
+        }
         let (permits, received) = (Arc::new(Semaphore::new(PARALLEL_DOWNLOADS)), Arc::new(AtomicU64::new(0)));
         let mut downloads = Vec::new();
-        for layer in layers {
+        for layer in missing {
             let (repository, layer, permits, received) =
                 (Arc::clone(repository), layer.clone(), Arc::clone(&permits), Arc::clone(&received));
             let directory = self.directory(scope);
@@ -90,22 +116,26 @@ impl Store {
                 download(&repository, &layer, files::nameless(&directory)?, &received).await
             })));
         }
-        let total = layers.iter().map(|layer| layer.size).sum();
+        let total = missing.iter().map(|layer| layer.size).sum();
         let _reporter = AbortOnDropHandle::new(tokio::spawn(report(repository.progress.clone(), received, total)));
 
-        let mut draft = self.draft(scope)?;
-        for (index, download) in downloads.into_iter().enumerate() {
+        for (index, download) in (stored..).zip(downloads) {
             let subject = format!("layer {} of {}", index + 1, layers.len());
             let file = download.await.context("downloading")?.map_err(|error| error.about(&subject))?;
             repository.progress.say(format!("Unpacking {subject}"));
+            let digest = layers[index].digest.clone();
             draft = files::blocking(move || {
-                draft.tree.apply_layer(file).map_err(|error| error.about(subject))?;
-                Ok(draft)
+                let applied = draft.tree.apply_layer(file).and_then(|()| draft.end_step(&digest));
+                applied.map(|()| draft).map_err(|error| error.about(subject))
             })
             .await?;
         }
         Ok(draft)
     }
+}
+
+fn steps_of<'a>(layers: &'a [Descriptor], scope: &'a Scope) -> Steps<'a> {
+    Steps { scope, base: None, hashes: layers.iter().map(|layer| layer.digest.as_str()).collect() }
 }
 
 /// The manifest for this machine, through any indexes.

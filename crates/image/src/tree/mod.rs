@@ -3,6 +3,7 @@
 //! Paths are resolved as in a chroot: `..` and symbolic links stop at the root. Nothing is ever
 //! freed, so [`Limits`] count all that was added, replaced entries too, and so bound the memory.
 
+mod changes;
 mod pack;
 mod spool;
 #[cfg(test)]
@@ -13,9 +14,11 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 
+pub(crate) use changes::Changes;
 pub(crate) use spool::{BLOCK, Extent, Spool};
 pub(crate) use unpack::decompressed;
 
+use self::changes::Baseline;
 use crate::{Error, Result};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -40,6 +43,9 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// For reading what is stored, which may have been allowed more than new images are.
+    pub(crate) const NONE: Self = Self { bytes: u64::MAX, files: usize::MAX };
+
     pub(crate) fn check_bytes(&self, bytes: u64) -> Result<()> {
         if bytes > self.bytes {
             return Err(Error::TooLarge(format!("larger than the size limit of {} MiB", self.bytes >> 20)));
@@ -120,6 +126,7 @@ pub(crate) struct Usage {
 
 pub(crate) struct Tree {
     inodes: Vec<Inode>,
+    baseline: Baseline,
     spool: Spool,
     limits: Limits,
     layer: u32,
@@ -132,7 +139,16 @@ impl Tree {
     /// An empty tree that keeps new data in `file`.
     pub fn new(file: File, limits: Limits) -> Self {
         let inodes = vec![Inode::directory(Attributes::of_root(0o755))];
-        Self { inodes, spool: Spool::new(file), limits, layer: 0, files: 0, bytes: 0, text_bytes: 0 }
+        Self {
+            inodes,
+            baseline: Baseline::default(),
+            spool: Spool::new(file),
+            limits,
+            layer: 0,
+            files: 0,
+            bytes: 0,
+            text_bytes: 0,
+        }
     }
 
     pub fn usage(&self) -> Usage {
@@ -149,11 +165,12 @@ impl Tree {
     }
 
     pub fn set_attributes(&mut self, id: InodeId, attributes: Attributes) {
+        self.keep_original(id);
         self.inodes[id.index()].attributes = attributes;
     }
 
-    pub fn into_parts(self) -> (Vec<Inode>, Spool) {
-        (self.inodes, self.spool)
+    pub fn parts(&mut self) -> (&[Inode], &mut Spool) {
+        (&self.inodes, &mut self.spool)
     }
 
     pub fn child(&self, directory: InodeId, name: &[u8]) -> Option<InodeId> {
@@ -190,6 +207,7 @@ impl Tree {
     }
 
     fn entries_mut(&mut self, directory: InodeId) -> Option<&mut BTreeMap<Box<[u8]>, Link>> {
+        self.keep_original(directory);
         match &mut self.inodes[directory.index()].content {
             Content::Directory(entries) => Some(entries),
             _ => None,

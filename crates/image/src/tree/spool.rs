@@ -30,6 +30,20 @@ impl Extent {
         self.read_exact(&mut bytes).context("reading an image")?;
         Ok(bytes)
     }
+
+    pub fn has_same_bytes(&self, other: &Self) -> Result<bool> {
+        if self.size != other.size {
+            return Ok(false);
+        }
+        for start in (0..self.size).step_by(CHUNK_BYTES) {
+            let size = (self.size - start).min(CHUNK_BYTES as u64);
+            let chunk = |of: &Self| Self { offset: of.offset + start, size, ..of.clone() }.read_whole(size);
+            if chunk(self)? != chunk(other)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
 }
 
 impl Read for Extent {
@@ -42,7 +56,7 @@ impl Read for Extent {
     }
 }
 
-/// A file that only grows. Its first block is left for a superblock.
+/// A file that grows at its end. Its first block is left for a superblock.
 pub(crate) struct Spool {
     pub file: Arc<File>,
     pub end: u64,
@@ -90,6 +104,12 @@ impl Spool {
         }
         self.end = end;
         Ok(start)
+    }
+
+    /// Takes back what was appended last.
+    pub fn undo(&mut self, last: &Extent) -> Result<()> {
+        self.end = last.offset;
+        self.file.set_len(self.end).context("writing an image")
     }
 
     pub fn reserve(&mut self, size: u64) -> Extent {

@@ -52,6 +52,23 @@ fn listing(tree: &Tree) -> BTreeMap<String, String> {
     found
 }
 
+fn write_whole(tree: &mut Tree) {
+    let (inodes, spool) = tree.parts();
+    erofs::write(inodes, spool).unwrap();
+}
+
+/// The names of each file that has several.
+fn hard_links(tree: &Tree) -> Vec<Vec<String>> {
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    for path in listing(tree).into_keys() {
+        let (parent, name) = split(path.as_bytes()).unwrap();
+        names.entry(tree.child(tree.find(&parent).unwrap(), name).unwrap().index()).or_default().push(path);
+    }
+    let mut groups: Vec<_> = names.into_values().filter(|names| names.len() > 1).collect();
+    groups.sort();
+    groups
+}
+
 fn paths_after(layers: &[&[&str]]) -> Vec<String> {
     let mut tree = empty();
     layers.iter().for_each(|entries| tree.apply_layer(&layer(entries)[..]).unwrap());
@@ -124,10 +141,25 @@ proptest! {
             let _ = tree.apply_layer(&layer(&[entry])[..]);
         }
         let expected = listing(&tree);
-        erofs::write(tree).unwrap();
+        write_whole(&mut tree);
         let mut copy = empty();
         erofs::read(image.path(), &mut copy).unwrap();
         prop_assert_eq!(listing(&copy), expected);
+    }
+
+    #[test]
+    fn the_changes_to_any_tree_stack_up_to_it(layers in prop::collection::vec(prop::collection::vec(entry(), 0..25), 1..8)) {
+        let (mut tree, mut stacked) = (empty(), empty());
+        for entries in layers {
+            tree.set_baseline();
+            for entry in entries {
+                let _ = tree.apply_layer(&layer(&[entry])[..]);
+            }
+            let file = tempfile::NamedTempFile::new().unwrap();
+            erofs::write(&tree.changes().inodes, &mut Spool::new(file.reopen().unwrap())).unwrap();
+            erofs::read(file.path(), &mut stacked).unwrap();
+            prop_assert_eq!((listing(&stacked), hard_links(&stacked)), (listing(&tree), hard_links(&tree)));
+        }
     }
 }
 
@@ -137,7 +169,7 @@ fn fuzz_a_damaged_layer_leaves_a_tree_that_can_be_written() {
     sandlot_fuzz::fuzz(&[sample], |bytes| {
         let mut tree = empty();
         let applied = tree.apply_layer(&sandlot_fuzz::with_tar_checksums(bytes)[..]).is_ok();
-        erofs::write(tree).unwrap();
+        write_whole(&mut tree);
         applied
     });
 }

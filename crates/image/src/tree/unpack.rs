@@ -1,6 +1,7 @@
 //! Applies tar archives to a tree, by the OCI rules for layers.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::io::{self, BufReader, Read};
 
 use tar::EntryType;
@@ -59,19 +60,37 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
+/// How an archive's entries meet what the tree has.
+enum Rules {
+    Layer,
+    Plain,
+    /// A file that is there already stays. Each does so once, or names that are no longer linked would still be.
+    Replace {
+        kept: HashSet<InodeId>,
+    },
+}
+
 impl Tree {
     /// Applies a layer, compressed or not. Its whiteouts remove what earlier layers left.
     pub fn apply_layer(&mut self, reader: impl Read) -> Result<()> {
         self.layer += 1;
-        self.read_archive(reader, true)
+        self.read_archive(reader, Rules::Layer)
     }
 
     /// Adds the files of a plain archive, in which no name is special.
     pub fn add_archive(&mut self, reader: impl Read) -> Result<()> {
-        self.read_archive(reader, false)
+        self.read_archive(reader, Rules::Plain)
     }
 
-    fn read_archive(&mut self, reader: impl Read, whiteouts: bool) -> Result<()> {
+    /// Makes the tree that of a plain archive which lists every directory, with as few changes as will do.
+    pub fn replace_with_archive(&mut self, reader: impl Read) -> Result<()> {
+        self.layer += 1;
+        self.read_archive(reader, Rules::Replace { kept: HashSet::new() })?;
+        self.white_out(ROOT, None);
+        Ok(())
+    }
+
+    fn read_archive(&mut self, reader: impl Read, mut rules: Rules) -> Result<()> {
         let (allowance, ended) = (Cell::new(0), Cell::new(false));
         let reader = BufReader::with_capacity(BUFFER_BYTES, decompressed(reader)?);
         let mut archive = tar::Archive::new(Metered { reader, allowance: &allowance, ended: &ended });
@@ -89,11 +108,11 @@ impl Tree {
             allowance.set(u64::MAX);
             padding = entry.size().wrapping_neg() % TAR_BLOCK;
             let path = entry.path_bytes().into_owned();
-            self.apply_entry(&path, &mut entry, whiteouts).map_err(|error| error.about(shown(&path)))?;
+            self.apply_entry(&path, &mut entry, &mut rules).map_err(|error| error.about(shown(&path)))?;
         }
     }
 
-    fn apply_entry(&mut self, path: &[u8], entry: &mut tar::Entry<impl Read>, whiteouts: bool) -> Result<()> {
+    fn apply_entry(&mut self, path: &[u8], entry: &mut tar::Entry<impl Read>, rules: &mut Rules) -> Result<()> {
         let kind = entry.header().entry_type();
         if path.len() > MAX_PATH_BYTES {
             return Err(Error::Invalid(format!("the path is longer than {MAX_PATH_BYTES} bytes")));
@@ -107,7 +126,9 @@ impl Tree {
             }
             return self.count(0);
         };
-        if whiteouts && let Some(hidden) = name.strip_prefix(WHITEOUT) {
+        if matches!(rules, Rules::Layer)
+            && let Some(hidden) = name.strip_prefix(WHITEOUT)
+        {
             if let Some(directory) = self.find(&parent) {
                 self.white_out(directory, (name != OPAQUE).then_some(hidden));
             }
@@ -130,7 +151,16 @@ impl Tree {
             EntryType::Block => Content::Special { kind: libc::S_IFBLK as u16, device: device(entry.header())? },
             other => return Err(Error::Invalid(format!("unknown entry type {:?}", other.as_byte() as char))),
         };
-        self.add(directory, name, Inode { attributes, content }).map(drop)
+        let inode = Inode { attributes, content };
+        if let Rules::Replace { kept } = rules
+            && let Some(old) = self.child(directory, name)
+            && is_same_file(self.inode(old), &inode)?
+            && kept.insert(old)
+        {
+            self.touch(directory, name, old);
+            return if let Content::File(data) = &inode.content { self.spool.undo(data) } else { Ok(()) };
+        }
+        self.add(directory, name, inode).map(drop)
     }
 
     fn link_target(&self, target: &[u8]) -> Result<InodeId> {
@@ -155,6 +185,19 @@ impl Tree {
                 pending.extend(entries.values().map(|link| link.inode));
             }
         }
+    }
+}
+
+/// A guest's archive has whole seconds, and the image has no modes for symbolic links.
+fn is_same_file(old: &Inode, new: &Inode) -> Result<bool> {
+    let rough = |inode: &Inode| (inode.attributes.uid, inode.attributes.gid, inode.attributes.seconds);
+    match (&old.content, &new.content) {
+        _ if rough(old) != rough(new) => Ok(false),
+        (Content::Symlink(old), Content::Symlink(new)) => Ok(old == new),
+        (Content::File(data), Content::File(other)) if old.attributes.mode == new.attributes.mode => {
+            data.has_same_bytes(other)
+        }
+        _ => Ok(false),
     }
 }
 

@@ -9,11 +9,12 @@ pub mod doctor;
 mod firecracker;
 mod guest_traits;
 mod gvisor;
+mod layers;
 mod qemu;
 pub mod releases;
 mod vm;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -30,11 +31,11 @@ pub trait Backend: Send + Sync + 'static {
     /// The host's limits for a guest of this size, the runtime's own needs included.
     fn limits(&self, resources: Resources) -> Limits;
 
-    /// Starts the agent on an EROFS root and an empty write layer. The node waits for it to answer.
-    async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process>;
+    /// Starts the agent on EROFS layers, lowest first, and an empty write layer. The node waits for it to answer.
+    async fn boot(&self, slot: &Slot, layers: &[PathBuf]) -> Result<Process>;
 
     /// Saves the guest into an empty directory and leaves it running, also after a failure.
-    /// The directory gets hard links to all else that a restore needs: root, kernel, runtime.
+    /// The directory gets hard links to all else that a restore needs: layers, kernel, runtime.
     async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()>;
 
     /// The snapshot's directory may be deleted as soon as this returns.
@@ -65,4 +66,6 @@ pub struct Traits {
     pub spins_when_idle: bool,
     /// The longest that a boot may take on a busy host.
     pub boot_deadline: Duration,
+    /// How many of an image's layers it can mount.
+    pub max_layers: usize,
 }

@@ -5,12 +5,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::Stream;
-use sandlot_protocol::layers::{Changes, FillMount, MAX_SCAN_MS, Mark, MountAll, ReadDisk, ReadMount, UnmountAll};
+use sandlot_protocol::layers::{
+    ApplyLayers, Changes, FillMount, MAX_SCAN_MS, Mark, MountAll, ReadDisk, ReadMount, UnmountAll,
+};
 pub use sandlot_protocol::layers::{MOUNT_ENTRY, Mount, MountKind};
 
 use super::{Download, Guest, Result};
 
 impl Guest {
+    /// Lays an image's top layers over the guest's files. See [`ApplyLayers`] for their form.
+    pub async fn apply_layers(&self, archives: Bytes) -> Result<()> {
+        self.upload(ApplyLayers {}, futures_util::stream::iter([Ok(archives)])).await.map(drop)
+    }
+
     /// Notes the state of the guest's files, as mark 0.
     pub async fn mark_files(&self) -> Result<()> {
         self.exchange(&Mark {}, Bytes::new(), Duration::from_millis(MAX_SCAN_MS)).await.map(drop)

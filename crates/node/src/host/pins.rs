@@ -3,9 +3,9 @@
 //! A pin puts such a file on the data disk, where slots and snapshots hard-link it. The file system
 //! then counts the references, so a package upgrade or a cleared cache takes nothing from them.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -16,8 +16,8 @@ use crate::{Context, Result};
 
 pub struct Pins {
     dir: PathBuf,
-    /// Pins that this process may still link to.
-    held: Mutex<HashSet<PathBuf>>,
+    /// Pins that this process may still link to, and for how many users.
+    held: Mutex<HashMap<PathBuf, usize>>,
 }
 
 impl Pins {
@@ -40,6 +40,25 @@ impl Pins {
         self.publish(contents, |draft| fs::write(draft, contents)).context("pinning a file")
     }
 
+    /// The same for a file that `write` fills if there is none of this identity. Other pins need not wait for that.
+    pub fn pin_new(&self, identity: &str, write: impl FnOnce(fs::File) -> Result<()>) -> Result<PathBuf> {
+        const DOING: &str = "pinning a file";
+        if let Ok(pin) = self.publish(identity.as_bytes(), |_| Err(std::io::ErrorKind::NotFound.into())) {
+            return Ok(pin);
+        }
+        let draft = self.dir.join(hex::encode(rand::random::<[u8; 8]>()));
+        self.held.lock().insert(draft.clone(), 1);
+        let written = fs::File::create_new(&draft).context(DOING).and_then(|file| {
+            // Runtimes read it under other user ids.
+            file.set_permissions(PermissionsExt::from_mode(0o644)).context(DOING)?;
+            write(file.try_clone().context(DOING)?)?;
+            file.sync_all().and_then(|()| self.publish(identity.as_bytes(), |to| fs::rename(&draft, to))).context(DOING)
+        });
+        let _ = fs::remove_file(&draft);
+        self.release(&draft);
+        written
+    }
+
     fn publish(&self, identity: &[u8], write: impl FnOnce(&Path) -> std::io::Result<()>) -> std::io::Result<PathBuf> {
         let pin = self.dir.join(hex::encode(&Sha256::digest(identity)[..16]));
         let mut held = self.held.lock();
@@ -49,22 +68,32 @@ impl Pins {
             let written = write(&draft).and_then(|()| fs::File::open(&draft)?.sync_all());
             written.and_then(|()| fs::rename(&draft, &pin)).inspect_err(|_| drop(fs::remove_file(&draft)))?;
         }
-        held.insert(pin.clone());
+        *held.entry(pin.clone()).or_default() += 1;
         Ok(pin)
     }
 
     /// Says that this process is done with a pin; its links keep the contents alive.
     pub fn release(&self, pin: &Path) {
-        self.held.lock().remove(pin);
+        let mut held = self.held.lock();
+        match held.get_mut(pin) {
+            Some(users @ 2..) => *users -= 1,
+            _ => drop(held.remove(pin)),
+        }
     }
 
     /// Removes the pins that nothing links to any more. It blocks on file I/O.
     pub fn sweep(&self) {
         let held = self.held.lock();
+        // A layer may have been pinned through each of several images, and those pins must not keep each other.
+        let mut by_file = HashMap::<_, Vec<_>>::new();
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
-            if entry.metadata().is_ok_and(|found| found.nlink() == 1) && !held.contains(&entry.path()) {
-                let _ = fs::remove_file(entry.path());
+            if let Some(found) = entry.metadata().ok().filter(|_| !held.contains_key(&entry.path())) {
+                by_file.entry((found.ino(), found.nlink())).or_default().push(entry.path());
             }
+        }
+        let unused = by_file.into_iter().filter(|((_, links), pins)| *links == pins.len() as u64);
+        for pin in unused.flat_map(|(_, pins)| pins) {
+            let _ = fs::remove_file(pin);
         }
     }
 }

@@ -27,6 +27,7 @@ use crate::machine::Machine;
 use crate::network::{Gateway, LogEntry, Policy};
 use crate::provisioner::Provisioner;
 use crate::slot::Slots;
+use crate::small_layers::SmallLayers;
 use crate::snapshots::Snapshots;
 use crate::supervisor::{MAILBOX, Save, Supervisor};
 use crate::templates::Templates;
@@ -136,7 +137,9 @@ impl HostNode {
     }
 
     async fn start_guest(&self, Start { id, origin, network }: Start, job: &Job) -> Result<Started> {
+        let (origin, small_layers) = SmallLayers::split_off(&self.0.images, origin).await?;
         let (machine, memory_lost) = self.0.provisioner.obtain(origin, &hostname(&id), &job.stop).await?;
+        let machine = small_layers.copy_into(machine, &self.0.launcher).await?;
         let claimed =
             if job.stop.is_cancelled() { Err(Error::NotRunning) } else { Claim::write(&machine, &id, &self.0.boot_id) };
         let machine = self.0.launcher.unless_failed(machine, claimed).await?;

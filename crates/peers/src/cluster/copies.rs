@@ -134,7 +134,7 @@ impl Copies for Arc<NodeCopies> {
             if matches!(images.get(&id), Err(sandlot_image::Error::NotFound(_)))
                 && let Some(fetched) = copies.files.get_directory(FileKind::Image, id.as_str()).await?
             {
-                images.insert(&id, fetched.path())?;
+                images.insert(&id, fetched.path()).await?;
                 copies.add(FileKind::Image, id.as_str());
             }
             copies.touch(FileKind::Image, id.as_str());

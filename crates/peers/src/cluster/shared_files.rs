@@ -159,7 +159,7 @@ impl SharedFiles {
     pub async fn put_image(&self, image: &Image) -> Result<()> {
         let id = image.id.as_str();
         if !self.renew(FileKind::Image, id).await? {
-            self.put_directory(FileKind::Image, id, image.root.parent().unwrap_or(&image.root), "").await?;
+            self.put_directory(FileKind::Image, id, &image.directory, "").await?;
         }
         Ok(())
     }

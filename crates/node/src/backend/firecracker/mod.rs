@@ -110,7 +110,8 @@ impl Vmm for Firecracker {
     async fn boot(&self, slot: &Slot) -> Result<Process> {
         vm::link(&self.firecracker, &slot.dir.join(FIRECRACKER))?;
         vm::link(&self.jailer, &slot.dir.join(JAILER))?;
-        fs::write(slot.dir.join(CONFIG), config(slot.resources).to_string()).context("configuring Firecracker")?;
+        fs::write(slot.dir.join(CONFIG), config(slot.resources, &vm::layer_names(slot)).to_string())
+            .context("configuring Firecracker")?;
         let process = launch(slot, &[file::KERNEL, file::INITRD, CONFIG], &["--config-file", CONFIG]).await?;
         // Answered once the guest has started.
         api(slot).call(&process, Method::GET, "/", None).await?;
@@ -165,7 +166,11 @@ async fn launch(slot: &Slot, shown: &[&str], arguments: &[&str]) -> Result<Proce
     let jail = Jail::create(slot, jail_root(slot))?;
     vm::create_sparse(&slot.dir.join(NEW_STATE), 0)?;
     create_changes(slot).await?;
-    [file::ROOT].iter().chain(shown).try_for_each(|name| jail.show(name))?;
+    vm::layer_names(slot)
+        .iter()
+        .map(String::as_str)
+        .chain(shown.iter().copied())
+        .try_for_each(|name| jail.show(name))?;
     [file::DISK, CHANGES, NEW_STATE].iter().try_for_each(|name| jail.give(name))?;
 
     let uid = slot.uid.to_string();
@@ -200,8 +205,8 @@ fn kernel_arguments() -> String {
     format!("{KERNEL_ARGUMENTS} reboot=k i8042.noaux i8042.nomux i8042.dumbkbd quiet")
 }
 
-fn config(resources: Resources) -> Value {
-    let drive = |name, read_only| json!({"drive_id": name, "path_on_host": name, "is_root_device": false, "is_read_only": read_only});
+fn config(resources: Resources, layers: &[String]) -> Value {
+    let drive = |name: &str, read_only| json!({"drive_id": name, "path_on_host": name, "is_root_device": false, "is_read_only": read_only});
     json!({
         "boot-source": {"kernel_image_path": file::KERNEL, "initrd_path": file::INITRD, "boot_args": kernel_arguments()},
         "machine-config": {
@@ -209,7 +214,7 @@ fn config(resources: Resources) -> Value {
             "mem_size_mib": resources.memory_mib,
             "track_dirty_pages": true,
         },
-        "drives": [drive(file::ROOT, true), drive(file::DISK, false)],
+        "drives": Vec::from_iter(layers.iter().map(|name| drive(name, true)).chain([drive(file::DISK, false)])),
         "network-interfaces": [{"iface_id": "link", "host_dev_name": TAP_NAME, "guest_mac": vm::guest_mac()}],
         // Never inflated: it is there so that the guest hands back the pages that it frees.
         "balloon": {"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true},

@@ -24,7 +24,7 @@ use tokio::process::Command;
 use self::loop_disk::BlankDisks;
 use self::runtime::RUNSC;
 pub use self::runtime::{Generation, Runsc};
-use super::{Backend, Freezer, GuestTraits, Restored, Traits};
+use super::{Backend, Freezer, GuestTraits, Restored, Traits, layers};
 use crate::host::{Limits, Pins, Process, blocking, confined, files, programs};
 use crate::network::Wire;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot};
@@ -98,6 +98,8 @@ impl Gvisor {
                 guest: &GUEST,
                 spins_when_idle: runsc.generation == Generation::Legacy,
                 boot_deadline: Duration::from_secs(60),
+                // A legacy release cannot restore a guest that has any EROFS mount but its root.
+                max_layers: if runsc.generation == Generation::Legacy { 1 } else { layers::MAX_MOUNTED },
             },
             programs: runsc.pin(pins)?,
             agent,
@@ -110,7 +112,7 @@ impl Gvisor {
         let generation = Generation::of(&slot.dir);
         let (disks, dir, resources) = (self.disks.clone(), slot.dir.clone(), slot.resources);
         let disk = blocking(move || {
-            let spec = spec::for_guest(resources, generation);
+            let spec = spec::for_guest(resources, generation, &layers::upper_names(&dir));
             fs::write(dir.join("config.json"), spec).context("writing the OCI spec")?;
             match generation {
                 Generation::Legacy => disks.attach(&dir, resources.disk_gib).map(Some),
@@ -150,6 +152,7 @@ async fn launch(mut command: Command, slot: &Slot) -> Result<Process> {
 fn link_dependencies(from: &Path, to: &Path) -> Result<()> {
     runtime::link_programs(from, to)
         .and_then(|()| files::link_or_copy(&from.join(ROOT), &to.join(ROOT)))
+        .and_then(|()| layers::link_upper(from, to))
         .context("linking the runtime and the image")
 }
 
@@ -176,12 +179,12 @@ impl Backend for Gvisor {
         }
     }
 
-    async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process> {
+    async fn boot(&self, slot: &Slot, image: &[PathBuf]) -> Result<Process> {
         let agent = slot.dir.join("agent");
         self.programs
             .iter()
             .try_for_each(|(name, pinned)| fs::hard_link(pinned, slot.dir.join(name)))
-            .and_then(|()| fs::hard_link(root, slot.dir.join(ROOT)))
+            .and_then(|()| layers::link_new(image, ROOT, &slot.dir))
             // A copy, because runsc gives its standard input to the user that the guest runs as.
             .and_then(|()| fs::write(&agent, &self.agent))
             .context("preparing gVisor's files")?;

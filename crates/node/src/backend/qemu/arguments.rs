@@ -25,7 +25,7 @@ const REBOOT: &str = "reboot=t";
 const INITRD_ADDRESS: u64 = 96 << 20;
 
 /// The machine, which must be the same when it boots and whenever it is restored.
-pub fn machine(qemu: &Qemu, resources: Resources, qmp: RawFd) -> Vec<String> {
+pub fn machine(qemu: &Qemu, resources: Resources, layers: &[String], qmp: RawFd) -> Vec<String> {
     let (accelerator, cpu) = match qemu.emulated {
         true => (format!("tcg,tb-size={TRANSLATION_CACHE_MIB}"), EMULATED_CPU),
         false => ("kvm".into(), KVM_CPU),
@@ -34,7 +34,7 @@ pub fn machine(qemu: &Qemu, resources: Resources, qmp: RawFd) -> Vec<String> {
     let access = if qemu.shares_memory() { ",readonly=on,rom=off" } else { "" };
     let memory = format!("memory-backend-file,id=memory,size={size},mem-path=/{},share=off{access}", file::MEMORY);
     // A running guest does not survive the host, so flushes would protect nothing; snapshots do their own.
-    let drive = |name| format!("id={name},file=/{name},if=none,format=raw,cache=unsafe,file.locking=off");
+    let drive = |name: &str| format!("id={name},file=/{name},if=none,format=raw,cache=unsafe,file.locking=off");
     let options = [
         ("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny".into()),
         ("-machine", format!("{MACHINE},memory-backend=memory,dump-guest-core=off,mem-merge=off")),
@@ -49,15 +49,18 @@ pub fn machine(qemu: &Qemu, resources: Resources, qmp: RawFd) -> Vec<String> {
         ("-chardev", format!("socket,id=qmp,fd={qmp},server=on,wait=off")),
         ("-mon", "chardev=qmp,mode=control".into()),
         ("-serial", "stdio".into()),
-        ("-drive", drive(file::ROOT) + ",readonly=on"),
-        ("-device", format!("virtio-blk-device,drive={}", file::ROOT)),
+    ];
+    let layers = layers.iter().flat_map(|name| {
+        [("-drive", drive(name) + ",readonly=on"), ("-device", format!("virtio-blk-device,drive={name}"))]
+    });
+    let devices = [
         // On a full host disk the guest stops, and repeats the write when it is resumed. An error would lose the data.
         ("-drive", drive(file::DISK) + ",discard=unmap,werror=enospc"),
         ("-device", format!("virtio-blk-device,drive={}", file::DISK)),
         ("-netdev", format!("tap,id=link,ifname={TAP_NAME},script=no,downscript=no")),
         ("-device", format!("virtio-net-device,netdev=link,mac={}", guest_mac())),
     ];
-    let options = options.into_iter().flat_map(|(name, value)| [name.into(), value]);
+    let options = options.into_iter().chain(layers).chain(devices).flat_map(|(name, value)| [name.into(), value]);
     BARE.map(String::from).into_iter().chain(options).collect()
 }
 

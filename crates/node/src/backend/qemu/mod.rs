@@ -73,7 +73,8 @@ impl Qemu {
     async fn launch(&self, slot: &Slot, shown: &[&str], start: Vec<String>, state: Option<OwnedFd>) -> Result<Process> {
         let jail = Jail::create(slot, slot.dir.join("jail"))?;
         vm::create_sparse(&slot.dir.join(file::STATE), 0)?;
-        [file::ROOT].iter().chain(shown).try_for_each(|name| jail.show(name))?;
+        let layers = vm::layer_names(slot);
+        layers.iter().map(String::as_str).chain(shown.iter().copied()).try_for_each(|name| jail.show(name))?;
         [file::DISK, file::STATE].iter().try_for_each(|name| jail.give(name))?;
         if self.shares_memory() {
             jail.show(file::MEMORY)?
@@ -84,7 +85,7 @@ impl Qemu {
         let dir = File::open(&slot.dir).context("opening the slot")?;
         let listener = UnixListener::bind(jail::short_path(&dir).join(SOCKET)).context("making QEMU's socket")?;
         let mut command = confined(&self.program, slot)?;
-        command.args(arguments::machine(self, slot.resources, listener.as_raw_fd())).args(start);
+        command.args(arguments::machine(self, slot.resources, &layers, listener.as_raw_fd())).args(start);
         let inherited = state.into_iter().chain([listener.into()]).collect();
         confine::in_jail(&mut command, jail.root(), slot.uid, !self.emulated, inherited)?;
         blocking(move || jail::watch(&command.spawn().context("starting QEMU")?)).await

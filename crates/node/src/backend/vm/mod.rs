@@ -22,7 +22,7 @@ use sandlot_image::kernel::Kernel;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::{Backend, Freezer, GuestTraits, Restored, Traits};
+use super::{Backend, Freezer, GuestTraits, Restored, Traits, layers};
 use crate::host::{Limits, Pins, Process, blocking, files, programs};
 use crate::network::Wire;
 use crate::slot::Slot;
@@ -30,7 +30,7 @@ use crate::{Context, Error, Resources, Result, console};
 
 /// Names in a slot, a snapshot and a jail. Snapshots outlive releases, so they can never change.
 pub mod file {
-    /// The image.
+    /// The image's first layer.
     pub const ROOT: &str = "root";
     /// The write layer: a sparse ext4, which the host never mounts.
     pub const DISK: &str = "disk";
@@ -144,6 +144,7 @@ impl<V: Vmm> Vm<V> {
             guest: &GUEST,
             spins_when_idle: false,
             boot_deadline: Duration::from_secs(300),
+            max_layers: layers::MAX_MOUNTED,
         };
         Ok(Self { vmm, traits, maker, kernel: pins.pin(&kernel.elf())?, initrd, mkfs })
     }
@@ -191,15 +192,16 @@ impl<V: Vmm> Backend for Vm<V> {
         }
     }
 
-    async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process> {
+    async fn boot(&self, slot: &Slot, image: &[PathBuf]) -> Result<Process> {
         console::mount_for_vm(&slot.dir).context("making a console")?;
-        link(root, &slot.dir.join(file::ROOT))?;
+        layers::link_new(image, file::ROOT, &slot.dir).context("linking the image")?;
         self.format_disk(slot).await?;
         self.boot_cold(slot).await
     }
 
     async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()> {
         link_all(&[file::ROOT, file::MAKER], &slot.dir, into)?;
+        layers::link_upper(&slot.dir, into).context("linking the image")?;
         self.vmm.save(slot, process, into).await
     }
 
@@ -207,6 +209,7 @@ impl<V: Vmm> Backend for Vm<V> {
         let maker = Maker::read(snapshot)?;
         console::mount_for_vm(&slot.dir).context("making a console")?;
         link_all(&[file::ROOT], snapshot, &slot.dir)?;
+        layers::link_upper(snapshot, &slot.dir).context("linking the image")?;
         copy(file::DISK, snapshot, &slot.dir).await?;
         if self.can_use_memory_of(&maker) {
             let before = entries(slot)?;
@@ -254,6 +257,11 @@ pub fn series(version: &str) -> Option<Series> {
 
 pub fn guest_mac() -> String {
     sandlot_protocol::link::GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":")
+}
+
+/// The read-only disks, lowest first. The agent relies on this order, and on the writable disk following them.
+pub fn layer_names(slot: &Slot) -> Vec<String> {
+    [vec![file::ROOT.to_owned()], layers::upper_names(&slot.dir)].concat()
 }
 
 pub fn memory_bytes(slot: &Slot) -> u64 {

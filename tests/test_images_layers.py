@@ -1,0 +1,215 @@
+"""Images share their layers, and a guest sees them stacked as one tree."""
+
+import subprocess
+import tarfile
+
+import pytest
+
+from harness import ok
+from harness.accounts import clear_account, new_account
+from harness.images import (
+    DESCRIBE,
+    Layout,
+    build,
+    busybox,
+    entry,
+    files_of,
+    folder,
+    layer,
+    load,
+    refusal,
+    route,
+    stored,
+    symlink,
+    tenant,
+)
+from harness.runtimes import Runtime, disk_mib, on_legacy_gvisor
+
+# Two layers of this size are too large to be merged without need, and one is too large to be copied into a guest.
+LARGE = 9 << 20
+MAX_MOUNTED = 12
+
+
+def padding(name, size=LARGE):
+    return entry(f"padding/{name}", b"x" * size)
+
+
+def link(path, target):
+    return entry(path, kind=tarfile.LNKTYPE, linkname=target)
+
+
+def files_on_disk(server, image):
+    """The disk space of each of an image's layers, by its inode."""
+    found = (path.stat() for path in (server.data_dir / "images" / image["id"]).glob("*.erofs"))
+    return {each.st_ino: each.st_blocks * 512 for each in found}
+
+
+def stored_bytes(api):
+    return ok(api.get("/account"))["stored_bytes"]
+
+
+STEPS = [
+    [
+        *(folder(f"t/{name}") for name in ["", "opaque", "opaque/sub", "back", "twice", "real", "owned"]),
+        *(entry(f"t/{name}", name) for name in ["opaque/old", "opaque/sub/old", "back/old", "twice/old", "removed"]),
+        *(entry(f"t/{name}", name) for name in ["gains", "loses", "splits", "moves", "owned/kept"]),
+        *(link(f"t/{name}-too", f"t/{name}") for name in ["loses", "splits", "moves"]),
+        symlink("t/via", "real"),
+    ],
+    [entry("t/opaque/.wh..wh..opq"), folder("t/opaque/sub"), entry("t/opaque/sub/new"), entry("t/.wh.removed")],
+    [entry("t/.wh.back"), entry("t/twice", "a file for now"), link("t/real/gained", "t/gains")],
+    [folder("t/back"), entry("t/back/new"), folder("t/twice"), entry("t/.wh.loses"), entry("t/splits", "its own")],
+    [link("t/moved", "t/moves"), entry("t/.wh.moves"), folder("t/owned", uid=7, mode=0o750)],
+    [entry("t/via/through", "x", mode=0o4755, uid=70000), symlink("t/long", "l" * 300), entry(f"t/{'n' * 110}")],
+]
+
+
+@pytest.mark.parametrize("kind", ["copied", "mounted", "merged"])
+def test_stacked_layers_give_the_tree_that_umoci_unpacks(server, tmp_path, kind):
+    steps = [[*step, padding(index)] if kind == "mounted" else step for index, step in enumerate(STEPS[1:])]
+    # More layers than a guest mounts, of which those that matter are the smallest.
+    above = [[padding(index)] for index in range(MAX_MOUNTED)] if kind == "merged" else []
+    layers = [busybox(), layer(*STEPS[0], padding("base", 2 * LARGE)), *(layer(*step) for step in steps + above)]
+    layout = Layout(tmp_path / "layout").of(*layers)
+    subprocess.run(["umoci", "unpack", "--image", f"{layout.path}:it", tmp_path / "bundle"], check=True)
+    describe = ["chroot", tmp_path / "bundle/rootfs", "/bin/sh", "-c", f"PATH=/bin; cd /t; {DESCRIBE}"]
+    expected = sorted(subprocess.run(describe, capture_output=True, text=True, check=True).stdout.splitlines())
+
+    image = load(server.api, layout, "stacked")
+    for path in (server.data_dir / "images" / image["id"]).glob("*.erofs"):
+        subprocess.run(["fsck.erofs", path], check=True)
+    sandbox = server.create(image="stacked")
+    assert sorted(sandbox.run(DESCRIBE, cwd="/t").splitlines()) == expected
+
+    slot = Runtime(sandbox).slot
+    mounted = [path.stat().st_ino for path in [*slot.glob("root*"), *slot.glob("layer-*")]]
+    if on_legacy_gvisor(sandbox):
+        assert len(mounted) == 1
+    else:
+        assert len(mounted) == {"copied": 2, "mounted": len(layers), "merged": MAX_MOUNTED}[kind]
+        assert kind == "merged" or set(mounted) <= set(files_on_disk(server, image)), "so the page cache is shared too"
+
+    sandbox.run("rm -r /t/back && mkdir /t/back && mv /t/opaque /t/renamed && echo more >>/t/gains")
+    [child] = sandbox.fork()
+    assert child.run("cd /t; find back renamed -type f; cat gains") == "renamed/sub/new\ngainsmore"
+    server.clear()
+    ok(server.api.delete(route("stacked")))
+
+
+@pytest.mark.slow("qemu")
+def test_a_build_on_stacked_layers_sees_and_keeps_every_change(server, tmp_path):
+    load(server.api, Layout(tmp_path / "it").of(busybox(), layer(*STEPS[0], padding("base", 2 * LARGE))), "deep")
+    steps = [
+        "FROM deep",
+        "COPY note /t/opaque/sub/",
+        "RUN cd /t && cat opaque/sub/note >>opaque/sub/old && mv owned renamed && rm -r back",
+        "RUN cd /t && mv opaque was-opaque && mv twice opaque",
+        "RUN --mount=type=tmpfs,target=/t/real touch /t/real/lost /t/renamed/new",
+    ]
+    ok(build(server.api, "\n".join(steps), entry("note", "+note")))
+    said = server.create(image="built").run("cd /t; find */ -type f | sort; cat opaque/old was-opaque/sub/old")
+    assert said.split() == [
+        *["opaque/old", "renamed/kept", "renamed/new", "was-opaque/old", "was-opaque/sub/note", "was-opaque/sub/old"],
+        "twice/oldopaque/sub/old+note",
+    ]
+
+
+def test_a_small_layer_does_not_undo_what_the_agent_sets_up(server, tmp_path):
+    files = [entry("etc/resolv.conf", "nameserver 192.0.2.1\n"), entry("etc/hosts", "192.0.2.2 own\n")]
+    load(server.api, Layout(tmp_path / "it").of(busybox(), layer(*files)), "named")
+    sandbox = server.create(image="named")
+    assert "192.0.2.1" not in sandbox.read("/etc/resolv.conf")
+    assert {"own", "localhost"} <= set(sandbox.read("/etc/hosts").split())
+
+
+@pytest.mark.one_backend
+def test_a_layer_is_stored_and_counted_once_and_goes_with_its_last_image(server, tmp_path):
+    layouts = {name: Layout(tmp_path / name).of(busybox(), layer(padding("base")), layer(entry(name))) for name in "ab"}
+    api = tenant(server, "sharer", limits={"max_stored_bytes": 1 << 30})
+    first, second = (files_on_disk(server, load(api, layout, name)) for name, layout in layouts.items())
+    assert (len(first), len(first | second)) == (3, 4)
+    assert stored_bytes(api) == sum((first | second).values())
+
+    stranger = tenant(server, "sharers-neighbour")
+    theirs = files_on_disk(server, load(stranger, layouts["a"], "a"))
+    assert not set(theirs) & set(first)
+    assert stored_bytes(stranger) == sum(theirs.values())
+
+    ok(api.delete(route("a")))
+    assert stored_bytes(api) == sum(second.values())
+    assert len(files_of(api, "b")["padding/base"][1]) == LARGE
+    ok(api.delete(route("b")))
+    assert stored_bytes(api) == 0
+
+
+@pytest.mark.one_backend
+def test_a_small_copy_on_the_default_image_costs_a_few_kib_and_no_template(server):
+    account = new_account(server, credit_usd=1, limits={"max_stored_bytes": 64 << 20})
+    account.create().destroy()
+    templates = set(server.data_dir.glob("templates/*"))
+    script = entry("hello", "#!/bin/sh\necho hello\n", mode=0o755)
+    ok(build(account.api, "FROM default\nCOPY hello /usr/local/bin/", script))
+    assert 0 < stored_bytes(account.api) <= 32 << 10
+    assert account.create(image="built").run("hello; python -c 'print(1)'") == "hello\n1"
+    assert set(server.data_dir.glob("templates/*")) <= templates
+    clear_account(server, account.id)
+
+
+@pytest.mark.one_backend
+def test_builds_share_their_common_steps_and_a_commit_stores_only_its_changes(server, tmp_path):
+    base = files_on_disk(server, load(server.api, Layout(tmp_path / "it").of(busybox(), layer(padding(0))), "common"))
+    steps = "FROM common\nRUN yes | head -c 1000000 >/shared\nRUN true\nCOPY own /"
+    first, second = (files_on_disk(server, ok(build(server.api, steps, entry("own", name), name=name))) for name in "ab")
+    assert set(base) < set(first)
+    assert (len(first), len(first | second)) == (4, 5)
+
+    source = server.create(image="a")
+    source.run("rm /shared; printf b >/own; touch -d @1600000000 /own")
+    committed = files_on_disk(server, source.post("/image", name="committed"))
+    [added] = set(committed) - set(first)
+    assert committed[added] < 100 << 10
+    assert server.create(image="committed").run("cat /own; test ! -e /shared") == "b"
+
+
+@pytest.mark.one_backend
+def test_a_bad_layer_or_a_kill_leaves_nothing_and_spares_the_layers_that_are_shared(new_server, tmp_path):
+    server, base = new_server(max_image_mib=512), [busybox(), layer(entry("base", "whole"))]
+    kept = load(server.api, Layout(tmp_path / "kept").of(*base), "kept")
+    for index, (bad, status) in enumerate([(b"not a tar" * 100, 400), (entry("big", size=1 << 40)[0].tobuf(), 413)]):
+        archive = Layout(tmp_path / str(index)).of(*base, layer(entry("good")), bad).tar()
+        assert "layer 4 of 4" in refusal(server.api.post("/images/import?name=bad", content=archive), status)
+        assert stored(server) == {kept["id"]}
+
+    archive = Layout(tmp_path / "cut").of(*base, *(layer(padding(index)) for index in range(12))).tar()
+    with server.api.stream("POST", "/images/import?name=cut&stream=true", content=archive) as events:
+        lines = events.iter_lines()
+        next(line for line in lines if "layer 4 of" in line)
+        server.kill()
+    server.start()
+    assert stored(server) == {image["id"] for image in ok(server.api.get("/images"))["data"][1:]}
+    assert server.create(image="kept").read("/base") == "whole"
+    again = ok(server.api.post("/images/import?name=cut", content=archive))["data"][0]
+    assert set(files_on_disk(server, kept)) < set(files_on_disk(server, again)), "a restart finds the layers"
+
+    layers = set(files_on_disk(server, again))
+    server.create(image="cut")
+    server.clear()
+    ok(server.api.post("/images/prune", json={"all": True}))
+    assert len(list(server.data_dir.glob("templates/*"))) == 1, "only the default image keeps a template"
+    assert not [pin for pin in server.data_dir.glob("pins/*") if pin.stat().st_ino in layers]
+
+
+@pytest.mark.slow("qemu")
+def test_a_guest_on_stacked_layers_has_a_disk_of_its_size_and_keeps_it_over_a_pause(server, tmp_path):
+    load(server.api, Layout(tmp_path / "it").of(busybox(), layer(padding("base", 2 * LARGE))), "sized")
+    sandbox = server.create(image="sized", disk_gib=1, memory_mib=256)
+    assert sandbox.exec("fallocate -l 1100M /large")["exit_code"] != 0
+    sandbox.run("rm /large; yes | head -c 32m >/written; echo shared >/dev/shm/file; sync")
+    slot = Runtime(sandbox).slot
+    assert on_legacy_gvisor(sandbox) or disk_mib(slot / ("write-layer" if server.backend == "gvisor" else "disk")) >= 32
+    sandbox.post("/pause")
+    assert sandbox.run("wc -c </written; cat /dev/shm/file; wc -c </padding/base").split() == [
+        str(32 << 20),
+        "shared",
+        str(2 * LARGE),
+    ]
