@@ -9,7 +9,7 @@ from harness.accounts import refused
 from harness.cluster import MAX_SANDBOXES
 from harness.counter import count, start_counter
 from harness.database import records
-from harness.images import Layout, busybox, load, route
+from harness.images import Layout, busybox, entry, layer, load, route
 from local.client import archive
 from test_executions import GATE, WAIT, look, text
 
@@ -99,6 +99,23 @@ def test_an_imported_image_runs_on_both_nodes_until_it_is_removed(ingress, tmp_p
         sandbox.destroy()
     ok(ingress.api.delete(route("imported")))
     refused(ingress.api.post("/sandboxes", json={"image": "imported"}), 404, "imported")
+
+
+@pytest.mark.slow
+def test_a_shared_layer_is_in_the_bucket_and_on_each_node_once(ingress, processes, tmp_path):
+    base, ids = [busybox(), layer(entry("base", b"x" * (20 << 20)))], []
+    for name in ["first", "second"]:
+        ids.append(load(ingress.api, Layout(tmp_path / name).of(*base, layer(entry("own", name))), name)["id"])
+        assert [sandbox.read("/own") for sandbox in ingress.create_on_each(image=name)] == [name] * 2
+
+    folders = [processes.data_dir(node) for node in processes.node_names]
+    rows = records(folders[0], "SELECT folder, object_key FROM shelf_files WHERE name LIKE '%.erofs'")
+    assert len({key for image, key in rows if image in ids}) == 4
+    for folder in folders:
+        assert len({path.stat().st_ino for image in ids for path in folder.glob(f"images/{image}/*.erofs")}) == 4
+    ingress.clear()
+    ok(ingress.api.delete(route("first")))
+    assert [sandbox.run("wc -c </base") for sandbox in ingress.create_on_each(image="second")] == [str(20 << 20)] * 2
 
 
 @pytest.mark.slow

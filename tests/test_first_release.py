@@ -63,6 +63,9 @@ def test_a_data_directory_of_the_first_release_opens_whole(backend, hosts, tmp_p
         copy = user.create(snapshot_id=snapshot["id"])
         assert (copy.read("file"), count(copy)) == ("in the snapshot", 2)
         assert server.create(image="mine").run("cat /tmp/built") == "built"
+        (tmp_path / "Dockerfile").write_text("FROM mine\nRUN echo again >>/tmp/built\n")
+        cli(server, "image", "build", "-t", "on-mine", tmp_path)
+        assert server.create(image="on-mine").run("cat /tmp/built") == "built\nagain"
         assert local.call("fixture", "count") == f"{pid} 2"
         assert local.dump()["task"] == b"uploaded"
         ok(local.request("POST", "/reset"))

@@ -1,11 +1,14 @@
 """Images share their layers, and a guest sees them stacked as one tree."""
 
+import io
+import os
+import shutil
 import subprocess
 import tarfile
 
 import pytest
 
-from harness import ok
+from harness import binary, ok
 from harness.accounts import clear_account, new_account
 from harness.images import (
     DESCRIBE,
@@ -159,7 +162,9 @@ def test_a_small_copy_on_the_default_image_costs_a_few_kib_and_no_template(serve
 def test_builds_share_their_common_steps_and_a_commit_stores_only_its_changes(server, tmp_path):
     base = files_on_disk(server, load(server.api, Layout(tmp_path / "it").of(busybox(), layer(padding(0))), "common"))
     steps = "FROM common\nRUN yes | head -c 1000000 >/shared\nRUN true\nCOPY own /"
-    first, second = (files_on_disk(server, ok(build(server.api, steps, entry("own", name), name=name))) for name in "ab")
+    first, second = (
+        files_on_disk(server, ok(build(server.api, steps, entry("own", name), name=name))) for name in "ab"
+    )
     assert set(base) < set(first)
     assert (len(first), len(first | second)) == (4, 5)
 
@@ -213,3 +218,39 @@ def test_a_guest_on_stacked_layers_has_a_disk_of_its_size_and_keeps_it_over_a_pa
         "shared",
         str(2 * LARGE),
     ]
+
+
+@pytest.mark.one_backend
+def test_an_update_of_the_default_image_reaches_new_sandboxes_and_spares_what_was_built_on_it(
+    new_server, backend, tmp_path
+):
+    if backend != "gvisor":
+        pytest.skip("an empty cache would have to fetch the guest kernel")
+
+    def publish(release):
+        """What the stand-in for mmdebstrap will give."""
+        files = [entry("release", release), entry("etc/passwd", "root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/:/bin/sh\n")]
+        with tarfile.open(fileobj=io.BytesIO(busybox())) as programs:
+            kept = [(each, programs.extractfile(each).read() if each.isreg() else b"") for each in programs]
+        (tmp_path / "root.tar").write_bytes(layer(*kept, *files))
+
+    (tmp_path / "mmdebstrap").write_text(f'#!/bin/sh\nfor last; do :; done\nexec cp {tmp_path}/root.tar "$last"\n')
+    (tmp_path / "mmdebstrap").chmod(0o755)
+    cache, path = tmp_path / "cache", f"{tmp_path}:{os.environ['PATH']}"
+    publish("old")
+    server = new_server(cache_dir=cache, env={"PATH": path})
+    old, running = ok(server.api.get(route("default")))["id"], server.create()
+    ok(build(server.api, "FROM default\nCOPY note /", entry("note", "+note")))
+
+    def update():
+        command = [binary(), "image", "update", "--cache-dir", cache]
+        return subprocess.run(command, env={"PATH": path}, capture_output=True).returncode
+
+    (tmp_path / "root.tar").unlink()
+    assert update() != 0
+    assert server.create().read("/release") == "old"
+    publish("new")
+    assert update() == 0
+    shutil.rmtree(cache / "images" / old)
+    assert (server.create().read("/release"), running.read("/release")) == ("new", "old")
+    assert server.create(image="built", memory_mib=300).run("cat /release /note") == "old+note"

@@ -11,7 +11,7 @@ use crate::error::Context;
 use crate::layers::{self, Layer, file_name};
 use crate::store::{Temporary, write_metadata};
 use crate::tree::{Attributes, BLOCK, Inode, InodeId, ROOT, Spool, Tree};
-use crate::{Config, Image, ImageId, Result, Scope, Store, erofs, files, small_layers};
+use crate::{Config, Image, ImageId, Result, Scope, Store, erofs, small_layers};
 
 /// The steps beyond this many layers share one.
 const MAX_SEPARATE_LAYERS: usize = 127;

@@ -5,7 +5,7 @@
 //! system counts the references, so no removal or crash can take a layer from an image that has it.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::error::Context;
+use crate::store::read_layers;
 use crate::tree::Tree;
-use crate::{Image, ImageId, Result, Store, erofs, files};
+use crate::{Error, Image, ImageId, Result, Store, erofs, files};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layer {
@@ -32,6 +33,19 @@ pub struct Layer {
     /// The disk space that it takes.
     #[serde(skip)]
     pub bytes: u64,
+}
+
+/// Layers that stay at their paths until this is dropped, whichever images are removed.
+pub struct HeldLayers {
+    pub layers: Vec<Layer>,
+    /// `None` for a built-in image, which is in the cache.
+    directory: Option<TempDir>,
+}
+
+impl HeldLayers {
+    pub fn are_on_data_disk(&self) -> bool {
+        self.directory.is_some()
+    }
 }
 
 /// Where the layers in the data directory are. It is only a guide: the images' own records decide.
@@ -64,15 +78,44 @@ pub(crate) fn file_name(index: usize) -> String {
 }
 
 impl Store {
-    /// The layer with this id and all below it, lowest first, from any image that has them. An image's id gives all its own.
+    /// The layer with this id and all below it, lowest first, from any image that has them.
     pub fn layers_up_to(&self, id: &ImageId) -> Option<Vec<Layer>> {
-        let from_image = |image: ImageId| {
+        // The data directory first: the cache may be on another disk, and a link from there would be a copy.
+        self.own_layers_up_to(id).next().or_else(|| Some(self.get(id).ok()?.layers))
+    }
+
+    /// From each image in the data directory that has them.
+    fn own_layers_up_to(&self, id: &ImageId) -> impl Iterator<Item = Vec<Layer>> {
+        self.index.images_with(id).into_iter().filter_map(move |image| {
             let mut layers = self.get_own(&image).ok()??.layers;
             layers.truncate(layers.iter().position(|layer| layer.id == *id)? + 1);
             Some(layers)
-        };
-        // The data directory first: the cache may be on another disk, and a link from there would be a copy.
-        self.index.images_with(id).into_iter().find_map(from_image).or_else(|| Some(self.get(id).ok()?.layers))
+        })
+    }
+
+    /// The same as [`Self::layers_up_to`], for use. It blocks.
+    pub fn hold_layers(&self, id: &ImageId) -> Result<HeldLayers> {
+        for layers in self.own_layers_up_to(id) {
+            match link_all(&layers, &self.own_directory()) {
+                Err(Error::Host { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
+                linked => return linked.map(|(directory, layers)| HeldLayers { layers, directory: Some(directory) }),
+            }
+        }
+        Ok(HeldLayers { layers: self.get(id)?.layers, directory: None })
+    }
+
+    /// For a directory that has only the record of an image from another server: adds the layers that are here already.
+    pub fn link_stored_layers(&self, directory: &Path) {
+        let wanted = read_layers(directory);
+        let stored = (1..=wanted.len()).rev().find_map(|count| {
+            let is_same =
+                |found: &Vec<Layer>| found.iter().map(|it| &it.id).eq(wanted[..count].iter().map(|it| &it.id));
+            self.layers_up_to(&wanted[count - 1].id).filter(is_same)
+        });
+        for (index, layer) in stored.iter().flatten().enumerate() {
+            // One that does not link is fetched like the rest.
+            let _ = fs::hard_link(&layer.path, directory.join(file_name(index)));
+        }
     }
 
     /// The same image in a new scratch directory, if other images have files of their own for its first layers.
@@ -95,7 +138,8 @@ pub(crate) fn link_all(layers: &[Layer], images: &Path) -> Result<(TempDir, Vec<
         let path = directory.path().join(file_name(index));
         let linked = match fs::hard_link(&layer.path, &path) {
             Err(cause) if matches!(cause.kind(), ErrorKind::CrossesDevices | ErrorKind::TooManyLinks) => {
-                fs::copy(&layer.path, &path).map(drop)
+                // At once, because other images may take it even from one that is never flushed.
+                fs::copy(&layer.path, &path).and_then(|_| File::open(&path)?.sync_all())
             }
             linked => linked,
         };

@@ -19,7 +19,8 @@ use crate::layers::{Index, Layer, file_name};
 use crate::tree::Tree;
 use crate::{Config, Error, ImageId, Limits, Registries, Result, files};
 
-const METADATA_FILE: &str = "image.json";
+/// The record in an image's directory.
+pub const METADATA_FILE: &str = "image.json";
 /// Part of every id. Changes when the same layers would give another tree.
 const TREE_FORMAT: u32 = 1;
 /// The record of an image that is one file, as all in the cache are, and all that release 0.1.0 stored.
@@ -222,6 +223,12 @@ pub(crate) fn write_metadata(directory: &Path, config: &Config, layers: &[Layer]
     let metadata = Metadata { format, config: config.clone(), layers: layers.to_vec() };
     let text = serde_json::to_vec(&metadata).context("writing an image")?;
     fs::write(directory.join(METADATA_FILE), text).context("writing an image")
+}
+
+/// Those that a record lists, without their files. None if it cannot be read.
+pub(crate) fn read_layers(directory: &Path) -> Vec<Layer> {
+    let text = fs::read(directory.join(METADATA_FILE)).unwrap_or_default();
+    serde_json::from_slice(&text).map(|metadata: Metadata| metadata.layers).unwrap_or_default()
 }
 
 fn read(directory: &Path, id: &ImageId, is_built_in: bool) -> Result<Option<Image>> {

@@ -18,7 +18,7 @@ use crate::host::{Pins, blocking};
 use crate::launcher::Launcher;
 use crate::machine::Machine;
 use crate::snapshots::{Reading, Snapshots};
-use crate::{Context, Error, Purpose, Resources, Result};
+use crate::{Error, Purpose, Resources, Result};
 
 const MAX_TEMPLATES: usize = 32;
 /// For the copies that templates hold in place of layers which the backend cannot mount one by one.
@@ -70,13 +70,19 @@ impl Templates {
     }
 
     async fn make(&self, name: &str, image: &ImageId, resources: Resources) -> Result<()> {
-        let layers = self.images.layers_up_to(image).ok_or_else(|| Error::Missing(format!("the image {image}")))?;
-        let mut pinned = Vec::new();
+        let (images, image) = (self.images.clone(), image.clone());
+        let held = blocking(move || images.hold_layers(&image).map_err(from_images)).await?;
+        let (mut files, mut pinned) = (Vec::new(), Vec::new());
         let booted = async {
-            for run in self.runs(&layers) {
-                pinned.push(self.pin(&layers, run).await?);
+            for run in self.runs(&held.layers) {
+                if run.len() == 1 && held.are_on_data_disk() {
+                    files.push(held.layers[run.start].path.clone());
+                } else {
+                    pinned.push(self.pin(&held.layers, run).await?);
+                    files.extend(pinned.last().cloned());
+                }
             }
-            self.launcher.boot(&pinned, resources).await
+            self.launcher.boot(&files, resources).await
         };
         let booted = booted.await;
         pinned.iter().for_each(|pin| self.pins.release(pin));
@@ -100,12 +106,7 @@ impl Templates {
             format!("{:?} to {}", layers[..run.start].last().map(|below| below.id.as_str()), layers[run.end - 1].id);
         let _merging = self.making.lock(&identity).await;
         self.launcher.check_room()?;
-        let write = move |file| match merge::write(&layers, run, file) {
-            // Its cause tells a full disk from other failures.
-            Err(sandlot_image::Error::Host { doing, cause }) => Err(Error::host(doing, cause)),
-            other => other.context("merging layers"),
-        };
-        blocking(move || pins.pin_new(&identity, write)).await
+        blocking(move || pins.pin_new(&identity, |file| merge::write(&layers, run, file).map_err(from_images))).await
     }
 
     fn merged_bytes(&self, layers: &[Layer]) -> u64 {
@@ -151,6 +152,14 @@ impl Templates {
             Ok(())
         })
         .await
+    }
+}
+
+fn from_images(error: sandlot_image::Error) -> Error {
+    match error {
+        // Its cause tells a full disk from other failures.
+        sandlot_image::Error::Host { doing, cause } => Error::host(doing, cause),
+        other => Error::Missing(format!("the image ({other})")),
     }
 }
 

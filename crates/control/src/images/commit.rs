@@ -37,7 +37,7 @@ impl Images {
         }
         let config = self.config_of(&record.spec.image);
         // Without the image on this node, the whole disk becomes one layer.
-        let base = self.node.images().get(&record.spec.image.id).ok();
+        let base = self.node.images().get(&record.spec.image.id).ok().filter(|_| record.owner.account == account);
         let slot = self.admit_job(&account).await?;
         let copy = self.builders.start_copy(live).await?;
         progress.say("Reading the sandbox's disk");

@@ -84,16 +84,10 @@ impl Pins {
     /// Removes the pins that nothing links to any more. It blocks on file I/O.
     pub fn sweep(&self) {
         let held = self.held.lock();
-        // A layer may have been pinned through each of several images, and those pins must not keep each other.
-        let mut by_file = HashMap::<_, Vec<_>>::new();
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
-            if let Some(found) = entry.metadata().ok().filter(|_| !held.contains_key(&entry.path())) {
-                by_file.entry((found.ino(), found.nlink())).or_default().push(entry.path());
+            if entry.metadata().is_ok_and(|found| found.nlink() == 1) && !held.contains_key(&entry.path()) {
+                let _ = fs::remove_file(entry.path());
             }
-        }
-        let unused = by_file.into_iter().filter(|((_, links), pins)| *links == pins.len() as u64);
-        for pin in unused.flat_map(|(_, pins)| pins) {
-            let _ = fs::remove_file(pin);
         }
     }
 }

@@ -132,7 +132,7 @@ impl Copies for Arc<NodeCopies> {
         let fetch = async move {
             let _lock = copies.locks.lock(id.as_str()).await;
             if matches!(images.get(&id), Err(sandlot_image::Error::NotFound(_)))
-                && let Some(fetched) = copies.files.get_directory(FileKind::Image, id.as_str()).await?
+                && let Some(fetched) = copies.files.get_image(&id, &images).await?
             {
                 images.insert(&id, fetched.path()).await?;
                 copies.add(FileKind::Image, id.as_str());

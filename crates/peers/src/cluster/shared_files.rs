@@ -9,7 +9,7 @@ use std::path::Path;
 use futures_util::future::try_join_all;
 use sandlot_core::clock::{Millis, SECOND};
 use sandlot_core::{Error, Result};
-use sandlot_image::Image;
+use sandlot_image::{Image, ImageId, METADATA_FILE};
 use sandlot_node::transfer::Outgoing;
 use sandlot_store::{self as store, Executor, FromRow, Row, Store, Transaction};
 use tempfile::TempDir;
@@ -216,6 +216,19 @@ impl SharedFiles {
         if entries.is_empty() { Ok(None) } else { self.receive(&entries).await.map(Some) }
     }
 
+    /// The same for an account's image, of which only the layers that `images` lack are downloaded.
+    pub async fn get_image(&self, id: &ImageId, images: &sandlot_image::Store) -> Result<Option<TempDir>> {
+        let entries = self.list(FileKind::Image, id.as_str()).await?;
+        let (record, mut layers): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.name == METADATA_FILE);
+        if record.is_empty() {
+            return Ok(None);
+        }
+        let directory = self.receive(&record).await?;
+        images.link_stored_layers(directory.path());
+        layers.retain(|entry| !directory.path().join(&entry.name).exists());
+        self.receive_into(directory, &layers).await.map(Some)
+    }
+
     /// A copy that is gone once it is closed.
     pub async fn get_file(&self, entry: Entry) -> Result<File> {
         let directory = self.receive(std::slice::from_ref(&entry)).await?;
@@ -223,8 +236,11 @@ impl SharedFiles {
     }
 
     async fn receive(&self, entries: &[Entry]) -> Result<TempDir> {
+        self.receive_into(self.objects.staging.new_directory().map_err(disk_failed)?, entries).await
+    }
+
+    async fn receive_into(&self, directory: TempDir, entries: &[Entry]) -> Result<TempDir> {
         let staging = &self.objects.staging;
-        let directory = staging.new_directory().map_err(disk_failed)?;
         for entry in entries {
             let to = directory.path().join(&entry.name);
             match (&entry.key, &entry.digest, &entry.link_target) {
