@@ -12,6 +12,7 @@ mod error;
 mod executions;
 mod file_io;
 mod files;
+mod gvisor_boot;
 mod handover;
 mod hosted;
 mod interpreter;
@@ -57,6 +58,7 @@ fn run() -> io::Result<Infallible> {
         vm_boot::enter_root()?;
     } else {
         handover::to_agent_on_stdin()?;
+        gvisor_boot::enter_root()?;
     }
     programs::let_users_run();
     system::prepare_process();

@@ -3,7 +3,7 @@
 //! A backend's call is never dropped halfway, because the thread or process behind it would go on
 //! making things after they were cleaned up. To stop one, its guest is killed and the call fails.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,9 +36,9 @@ pub struct Launcher {
 
 impl Launcher {
     /// Returns once the guest answers.
-    pub async fn boot(&self, root: &Path, resources: Resources, for_volumes: bool) -> Result<Machine> {
+    pub async fn boot(&self, layers: &[PathBuf], resources: Resources, for_volumes: bool) -> Result<Machine> {
         let slot = self.slot(resources, Priority::Cpus(resources.cpus)).await?;
-        let boot = self.backend.boot(&slot, root);
+        let boot = self.backend.boot(&slot, layers);
         let boot = async { if for_volumes { self.volumes.boot(&slot, boot).await } else { boot.await } };
         let booted = guard(&slot, self.deadline(), None, "booting the guest", boot).await;
         let machine = self.machine(slot, booted, &new_token()).await?;

@@ -21,6 +21,7 @@ mod provisioner;
 mod retry;
 mod settings;
 pub mod slot;
+mod small_layers;
 mod snapshots;
 mod supervisor;
 mod templates;

@@ -9,11 +9,12 @@ pub mod doctor;
 mod firecracker;
 mod guest_traits;
 mod gvisor;
+mod layers;
 mod qemu;
 pub mod releases;
 mod vm;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -31,8 +32,8 @@ pub trait Backend: Send + Sync + 'static {
     /// The host's limits for a guest of this size, the runtime's own needs included.
     fn limits(&self, resources: Resources) -> Limits;
 
-    /// Starts the agent on an EROFS root and an empty write layer. The node waits for it to answer.
-    async fn boot(&self, slot: &Slot, root: &Path) -> Result<Process>;
+    /// Starts the agent on EROFS layers, lowest first, and an empty write layer. The node waits for it to answer.
+    async fn boot(&self, slot: &Slot, layers: &[PathBuf]) -> Result<Process>;
 
     /// Keeps the guest's programs from running, also after a snapshot, until [`Self::resume`]. Only a backend whose
     /// guests write to volumes without the daemon needs it.
@@ -41,7 +42,7 @@ pub trait Backend: Send + Sync + 'static {
     }
 
     /// Saves the guest into an empty directory and leaves it running, also after a failure.
-    /// The directory gets hard links to all else that a restore needs: root, kernel, runtime.
+    /// The directory gets hard links to all else that a restore needs: layers, kernel, runtime.
     async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()>;
 
     /// Does the part of a restore that needs no snapshot, for a copy of the guest in `source` that is being saved.
@@ -77,4 +78,6 @@ pub struct Traits {
     pub spins_when_idle: bool,
     /// The longest that a boot may take on a busy host.
     pub boot_deadline: Duration,
+    /// How many of an image's layers it can mount.
+    pub max_layers: usize,
 }

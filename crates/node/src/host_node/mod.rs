@@ -27,6 +27,7 @@ use crate::machine::Machine;
 use crate::network::{Gateway, LogEntry, Policy};
 use crate::provisioner::Provisioner;
 use crate::slot::Slots;
+use crate::small_layers::SmallLayers;
 use crate::snapshots::Snapshots;
 use crate::supervisor::{MAILBOX, Save, Supervisor};
 use crate::templates::Templates;
@@ -139,8 +140,10 @@ impl HostNode {
     }
 
     async fn start_guest(&self, Start { id, origin, network, volumes }: Start, job: &Job) -> Result<Started> {
+        let (origin, small_layers) = SmallLayers::split_off(&self.0.images, origin).await?;
         let (machine, memory_lost) =
             self.0.provisioner.obtain(origin, volumes.is_some(), &hostname(&id), &job.stop).await?;
+        let machine = small_layers.copy_into(machine, &self.0.launcher).await?;
         let launcher = &self.0.launcher;
         let attached = launcher.volumes.attach(&machine, &volumes.unwrap_or_default(), launcher.deadline()).await;
         let machine = launcher.unless_failed(machine, attached).await?;
@@ -205,6 +208,7 @@ impl Node for HostNode {
     }
 
     async fn fill_pool(&self, origin: Origin, count: usize) -> Result<usize> {
+        let (origin, _) = SmallLayers::split_off(&self.0.images, origin).await?;
         self.0.provisioner.fill(origin, count).await
     }
 
