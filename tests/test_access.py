@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
+from clients.oauth import App
 from harness import Sandbox, ok
 from harness.accounts import clear_account, new_account, refused
 from local.client import BUILD_SECONDS, acquire, archive
@@ -69,6 +70,7 @@ class Owner:
         self.samples = {"snapshot_id": self.things["snapshots"], "port": 8000, "path": "file", "credit_usd": 1}
         self.samples |= {"name": f"{registry}/sample", "content": "", "username": "other", "password": "other"}
         self.samples |= {"server_names": SERVERS, "server_name": SERVERS[0], "execution_name": "sample"}
+        self.samples |= {"query": App(server).query()}
 
     def state(self):
         """All that the owner can list, without the figures that move with time."""

@@ -85,6 +85,11 @@ def test_a_person_signs_in_by_link_and_takes_a_sandbox_through_its_life(new_serv
     expect(screen).to_contain_text("42-typed")
     assert sandbox.read("typed") == "42-typed\n"
 
+    press(page, "Network")
+    press(page, "Terminal")
+    page.keyboard.type("echo $((6 * 7))-again\n")
+    expect(screen).to_contain_text("42-again")
+
     press(page, "Files")
     expect(page.get_by_role("button", name="typed")).to_be_visible()
     probe = (

@@ -82,3 +82,9 @@ def test_a_large_call_needs_a_key(sandbox):
     assert ok(sandbox.api.post("/mcp", json=call))["result"]["structuredContent"]["bytes"] == 5_000_000
     with sandbox.server.client(None) as anyone:
         assert "API key" in ok(anyone.post("/mcp", json=call), 413)["error"]["message"]
+
+
+def test_a_trailing_slash_changes_nothing(sandbox):
+    call = {**LIST, "method": "tools/call", "params": {"name": "get_sandbox", "arguments": {"sandbox_id": sandbox.id}}}
+    assert ok(sandbox.api.post("/mcp/", json=call))["result"]["structuredContent"]["status"] == "running"
+    assert "only POST" in ok(sandbox.api.get("/mcp/"), 405)["error"]["message"]

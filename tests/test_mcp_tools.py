@@ -4,6 +4,7 @@ import base64
 import json
 
 import pytest
+from mcp import MCPError
 
 from clients.tools import connect, over_http
 from harness import Sandbox, ok, until
@@ -234,6 +235,9 @@ def test_no_tool_works_without_a_key_or_on_another_accounts_sandbox(server, sand
                     arguments |= {"command": "true"} if name == "run_command" else {}
                     if name == "get_service_info":
                         assert tools(name)["authenticated"] is (key == stranger)
+                    elif not key:
+                        with pytest.raises(MCPError, match="sandlot token create"):
+                            tools(name, **arguments)
                     elif arguments or key != stranger:
                         error = tools.refused(name, **arguments)
                         assert error["type"] == refusal, name

@@ -20,10 +20,10 @@ enum Action {
     /// Make a key and print it, this once
     #[command(after_help = "Example:\n  export SANDLOT_API_KEY=$(sandlot token create --ttl 24h --name mcp)")]
     Create(NewKey),
-    /// List the keys that are in force
+    /// List the keys and OAuth grants that are in force
     #[command(visible_alias = "ls")]
     List,
-    /// Revoke a key at once
+    /// Revoke a key or an OAuth grant at once
     #[command(visible_alias = "rm")]
     Revoke {
         /// The key's id, from `token list`
@@ -93,10 +93,11 @@ fn row(key: &Key) -> [String; 6] {
         (None, None) if key.admin => "all accounts",
         (None, None) => "the account",
     };
+    let app = key.oauth.as_ref().map(|grant| format!("OAuth: {}", grant.redirect_uri));
     [
         key.id.to_string(),
         output::optional(key.name.as_ref()),
-        output::optional(Some(&key.hint).filter(|hint| !hint.is_empty())),
+        output::optional(app.as_ref().or(Some(&key.hint)).filter(|hint| !hint.is_empty())),
         reach.to_owned(),
         output::relative(key.created_at),
         expiry(key),

@@ -15,6 +15,7 @@ CORE = [
     "test_storage_limit",
     "test_grants",
     "test_mcp_tools",
+    "test_oauth",
     "test_saas_client",
 ]
 # These share one cluster. Failures come last, so that they hit one that has been in use.

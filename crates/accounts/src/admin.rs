@@ -135,10 +135,13 @@ impl Accounts {
         Ok(key)
     }
 
-    /// Every minute, forgets the idempotency keys of old grants.
+    /// Every minute, forgets the idempotency keys of old grants of credit, and deletes what has expired of OAuth.
     pub fn start(self: &Arc<Self>) {
         self.tasks.every_minute("forget old idempotency keys", self, |accounts| async move {
             idempotency::delete_old_grants(&accounts.store).await
+        });
+        self.tasks.every_minute("delete expired OAuth grants", self, |accounts| async move {
+            accounts.delete_expired_grants().await
         });
     }
 }

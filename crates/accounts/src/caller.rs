@@ -11,6 +11,7 @@ use sandlot_core::{Error, Result, clock, ids};
 use sandlot_store::{self as store, FromRow, Row};
 
 use crate::keyring::Key;
+use crate::oauth::ACCESS_TOKEN_PREFIX;
 use crate::{Account, Accounts};
 
 /// Whose a sandbox or snapshot is.
@@ -46,8 +47,10 @@ impl Accounts {
     pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
         let refuse = |message| Error::new(ErrorKind::Unauthorized, message);
         let key = self.keyring.find(&self.store, &ids::digest(secret.trim())).await?;
-        let key =
-            key.ok_or_else(|| refuse("the key is unknown, expired or revoked: ask this server's admin for one"))?;
+        let key = key.ok_or_else(|| match secret.starts_with(ACCESS_TOKEN_PREFIX) {
+            true => refuse("an OAuth access token works only at /v1/mcp: this call needs an API key"),
+            false => refuse("the key is unknown, expired or revoked: ask this server's admin for one"),
+        })?;
         if key.has_expired(clock::now()) {
             return Err(refuse("the key has expired: make another with `sandlot token create`"));
         }

@@ -73,6 +73,7 @@ impl Key {
             created_by: self.created_by.clone(),
             created_at: clock::timestamp(self.created_at),
             expires_at: self.expires_at.map(clock::timestamp),
+            oauth: None,
         }
     }
 }

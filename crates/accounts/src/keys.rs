@@ -1,6 +1,7 @@
 //! Making, listing and revoking keys. A key makes or revokes only keys that it covers: none that
 //! outlives it, reaches further, or is an admin's when it is not.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use sandlot_api::accounts::{self as api, CreateKey, CreatedKey};
@@ -11,7 +12,7 @@ use sandlot_store::{Store, Transaction};
 
 use crate::caller::key_lapsed;
 use crate::keyring::Key;
-use crate::{Accounts, Caller, Owner, key_table, lock_account};
+use crate::{Accounts, Caller, Owner, key_table, lock_account, oauth};
 
 const MAX_KEYS: usize = 1000;
 const MAX_TTL_SECONDS: u64 = 10 * 366 * 86_400;
@@ -29,12 +30,17 @@ fn shortfall(holder: &Key, other: &Key) -> Option<&'static str> {
     }
 }
 
-/// Stores `key` as made by the caller, whose expiry it takes if it has none.
+/// Stores a key whose secret is shown to the caller.
 pub(crate) async fn issue(
     transaction: &mut Transaction,
     caller: &Caller,
-    (mut key, secret): (Key, String),
+    (key, secret): (Key, String),
 ) -> Result<CreatedKey> {
+    Ok(CreatedKey { details: insert_as_made_by(transaction, caller, key).await?.view(), key: secret })
+}
+
+/// The key takes the caller's expiry if it has none.
+pub(crate) async fn insert_as_made_by(transaction: &mut Transaction, caller: &Caller, mut key: Key) -> Result<Key> {
     lock_account(transaction, &key.account).await?;
     // The caller was let in before its request had arrived in full, which may be long ago.
     if key_table::find(&mut *transaction, &caller.key.id).await?.is_none() || caller.key.has_expired(clock::now()) {
@@ -49,13 +55,15 @@ pub(crate) async fn issue(
         return Err(Error::limit(format!("an account may have {MAX_KEYS} keys: revoke some")));
     }
     key_table::insert(transaction, &key).await?;
-    Ok(CreatedKey { details: key.view(), key: secret })
+    Ok(key)
 }
 
 impl Accounts {
-    /// Whether such a key is stored. It does not say that the key is in force.
+    /// Whether such a key or access token is stored. It does not say that it is in force.
     pub async fn knows_key(store: &Store, secret: &str) -> Result<bool> {
-        Ok(key_table::find_by_digest(store.reader(), &ids::digest(secret.trim())).await?.is_some())
+        let digest = ids::digest(secret.trim());
+        Ok(key_table::find_by_digest(store.reader(), &digest).await?.is_some()
+            || oauth::table::find_by_access_token(store.reader(), &digest).await?.is_some())
     }
 
     /// `owner_of` finds a sandbox that the caller may manage, for a key that is limited to one.
@@ -93,7 +101,9 @@ impl Accounts {
     pub async fn list_keys(&self, caller: &Caller) -> Result<Vec<api::Key>> {
         let keys = key_table::usable(self.store.reader(), caller.account()?).await?;
         let visible = |key: &&Key| caller.only_project().is_none_or(|only| key.project.as_ref() == Some(only));
-        Ok(keys.iter().filter(visible).map(Key::view).collect())
+        let grants = oauth::table::of_account(self.store.reader(), caller.account()?).await?;
+        let mut grants: HashMap<_, _> = grants.into_iter().map(|grant| (grant.key.clone(), grant.view())).collect();
+        Ok(keys.iter().filter(visible).map(|key| api::Key { oauth: grants.remove(&key.id), ..key.view() }).collect())
     }
 
     /// The next call with the key is refused, and its preview links end. Keys that it made stay.
@@ -112,6 +122,13 @@ impl Accounts {
                 "the next start would bring this key back: change SANDLOT_ADMIN_KEY and restart the server",
             ));
         }
+        self.delete_key(id).await?;
+        Ok(Deleted::new("key", id))
+    }
+
+    /// Revokes the key on every node, if it still exists.
+    pub(crate) async fn delete_key(self: &Arc<Self>, id: &KeyId) -> Result<()> {
+        let Some(key) = key_table::find(self.store.reader(), id).await? else { return Ok(()) };
         let accounts = self.clone();
         self.tasks
             .detach(async move {
@@ -121,8 +138,7 @@ impl Accounts {
                 transaction.commit().await?;
                 accounts.keyring.forget(|known| known.id == key.id).await;
                 accounts.peers.spread_changes().await;
-                accounts.store.flush().await?;
-                Ok(Deleted::new("key", key.id))
+                accounts.store.flush().await
             })
             .await
     }

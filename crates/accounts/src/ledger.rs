@@ -74,30 +74,43 @@ pub(crate) async fn post(
     }
 }
 
+/// From the spec that is joined to an entry, unless the sandbox's record has been deleted.
+fn sandbox_name(row: &Row) -> Result<Option<String>> {
+    #[derive(serde::Deserialize)]
+    struct Named {
+        name: Option<String>,
+    }
+    let Some(spec): Option<&str> = row.try_get("spec")? else { return Ok(None) };
+    serde_json::from_str(spec).map(|Named { name }| name).map_err(store::damaged)
+}
+
 impl Accounts {
     pub async fn ledger(&self, caller: &Caller, query: PageQuery) -> Result<Page<LedgerEntry>> {
         let account = caller.whole_account()?;
         let limit = Limit::new(query.limit)?;
         let before = query.starting_after.map_or(Ok(i64::MAX), |cursor| cursor.parse());
         let before = before.map_err(|_| Error::invalid("starting_after must be the number of an entry"))?;
-        let entries =
-            store::query("SELECT * FROM ledger WHERE account_id = $1 AND number < $2 ORDER BY number DESC LIMIT $3")
-                .bind(account.as_str())
-                .bind(before)
-                .bind(limit.rows())
-                .try_map(|row: Row| {
-                    Ok(LedgerEntry {
-                        number: row.try_get("number").map(i64::cast_unsigned)?,
-                        kind: row.try_get("kind")?,
-                        amount_micro_usd: row.try_get("amount")?,
-                        balance_micro_usd: row.try_get("balance")?,
-                        sandbox_id: store::optional_id_column(&row, "sandbox_id")?,
-                        note: row.try_get("note")?,
-                        created_at: clock::timestamp(row.try_get("created_at")?),
-                    })
-                })
-                .fetch_all(self.store.reader())
-                .await?;
+        let entries = store::query(
+            "SELECT l.*, s.spec FROM ledger l LEFT JOIN sandboxes s ON s.id = l.sandbox_id
+                 WHERE l.account_id = $1 AND l.number < $2 ORDER BY l.number DESC LIMIT $3",
+        )
+        .bind(account.as_str())
+        .bind(before)
+        .bind(limit.rows())
+        .try_map(|row: Row| {
+            Ok(LedgerEntry {
+                number: row.try_get("number").map(i64::cast_unsigned)?,
+                kind: row.try_get("kind")?,
+                amount_micro_usd: row.try_get("amount")?,
+                balance_micro_usd: row.try_get("balance")?,
+                sandbox_id: store::optional_id_column(&row, "sandbox_id")?,
+                sandbox_name: sandbox_name(&row)?,
+                note: row.try_get("note")?,
+                created_at: clock::timestamp(row.try_get("created_at")?),
+            })
+        })
+        .fetch_all(self.store.reader())
+        .await?;
         Ok(limit.page(entries, |entry| entry.number.to_string()))
     }
 }

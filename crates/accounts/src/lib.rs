@@ -20,6 +20,7 @@ mod keys;
 pub mod ledger;
 mod limits;
 pub mod money;
+pub mod oauth;
 mod projects;
 mod storage;
 pub mod usage;

@@ -29,6 +29,11 @@ pub(crate) async fn insert(
     Ok(())
 }
 
+pub(crate) async fn exists(transaction: &mut Transaction, id: &ProjectId) -> Result<bool> {
+    let found = store::query("SELECT id FROM projects WHERE id = $1 AND deleted_at IS NULL").bind(id.as_str());
+    Ok(found.fetch_optional(transaction).await?.is_some())
+}
+
 async fn all(executor: impl Executor<'_>, account: &Account) -> Result<Vec<Project>> {
     let rows = store::query_as(
         "SELECT id, name, created_at FROM projects WHERE account_id = $1 AND deleted_at IS NULL ORDER BY id DESC",

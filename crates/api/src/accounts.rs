@@ -1,7 +1,7 @@
 //! Accounts, their projects and keys, and what an admin sees.
 
 use serde::{Deserialize, Deserializer, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::sandboxes::{Sandbox, Size};
 use crate::usage::Usage;
@@ -142,7 +142,7 @@ pub struct Key {
     /// Always `key`.
     pub object: String,
     pub name: Option<String>,
-    /// The last characters of the secret, to tell keys apart. Empty for a key that the operator chose.
+    /// The last characters of the secret, to tell keys apart. Empty for a key that the operator chose, and for a grant.
     pub hint: String,
     pub admin: bool,
     /// The only project that it reaches.
@@ -155,6 +155,53 @@ pub struct Key {
     pub created_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
+    /// Set if this is an app's grant, made by signing in with OAuth. `name` is then what the app calls itself.
+    pub oauth: Option<OAuthGrant>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct OAuthGrant {
+    /// Where the approval was sent, which shows who holds the grant.
+    pub redirect_uri: String,
+    /// When the app last got new tokens. The grant ends 90 days after that.
+    #[schema(value_type = String, format = DateTime)]
+    pub refreshed_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ConsentQuery {
+    /// The query string with which the app opened `/oauth/authorize`.
+    pub query: String,
+}
+
+/// An app that asks to sign in.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ConsentRequest {
+    /// What it calls itself. Nobody has checked this.
+    pub client_name: String,
+    /// Who receives the grant.
+    pub redirect_host: String,
+    /// That host is the person's own computer, where any program could be listening.
+    pub is_loopback: bool,
+    /// Where to send the browser to refuse.
+    pub deny_url: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Approve {
+    /// The query string with which the app opened `/oauth/authorize`.
+    pub query: String,
+    /// The id or name of the only project that the app may reach. By default the key's, or else `default`.
+    pub project_id: Option<ProjectId>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Approval {
+    /// The app's redirect URI, with the code.
+    pub redirect_url: String,
 }
 
 /// What is left out is taken from the calling key, except `admin`.

@@ -37,6 +37,15 @@ pub enum ImageSource {
     Built,
 }
 
+/// What removing a name would do now.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ImageRemoval {
+    /// It is the image's last name, so the image would go too.
+    pub deletes_image: bool,
+    /// What needs the image, such as `sandbox sbx_…`. If set, the removal would be refused.
+    pub needed_by: Option<String>,
+}
+
 /// What is already running in each new sandbox of an image. Give one of `command`, `argv` and `entrypoint`.
 ///
 /// With neither `ready` nor `ready_port`, the image is ready when the command has exited with 0.

@@ -17,6 +17,7 @@ mod page;
 pub mod previews;
 pub mod sandboxes;
 pub mod snapshots;
+pub mod transcript;
 pub mod usage;
 
 pub use error::{ErrorBody, ErrorDetail, ErrorKind};

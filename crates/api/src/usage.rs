@@ -53,6 +53,8 @@ pub struct LedgerEntry {
     /// The credit after this entry.
     pub balance_micro_usd: i64,
     pub sandbox_id: Option<SandboxId>,
+    /// Null if it has none, or its record is no longer kept.
+    pub sandbox_name: Option<String>,
     pub note: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,

@@ -24,7 +24,7 @@ mod tests;
 
 pub use backup::{Backup, back_up};
 pub use control::Control;
-pub use sandlot_accounts::{AuditEvent, Caller, Created, recover_admin_key};
+pub use sandlot_accounts::{AuditEvent, Caller, Created, oauth, recover_admin_key};
 pub use sandlot_core::{Error, Result};
 pub use sandlot_image::Progress;
 pub use sandlot_sandboxes::OnShutdown;

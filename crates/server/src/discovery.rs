@@ -23,6 +23,10 @@ use crate::{AppState, Routes, Routing};
 )]
 struct Base;
 
+const FAILURES: &str = "The call failed: 400 `invalid_request`, 401 `unauthorized`, 402 `insufficient_credits`, \
+    403 `forbidden`, 404 `not_found`, 409 `conflict`, 413 `payload_too_large`, 429 `rate_limited`, \
+    500 `internal_error` or 503 `service_unavailable`";
+
 pub(crate) fn routes() -> Routes {
     Routes::new().add(Routing::AnyNode, routes!(health)).add(Routing::AnyNode, routes!(guide))
 }
@@ -43,7 +47,11 @@ fn complete(mut document: Value, urls: &Urls) -> Value {
         "header": { "type": "apiKey", "in": "header", "name": "x-api-key" },
     });
     let failure = json!({
-        "description": "The call failed",
+        "description": FAILURES,
+        "headers": {
+            "X-Request-Id": { "description": "On every reply; the same as `request_id`", "schema": { "type": "string" } },
+            "Retry-After": { "description": "With 429 and some 503s: seconds to wait", "schema": { "type": "integer" } },
+        },
         "content": { "application/json": { "schema": { "$ref": "#/components/schemas/ErrorBody" } } },
     });
     let paths = document["paths"].as_object_mut().into_iter().flatten();
@@ -51,9 +59,23 @@ fn complete(mut document: Value, urls: &Urls) -> Value {
         let operations = item.as_object_mut().into_iter().flat_map(|item| item.values_mut());
         for operation in operations.filter(|operation| operation.is_object()) {
             operation["responses"]["default"] = failure.clone();
+            if let Some(example) = example_body(operation["operationId"].as_str().unwrap_or_default()) {
+                operation["requestBody"]["content"]["application/json"]["example"] = example;
+            }
         }
     }
     document
+}
+
+/// For the calls whose required fields alone would not show how they are used.
+fn example_body(operation: &str) -> Option<Value> {
+    Some(match operation {
+        "create_sandbox" => json!({ "name": "example", "timeout_minutes": 15 }),
+        "exec" => json!({ "command": "echo hello" }),
+        "write_file" => json!({ "path": "hello.txt", "content": "hello" }),
+        "create_key" => json!({ "name": "agent", "ttl_seconds": 86400 }),
+        _ => return None,
+    })
 }
 
 /// Whether a create would succeed now

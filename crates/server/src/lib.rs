@@ -15,6 +15,7 @@ mod listener;
 mod local;
 pub mod mcp;
 mod metrics;
+mod oauth;
 mod preview;
 mod request_id;
 mod rest;

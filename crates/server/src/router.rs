@@ -19,7 +19,7 @@ use tracing::Instrument;
 use crate::error::ApiError;
 use crate::extract::read_body;
 use crate::preview::Previews;
-use crate::{AppState, Routes, audit, dashboard, discovery, install, local, mcp, metrics, request_id, rest};
+use crate::{AppState, Routes, audit, dashboard, discovery, install, local, mcp, metrics, oauth, request_id, rest};
 
 const SMALL_BODY_BYTES: usize = 64 << 10;
 
@@ -28,6 +28,7 @@ pub(crate) fn routes() -> Routes {
     rest::routes()
         .merge(local::routes())
         .merge(mcp::routes())
+        .merge(oauth::routes())
         .merge(metrics::routes())
         .merge(install::routes())
         .merge(dashboard::routes())

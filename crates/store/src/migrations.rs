@@ -19,6 +19,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("stored work", include_str!("../migrations/0009_stored_work.sql")),
     ("retries and logs", include_str!("../migrations/0010_retries_and_logs.sql")),
     ("concurrent writers", include_str!("../migrations/0011_concurrent_writers.sql")),
+    ("oauth", include_str!("../migrations/0017_oauth.sql")),
 ];
 /// What one database alone adds to the migration of the same name.
 type Additions = &'static [(&'static str, &'static str)];

@@ -202,6 +202,8 @@ impl Follower {
     /// Returns whether the command still runs.
     async fn take_in(&mut self, output: Output) -> bool {
         self.run.state.send_modify(|state| {
+            let lengths = [state.stdout.end(), state.stderr.end()];
+            state.order.before_append(lengths, output.stdout.end > lengths[0]);
             state.stdout.absorb(&output.stdout);
             state.stderr.absorb(&output.stderr);
         });

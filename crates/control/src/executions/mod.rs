@@ -12,12 +12,14 @@ mod attached;
 mod follower;
 mod history;
 mod log;
+mod order;
 mod reading;
 mod request;
 mod roll_back;
 mod run;
 mod runs;
 mod table;
+mod transcript;
 
 use std::io;
 use std::sync::Arc;

@@ -31,7 +31,7 @@ impl Output {
         OutputPage { data: encoding.encode(&bytes), offset, next_offset, total_bytes, eof }
     }
 
-    fn of(state: &RunState, query: &OutputQuery) -> Self {
+    pub(super) fn of(state: &RunState, query: &OutputQuery) -> Self {
         let log = state.log(query.stream);
         let (mut offset, mut bytes) = log.read(query.offset, query.limit.unwrap_or(MAX_PAGE_BYTES) as usize);
         let mut next_offset = offset + bytes.len() as u64;

@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
+use super::order::Order;
 use sandlot_core::clock::{self, Millis};
 
 const PAUSED_FOR_STORAGE: &str = "its sandbox was paused, because it wrote to its disk while the account was over max_stored_bytes: \
@@ -27,6 +28,7 @@ pub(super) struct RunInfo {
 pub(super) struct RunState {
     pub stdout: Log,
     pub stderr: Log,
+    pub order: Order,
     pub end: Option<End>,
 }
 

@@ -14,9 +14,10 @@ use sandlot_peers::Peers;
 use sandlot_store::{self as store, Row, Store, Transaction, id_column};
 
 use super::log::Log;
+use super::order::Order;
 use super::run::{End, Run, RunInfo, RunState};
 
-/// Starts an output file; the digit is the format's version. The two logs follow, stdout first.
+/// Starts an output file; the digit is the format's version. The two logs follow, stdout first, and then their order.
 const MAGIC: &[u8] = b"sandlot-output-1";
 /// Or the retention of sandboxes, if that is shorter.
 const MAX_AGE: Millis = 7 * DAY;
@@ -49,10 +50,11 @@ impl Table {
             return Ok(());
         }
         let (end, lengths, kept, file) = {
-            let RunState { stdout, stderr, end } = &*run.state.borrow();
+            let RunState { stdout, stderr, order, end } = &*run.state.borrow();
             let mut file = MAGIC.to_vec();
             stdout.encode(&mut file);
             stderr.encode(&mut file);
+            order.encode(&mut file);
             (end.clone(), [stdout.end(), stderr.end()], stdout.kept() + stderr.kept(), file)
         };
         let row = self.write_row(&run.info, end.as_ref(), lengths, kept);
@@ -107,10 +109,11 @@ impl Table {
     /// Returns whether there was any.
     pub async fn read_output(&self, run: &Run) -> Result<bool> {
         let Some(file) = self.peers.outputs().read(&run.info.id).await? else { return Ok(false) };
-        let logs =
-            file.strip_prefix(MAGIC).and_then(|mut rest| Some((Log::decode(&mut rest)?, Log::decode(&mut rest)?)));
+        let logs = file
+            .strip_prefix(MAGIC)
+            .and_then(|mut rest| Some((Log::decode(&mut rest)?, Log::decode(&mut rest)?, Order::decode(rest))));
         let Some(logs) = logs else { return Ok(false) };
-        run.state.send_modify(|state| (state.stdout, state.stderr) = logs);
+        run.state.send_modify(|state| (state.stdout, state.stderr, state.order) = logs);
         Ok(true)
     }
 
@@ -268,7 +271,7 @@ fn run_of(row: Row) -> Result<Arc<Run>> {
         started_at: row.try_get("started_at")?,
     };
     let (stdout, stderr) = (Log::forgotten(count("stdout_bytes")?), Log::forgotten(count("stderr_bytes")?));
-    Ok(Run::with(info, RunState { stdout, stderr, end }, true))
+    Ok(Run::with(info, RunState { stdout, stderr, end, ..RunState::default() }, true))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use sandlot_accounts::Caller;
-use sandlot_api::images::{ImageSource, PruneImages, Pruned};
+use sandlot_api::images::{ImageRemoval, ImageSource, PruneImages, Pruned};
 use sandlot_api::{AccountId, Deleted};
 use sandlot_core::clock::{self, Millis, SECOND};
 use sandlot_core::{Error, Result};
@@ -64,6 +64,13 @@ impl Images {
                 })
             })
             .await
+    }
+
+    /// What [`Self::delete_image`] would do now.
+    pub async fn preview_removal(&self, caller: &Caller, name: &str) -> Result<ImageRemoval> {
+        let id = self.get_named(caller.whole_account()?, &own_name("name", name)?).await?.image.id;
+        let deletes_image = table::count_names(&self.store, &id).await? == 1;
+        Ok(ImageRemoval { deletes_image, needed_by: if deletes_image { self.user_of(&id).await? } else { None } })
     }
 
     /// Something that needs the image, in words.

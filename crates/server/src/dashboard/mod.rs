@@ -28,11 +28,21 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 const TERMINAL_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; \
     connect-src 'self'; frame-ancestors 'self'; base-uri 'none'; form-action 'none'";
 
+const OPENER_POLICY: &str = "cross-origin-opener-policy";
+
 pub(crate) fn routes() -> Routes {
     Routes::new()
         .add_undocumented(Routing::AnyNode, "/", get(|| asset(Path("index.html".to_owned()))))
         .add_undocumented(Routing::AnyNode, "/dashboard/xterm/{name}", get(xterm))
         .add_undocumented(Routing::AnyNode, "/dashboard/{*path}", get(asset))
+}
+
+/// The dashboard, which sees from its address that it should ask for consent.
+pub(crate) fn consent_page() -> ApiResult<Response> {
+    let mut page = reply("index.html", ASSETS.get_file("index.html").ok_or_else(no_such_file)?.contents())?;
+    // An app may open it in a pop-up, and must not lose hold of that window before the redirect back.
+    page.headers_mut().remove(OPENER_POLICY);
+    Ok(page)
 }
 
 async fn asset(Path(path): Path<String>) -> ApiResult<Response> {
@@ -60,7 +70,7 @@ fn reply(path: &str, contents: impl IntoResponse) -> ApiResult<Response> {
         // They change with the binary, under the same names.
         (header::CACHE_CONTROL, "no-cache"),
     ];
-    Ok((headers, [("cross-origin-opener-policy", "same-origin")], contents).into_response())
+    Ok((headers, [(OPENER_POLICY, "same-origin")], contents).into_response())
 }
 
 fn no_such_file() -> ApiError {

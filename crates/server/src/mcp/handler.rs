@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::http::Direct;
 use super::tool::{Tool, failure};
-use super::{Options, Profile, tools};
+use super::{Options, Profile, sign_in, tools};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -43,7 +43,8 @@ impl ServerHandler for Handler {
         _page: Option<PaginatedRequestParams>,
         _context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools::offered(&self.options).map(Tool::describe).collect()))
+        let describe = |tool: &Tool| tool.describe().with_meta(sign_in::security_schemes(tool));
+        Ok(ListToolsResult::with_all_items(tools::offered(&self.options).map(describe).collect()))
     }
 
     async fn call_tool(

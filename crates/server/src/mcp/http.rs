@@ -1,7 +1,6 @@
 //! Streamable HTTP at `/v1/mcp`.
 //!
-//! A missing or bad key fails only the calls that need one, and as a tool error: a 401 would send clients looking for
-//! an OAuth server, and the model would never read how to get a key.
+//! A missing or bad key fails only the calls that need one. `sign_in` says which of those failures is a 401.
 
 use std::sync::Arc;
 
@@ -26,17 +25,20 @@ use url::{Host, Url};
 use super::arguments::Arguments;
 use super::handler::Handler;
 use super::tool::{Call, Effect, Outcome, Tool};
-use super::{Options, Transport};
+use super::{Options, Transport, sign_in};
 use crate::audit::{self, Pending};
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{MAX_JSON_BYTES, Query, key_of, read_body};
+use crate::oauth::Issuer;
 use crate::{AppState, Routes, Routing, Urls};
 
 /// A stranger needs room only for discovery, and for a first call that learns how to get a key.
 const MAX_KEYLESS_BYTES: usize = 1 << 20;
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().add_undocumented(Routing::ToolCall, "/v1/mcp", post(answer).fallback(wrong_method))
+    let add =
+        |routes: Routes, path| routes.add_undocumented(Routing::ToolCall, path, post(answer).fallback(wrong_method));
+    ["/v1/mcp", "/v1/mcp/"].into_iter().fold(Routes::new(), add)
 }
 
 async fn answer(State(state): State<AppState>, options: ApiResult<Query<Options>>, request: Request) -> Response {
@@ -47,16 +49,25 @@ async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Req
     let (mut parts, body) = request.into_parts();
     check_origin(&state.urls, &parts.headers)?;
     let Query(options) = options?;
-    let caller = authenticate(&state, &parts.headers, options.transport).await;
-    // A page on a name that was rebound to this server has no key.
-    if let Err(no_key) = &caller
-        && no_key.kind == ErrorKind::Unauthorized
+    let issuer = Issuer::new(&state.urls, &parts.headers);
+    let caller = authenticate(&state, &issuer, &parts.headers, options.transport).await;
+    let no_key = caller.as_ref().err().filter(|error| error.kind == ErrorKind::Unauthorized);
+    // A page on a name that was rebound to this server has no key. A client whose token has expired must get its 401.
+    if let Some(no_key) = no_key
+        && sign_in::access_token(&parts.headers).is_none()
         && known_host(&state.urls, &parts.headers).is_none()
     {
         let message = format!("Host: not this server's address or the name in its --public-url, and {no_key}");
         return Err(ApiError::new(ErrorKind::Forbidden, message));
     }
-    let body = match (read_body(body, if caller.is_ok() { MAX_JSON_BYTES } else { MAX_KEYLESS_BYTES }).await, &caller) {
+    let body = read_body(body, if caller.is_ok() { MAX_JSON_BYTES } else { MAX_KEYLESS_BYTES }).await;
+    let message = body.as_deref().unwrap_or_default();
+    if let Some(challenge) =
+        no_key.and_then(|error| sign_in::challenge(&issuer, &options, &parts.headers, message, error))
+    {
+        return Ok(challenge);
+    }
+    let body = match (body, &caller) {
         (Err(error), Err(no_key)) if error.kind == ErrorKind::PayloadTooLarge => {
             return Err(ApiError::new(error.kind, format!("{error}, and {no_key}")));
         }
@@ -128,7 +139,15 @@ impl Direct {
     }
 }
 
-async fn authenticate(state: &AppState, headers: &HeaderMap, transport: Transport) -> ApiResult<Caller> {
+async fn authenticate(
+    state: &AppState,
+    issuer: &Issuer,
+    headers: &HeaderMap,
+    transport: Transport,
+) -> ApiResult<Caller> {
+    if let Some(token) = sign_in::access_token(headers) {
+        return Ok(state.control.accounts.authenticate_token(token, &issuer.resource()).await?);
+    }
     let problem = match key_of(headers) {
         None => "this call needs an API key".to_owned(),
         Some(key) => match state.control.accounts.authenticate(key).await.map_err(ApiError::from) {
@@ -137,7 +156,7 @@ async fn authenticate(state: &AppState, headers: &HeaderMap, transport: Transpor
         },
     };
     let place = match transport {
-        Transport::Http => "send it in the header `Authorization: Bearer KEY`",
+        Transport::Http => "send it in the header `Authorization: Bearer KEY`, or sign in by OAuth",
         Transport::Stdio => "set SANDLOT_API_KEY for this MCP server, or run `sandlot login`, and restart it",
     };
     let source = "The server prints an admin key at its first start, and `sandlot token create` makes more";

@@ -8,6 +8,7 @@ mod arguments;
 mod excerpt;
 mod handler;
 mod http;
+mod sign_in;
 mod tool;
 mod tools;
 
@@ -29,7 +30,7 @@ pub enum Profile {
 
 /// What a stdio server says of itself, and the tools that it lists.
 pub fn describe_for_stdio(profile: Profile) -> (ServerConfig, Vec<model::Tool>) {
-    let options = Options { profile, transport: Transport::Stdio, project: None };
+    let options = Options { profile, transport: Transport::Stdio, ..Options::default() };
     (handler::server_info(profile), tools::offered(&options).map(Tool::describe).collect())
 }
 
@@ -42,6 +43,15 @@ enum Transport {
     Stdio,
 }
 
+/// Whether discovery needs a key or token too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Authentication {
+    #[default]
+    Optional,
+    Required,
+}
+
 /// The query of `/v1/mcp`: all that the server knows of a client, besides its key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -51,4 +61,5 @@ struct Options {
     transport: Transport,
     /// Where new sandboxes go, and which are listed.
     project: Option<String>,
+    auth: Authentication,
 }

@@ -8,6 +8,7 @@ use axum::extract::State;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{StreamExt, stream};
+use sandlot_api::images::ImageRemoval;
 use sandlot_api::images::{
     BuildImage, CommitSandbox, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin,
     StartCommand, TagImage,
@@ -35,6 +36,7 @@ pub(crate) fn routes() -> Routes {
         .add(Routing::SameNodeForKey, routes!(build_image))
         .add(Routing::SameNodeForKey, routes!(prune_images))
         .add(Routing::SameNodeForKey, routes!(get_image, delete_image))
+        .add(Routing::SameNodeForKey, routes!(preview_image_removal))
         .add(Routing::SameNodeForKey, routes!(set_start_command, clear_start_command))
         .add(Routing::SameNodeForKey, routes!(tag_image))
         .add(Routing::SameNodeForKey, routes!(save_image))
@@ -73,6 +75,20 @@ async fn delete_image(
     Path(name): Path<String>,
 ) -> ApiResult<Json<Deleted>> {
     Ok(Json(state.control.images.delete_image(&caller, &name).await?))
+}
+
+/// Ask what removing a name would do
+#[utoipa::path(
+    get, path = "/v1/images/{name}/removal", tag = "images",
+    params(("name" = String, Path, description = "Percent-encoded")),
+    responses((status = 200, body = ImageRemoval))
+)]
+async fn preview_image_removal(
+    Auth(caller): Auth,
+    State(state): State<AppState>,
+    Path(name): Path<String>,
+) -> ApiResult<Json<ImageRemoval>> {
+    Ok(Json(state.control.images.preview_removal(&caller, &name).await?))
 }
 
 /// Remove unused pulled images and the build cache

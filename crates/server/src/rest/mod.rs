@@ -9,12 +9,14 @@ mod ports;
 mod sandboxes;
 mod snapshots;
 mod terminal;
+mod transcript;
 
 use crate::Routes;
 
 pub(crate) fn routes() -> Routes {
     sandboxes::routes()
         .merge(executions::routes())
+        .merge(transcript::routes())
         .merge(terminal::routes())
         .merge(files::routes())
         .merge(ports::routes())

@@ -3,9 +3,11 @@
 /** @import { Child, OwnAccount, Visit } from "./types.js" */
 import { get, key, setKey } from "./lib/api.js";
 import { fill, h, route } from "./lib/dom.js";
-import { button, describe, empty } from "./lib/widgets.js";
+import { moment } from "./lib/format.js";
+import { button, describe, door, empty } from "./lib/widgets.js";
 import { admin } from "./pages/admin.js";
 import { connect } from "./pages/connect.js";
+import { consent, isConsentPage } from "./pages/consent.js";
 import { images } from "./pages/images.js";
 import { keys } from "./pages/keys.js";
 import { reference } from "./pages/reference.js";
@@ -25,6 +27,7 @@ const PAGES = new Map([
   ["reference", ["API reference", reference]],
 ]);
 const THEME = "sandlot.theme";
+const RETRY_MS = 3000;
 
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));
 const main = h("main", { tabindex: -1 });
@@ -45,12 +48,14 @@ function switchTheme() {
 /** @param {OwnAccount} account */
 function frame(account) {
   const offered = [...PAGES].filter(([name]) => name !== "admin" || account.current_key.admin);
+  const { expires_at } = account.current_key;
+  const expiry = expires_at && h("p", { class: "muted fine" }, `Your key expires at ${moment(expires_at)}`);
   return h("div", { class: "shell" },
     button("Skip to content", () => main.focus(), "skip"),
     h("aside", {},
       h("a", { class: "brand", href: route("sandboxes") }, h("img", { src: "/dashboard/icon.svg", alt: "" }), "Sandlot"),
       h("nav", { "aria-label": "Main" }, offered.map(([name, [title]]) => h("a", { href: route(name) }, title))),
-      h("footer", {}, h("strong", {}, account.name), button("Theme", switchTheme, "small"), button("Sign out", () => setKey(null), "small")),
+      h("footer", {}, h("strong", {}, account.name), expiry, button("Theme", switchTheme, "small"), button("Sign out", () => setKey(null), "small")),
     ),
     main,
   );
@@ -64,22 +69,32 @@ function pathParts() {
   }
 }
 
-async function navigate() {
+/** @param {Child} page */
+function showAlone(page) {
+  fill(root, page).querySelector("input")?.focus();
+}
+
+/** @param {string} [problem] Why the person was signed out. */
+async function navigate(problem) {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  document.querySelector("dialog")?.close();
+  // One whose request is under way stays, to show how it went.
+  for (const dialog of document.querySelectorAll("dialog")) if (!dialog.querySelector("form[aria-busy]")) dialog.close();
   const [first, ...path] = pathParts();
   const name = first || "sandboxes";
-  if (name === "welcome") return fill(root, await welcome(path[0] ?? ""));
-  if (!key()) return fill(root, signIn());
+  if (name === "welcome") return showAlone(await welcome(path[0] ?? "", navigate));
+  if (!key()) return showAlone(signIn(problem));
   if (!account) {
     try {
       account = /** @type {OwnAccount} */ (await get("/v1/account", signal));
     } catch (error) {
-      return signal.aborted || fill(root, empty("Sandlot did not answer", describe(error), " ", button("Retry", navigate)));
+      if (signal.aborted) return;
+      setTimeout(() => signal.aborted || navigate(), RETRY_MS);
+      return showAlone(door(h("div", { class: "notice bad", role: "alert" }, describe(error)), h("p", {}, "Trying again.")));
     }
     fill(root, frame(account));
   }
+  if (isConsentPage()) return showAlone(consent(account, signal));
   for (const link of root.querySelectorAll("aside nav a")) link.ariaCurrent = link.getAttribute("href") === route(name) ? "page" : null;
   const [title, page] = PAGES.get(name) ?? ["Not found", () => empty("There is no such page")];
   document.title = `${title} · Sandlot`;
@@ -87,13 +102,14 @@ async function navigate() {
   if (!main.contains(document.activeElement)) main.focus({ preventScroll: true });
 }
 
-function keyChanged() {
+/** @param {string} [problem] */
+function keyChanged(problem) {
   account = undefined;
-  navigate();
+  navigate(problem);
 }
 
-addEventListener("hashchange", navigate);
-addEventListener("sandlot:key", keyChanged);
+addEventListener("hashchange", () => navigate());
+addEventListener("sandlot:key", (event) => keyChanged(/** @type {CustomEvent} */ (event).detail));
 addEventListener("storage", (event) => (event.key === THEME ? applyTheme() : keyChanged()));
 applyTheme();
 navigate();

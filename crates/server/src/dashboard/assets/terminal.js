@@ -44,6 +44,8 @@ function run(sandbox) {
   // Tab belongs to the shell, so the keyboard needs another way out.
   terminal.attachCustomKeyEventHandler((/** @type {KeyboardEvent} */ event) => !(event.shiftKey && event.key === "Tab"));
   addEventListener("resize", () => screen.clientWidth && fit.fit());
+  // The page can focus only this frame, as it does when the terminal's tab is chosen again.
+  addEventListener("focus", () => terminal.focus());
   connect();
   terminal.focus();
 }

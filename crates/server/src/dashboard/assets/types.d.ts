@@ -25,17 +25,18 @@ export interface HostedServer {
 }
 export interface Key {
   id: string; name: string | null; hint: string; admin: boolean; project_id: string | null; sandbox_id: string | null;
-  created_at: string; expires_at: string | null;
+  created_at: string; expires_at: string | null; oauth: { redirect_uri: string; refreshed_at: string } | null;
 }
+export interface Project { id: string; name: string; default: boolean }
 export interface Account {
   id: string; name: string; credit_usd: number | null; active_sandboxes: number; stored_bytes: number;
-  limits: { max_sandboxes: number | null };
+  limits: { max_sandboxes: number | null; max_lifetime_seconds: number | null };
 }
 export interface OwnAccount extends Account { current_key: Key; sizes: Size[] }
 export interface Day { date: string; spent_usd: number; sandbox_seconds: number }
 export interface LedgerEntry {
   number: number; kind: string; amount_micro_usd: number; balance_micro_usd: number;
-  sandbox_id: string | null; note: string | null; created_at: string;
+  sandbox_id: string | null; sandbox_name: string | null; note: string | null; created_at: string;
 }
 export interface Image { name: string; source: string; bytes: number; user: string; created_at: string | null }
 

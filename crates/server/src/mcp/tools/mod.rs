@@ -10,6 +10,9 @@ use super::arguments::{Kind, Parameter, required};
 use super::tool::Tool;
 use super::{Options, Profile, Transport};
 
+/// The one tool that needs no key.
+pub(super) const KEYLESS: &str = service::INFO.name;
+
 const SANDBOX_ID: Parameter = required("sandbox_id", Kind::Text, "From create_sandbox or list_sandboxes.");
 
 const DEFAULT: &[Tool] = &[

@@ -1,16 +1,20 @@
 // The public API. The key is in this origin's storage and never in a cookie, so no request carries it
 // unasked, and a preview, which has another origin, can neither read nor use it.
 
+import { setClock } from "./clock.js";
+
 const STORED_KEY = "sandlot.key";
-const MAX_PAGES = 50;
+export const MAX_PAGES = 50;
+/** A connection that died in silence must not hold up a view for good. */
+const READ_TIMEOUT_MS = 60_000;
 
 export const key = () => localStorage.getItem(STORED_KEY);
 
-/** @param {string | null} secret `null` signs out. */
-export function setKey(secret) {
+/** @param {string | null} secret `null` signs out. @param {string} [reason] Why, if the person did not ask to. */
+export function setKey(secret, reason) {
   if (secret === null) localStorage.removeItem(STORED_KEY);
   else localStorage.setItem(STORED_KEY, secret);
-  dispatchEvent(new Event("sandlot:key"));
+  dispatchEvent(new CustomEvent("sandlot:key", { detail: reason }));
 }
 
 export class ApiError extends Error {
@@ -21,6 +25,17 @@ export class ApiError extends Error {
   }
 }
 
+/** Whether the server has said no, so that asking again will not help. @param {unknown} error @returns {error is ApiError} */
+export const isRefusal = (error) => error instanceof ApiError && error.status >= 400 && error.status < 500 && ![408, 429].includes(error.status);
+
+const unreachable = () => new ApiError(0, "The server cannot be reached.");
+
+/** Signs out if it is the stored key that was refused. @param {number} status @param {any} problem @param {string | null} usedKey */
+function failure(status, problem, usedKey) {
+  if (status === 401 && usedKey && usedKey === key()) setKey(null, "You were signed out, because your key was revoked or has expired.");
+  return new ApiError(status, problem?.error?.message ?? problem?.detail ?? `The server answered ${status}.`);
+}
+
 /** A template tag that makes each value one segment or parameter. @param {TemplateStringsArray} parts @param {(string | number)[]} values */
 export function url(parts, ...values) {
   return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
@@ -28,18 +43,34 @@ export function url(parts, ...values) {
 
 /** @param {string} method @param {string} path @param {{body?: BodyInit, signal?: AbortSignal, as?: string, headers?: Record<string, string>}} options `as` is another key to use. */
 export async function send(method, path, { body, signal, as, headers: more } = {}) {
-  const headers = { ...more, authorization: `Bearer ${as ?? key()}` };
-  const reply = await fetch(path, { method, body, signal, headers }).catch((error) => {
-    throw signal?.aborted ? error : new ApiError(0, "The server cannot be reached.");
-  });
+  const usedKey = as ?? key();
+  const headers = { ...more, authorization: `Bearer ${usedKey}` };
+  const reply = await fetch(path, { method, body, signal, headers }).catch(() => Promise.reject(unreachable()));
+  setClock(reply.headers.get("date"));
   if (reply.ok) return reply;
-  if (reply.status === 401 && !as) setKey(null);
-  const problem = await reply.json().catch(() => ({}));
-  throw new ApiError(reply.status, problem.error?.message ?? problem.detail ?? `The server answered ${reply.status}.`);
+  throw failure(reply.status, await reply.json().catch(() => null), usedKey);
+}
+
+/** Not by fetch, which reports no progress. @param {string} path @param {File} file @param {(sent: number) => void} onProgress @param {AbortSignal} signal */
+export function upload(path, file, onProgress, signal) {
+  return new Promise((resolve, reject) => {
+    const [request, usedKey] = [new XMLHttpRequest(), key()];
+    request.open("PUT", path);
+    request.setRequestHeader("authorization", `Bearer ${usedKey}`);
+    request.responseType = "json";
+    request.upload.onprogress = ({ loaded }) => onProgress(loaded);
+    request.onload = () => (request.status < 300 ? resolve(undefined) : reject(failure(request.status, request.response, usedKey)));
+    request.onerror = request.onabort = () => reject(unreachable());
+    signal.addEventListener("abort", () => request.abort());
+    request.send(file);
+  });
 }
 
 /** @param {string} path @param {AbortSignal} [signal] @returns {Promise<any>} */
-export const get = async (path, signal) => (await send("GET", path, { signal })).json();
+export async function get(path, signal) {
+  const timeout = AbortSignal.timeout(READ_TIMEOUT_MS);
+  return (await send("GET", path, { signal: signal ? AbortSignal.any([signal, timeout]) : timeout })).json();
+}
 
 /** @param {string} path @param {object} body @returns {Promise<any>} */
 export const post = async (path, body = {}) => (await send("POST", path, { body: JSON.stringify(body) })).json();
@@ -59,18 +90,23 @@ export async function postOnce(path, fields) {
   return reply;
 }
 
+/** @param {string} path @param {object} body */
+export const patch = (path, body) => send("PATCH", path, { body: JSON.stringify(body) });
+
 /** @param {string} path */
 export const remove = (path) => send("DELETE", path);
 
-/** Up to `pages` hundreds of a paged list. @param {string} path @param {AbortSignal} signal @returns {Promise<any[]>} */
-export async function all(path, signal, pages = MAX_PAGES) {
+/** Up to `pages` hundreds of a paged list. @param {string} path @param {AbortSignal} signal @returns {Promise<{data: any[], has_more: boolean}>} */
+export async function newest(path, signal, pages = MAX_PAGES) {
   const first = `${path}${path.includes("?") ? "&" : "?"}limit=100`;
-  const found = [];
-  for (let cursor = ""; pages-- > 0; ) {
+  const data = [];
+  for (let cursor = ""; ; ) {
     const page = await get(first + cursor, signal);
-    found.push(...page.data);
-    if (!page.has_more) break;
+    data.push(...page.data);
+    if (!page.has_more || --pages === 0) return { data, has_more: page.has_more };
     cursor = url`&starting_after=${page.next_cursor}`;
   }
-  return found;
 }
+
+/** @param {string} path @param {AbortSignal} signal */
+export const all = async (path, signal) => (await newest(path, signal)).data;

@@ -1,5 +1,7 @@
 // Numbers and times as people read them.
 
+import { now, secondsUntil } from "./clock.js";
+
 /** @param {number} count */
 export function bytes(count) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(count, 1)) / 10));
@@ -7,11 +9,8 @@ export function bytes(count) {
   return `${Number(value.toFixed(value < 10 ? 1 : 0))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
-/** Amounts under a dollar keep four places, since a sandbox costs fractions of a cent. @param {number} usd */
-export function money(usd) {
-  const places = usd !== 0 && Math.abs(usd) < 1 ? 4 : 2;
-  return usd.toLocaleString("en-US", { style: "currency", currency: "USD", minimumFractionDigits: places });
-}
+/** To the millionth, as the server counts, so that figures add up. @param {number} usd */
+export const money = (usd) => usd.toLocaleString("en-US", { style: "currency", currency: "USD", maximumFractionDigits: 6 });
 
 /** @param {number} seconds */
 export function span(seconds) {
@@ -25,16 +24,19 @@ export function span(seconds) {
 /** @param {{expires_at: string | null, seconds_left: number | null}} sandbox */
 export function timeLeft({ expires_at, seconds_left }) {
   if (seconds_left !== null) return `${span(seconds_left)}, stopped`;
-  return expires_at ? span((Date.parse(expires_at) - Date.now()) / 1000) : "No deadline";
+  return expires_at ? span(secondsUntil(expires_at)) : "No deadline";
 }
 
 /** @param {string | null} time */
 export function moment(time) {
   if (!time) return "";
   const date = new Date(time);
-  const isToday = date.toDateString() === new Date().toDateString();
+  const isToday = date.toDateString() === new Date(now()).toDateString();
   return date.toLocaleString(undefined, isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
 }
+
+/** A sentence about a key. @param {string | null} time */
+export const expiry = (time) => (time ? `It expires at ${moment(time)}, in ${span(secondsUntil(time))}.` : "It never expires.");
 
 /** `out_of_memory` as "out of memory". @param {string} name */
 export const words = (name) => name.replaceAll("_", " ");

@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { words } from "./format.js";
 
 const TOAST_MS = 6000;
+const MAX_TOASTS = 4;
 /** @type {Record<string, string>} */
 const TONES = {
   running: "good", completed: "good", allowed: "good", paused: "warn", provisioning: "warn", deleting: "warn",
@@ -14,12 +15,18 @@ const TONES = {
 /** @param {unknown} error */
 export const describe = (error) => (error instanceof Error ? error.message : String(error));
 
-/** @param {string} text */
+/** An error stays until it is dismissed, since it may come long after its cause. @param {string} text */
 export function toast(text, tone = "") {
   const note = h("div", { class: `toast ${tone}` }, text);
-  document.getElementById("toasts")?.append(note);
-  setTimeout(() => note.remove(), TOAST_MS);
+  const toasts = /** @type {HTMLElement} */ (document.getElementById("toasts"));
+  toasts.append(note);
+  if (toasts.children.length > MAX_TOASTS) toasts.firstChild?.remove();
+  if (tone === "bad") note.append(h("button", { class: "small", onclick: () => note.remove() }, "Dismiss"));
+  else setTimeout(() => note.remove(), TOAST_MS);
 }
+
+/** For a question. Names need not be unique, so the id is always there. @param {{id: string, name: string | null}} thing */
+export const named = ({ id, name }) => (name ? `${name} (${id})` : id);
 
 /** Asks every view that polls to load again now. */
 export const refresh = () => dispatchEvent(new Event("sandlot:refresh"));
@@ -68,6 +75,12 @@ export function heading(title, subtitle, ...actions) {
 
 /** @param {string} title @param {Child[]} body */
 export const card = (title, ...body) => h("section", { class: "card" }, h("h2", {}, title), body);
+
+/** A page of one card, with no menu. @param {Child[]} body */
+export function door(...body) {
+  const brand = h("h1", { class: "brand" }, h("img", { src: "/dashboard/icon.svg", alt: "" }), "Sandlot");
+  return h("main", { class: "door" }, h("div", { class: "card stack" }, brand, body));
+}
 
 /** @param {string} title @param {Child[]} more */
 export const empty = (title, ...more) => h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, more));

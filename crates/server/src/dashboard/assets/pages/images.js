@@ -2,30 +2,37 @@
 
 /** @import { Image, Visit } from "../types.js" */
 import { get, post, remove, url } from "../lib/api.js";
-import { ask, confirm, field } from "../lib/dialog.js";
+import { ask, confirm, field, show } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import { bytes, moment } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { table } from "../lib/table.js";
-import { badge, button, empty, heading } from "../lib/widgets.js";
+import { badge, button, empty, heading, toast } from "../lib/widgets.js";
 import { open } from "./sandbox/actions.js";
 
 function pull() {
-  const note = h("p", { class: "muted" }, "A large image takes a while, and its pull goes on if you close this.");
-  ask("Pull an image", [field("Reference", { name: "name", required: true, placeholder: "python:3.13-slim" }), note], "Pull", (values) => post("/v1/images/pull", values));
+  const fields = [field("Reference", { name: "name", required: true, placeholder: "python:3.13-slim" }), h("p", { class: "muted" }, "A large image takes a while.")];
+  ask("Pull an image", fields, "Pull", async (values) => toast(`Pulled ${(await post("/v1/images/pull", values)).name}.`), { isSlow: true });
 }
 
-/** @param {Image} image */
-function tools({ name, source }) {
-  const erase = () => confirm(`Remove ${name}?`, "Sandboxes and snapshots that use it are not affected.", "Remove", () => remove(url`/v1/images/${name}`));
-  return h("div", { class: "row" },
-    button("New sandbox", async () => open(await post("/v1/sandboxes", { image: name })), "small"),
-    source !== "built_in" && button("Remove", erase, "small danger"),
-  );
+/** @param {string} name */
+async function erase(name) {
+  const path = url`/v1/images/${name}`;
+  const { deletes_image, needed_by } = await get(`${path}/removal`);
+  if (needed_by) return show(`${name} is in use`, h("p", {}, `It cannot be removed while ${needed_by} needs it.`));
+  const effect = deletes_image ? "Nothing uses the image, and it is deleted for good." : "Only this name goes. The image stays, under its other names.";
+  return confirm(`Remove ${name}?`, effect, "Remove", () => remove(path));
 }
 
 /** @param {Visit} visit */
-export function images({ signal }) {
+export function images({ account, signal }) {
+  // Images belong to the whole account, so a key for one project can only use them.
+  const mayChange = !account.current_key.project_id;
+  /** @param {Image} image */
+  const tools = ({ name, source }) => h("div", { class: "row" },
+    button("New sandbox", async () => open(await post("/v1/sandboxes", { image: name })), "small"),
+    mayChange && source !== "built_in" && button("Remove", () => erase(name), "small danger"),
+  );
   const rows = table((/** @type {Image} */ image) => image.name, [
     ["Image", (image) => h("span", { class: "mono" }, image.name)],
     ["Source", (image) => badge(image.source)],
@@ -35,7 +42,7 @@ export function images({ signal }) {
     ["", tools, "actions"],
   ], empty("No images"));
   return [
-    heading("Images", ["Pull one here, or use ", h("code", {}, "sandlot image build"), " and ", h("code", {}, "import"), "."], button("Pull an image", pull, "primary")),
+    heading("Images", ["Pull one here, or use ", h("code", {}, "sandlot image build"), " and ", h("code", {}, "import"), "."], mayChange && button("Pull an image", pull, "primary")),
     live(signal, () => get("/v1/images", signal), ({ data }) => rows(data), 5000),
   ];
 }

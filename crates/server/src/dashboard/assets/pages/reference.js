@@ -2,18 +2,19 @@
 
 /** @import { Child, Visit } from "../types.js" */
 import { get } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { fill, h, route } from "../lib/dom.js";
 import { live } from "../lib/live.js";
-import { heading } from "../lib/widgets.js";
+import { heading, snippet } from "../lib/widgets.js";
 
 /** @typedef {Record<string, any>} Json */
 const MAX_DEPTH = 3;
+const AUTHORIZATION = { name: "Authorization", required: true, schema: { type: "string" }, description: "`Bearer KEY`. Or send the key as `x-api-key`" };
 
 /** Descriptions mark code with backticks. @param {string} [text] */
 const prose = (text = "") => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
-/** @param {Json} document */
-function render(document) {
+/** @param {Json} document @param {string | undefined} linked The operation that the address names. */
+function render(document, linked) {
   /** Follows references, and folds `allOf` and nullable unions into one schema. @param {Json} schema @returns {Json} */
   function resolve({ $ref, allOf, oneOf, ...own } = {}) {
     const named = $ref && document.components.schemas[$ref.split("/").at(-1)];
@@ -43,24 +44,68 @@ function render(document) {
     return terms(Object.entries(properties).map(([name, field]) => [name, resolve(field), isInput && required.includes(name)]), depth);
   }
 
+  /** @param {string} title @param {Json[]} list */
+  function parameterList(title, list) {
+    return list.length > 0 && [h("h3", {}, title), terms(list.map((each) => [each.name, { ...resolve(each.schema), description: each.description }, each.required]))];
+  }
+
   /** @param {string} title @param {Json | undefined} message @param {boolean} isInput */
   function body(title, message, isInput) {
-    const [type, { schema = {} } = {}] = Object.entries(message?.content ?? {})[0] ?? [];
-    return message && [h("h3", {}, title), h("p", { class: "muted" }, prose(message.description), " ", type && h("code", {}, type)), fields(schema, isInput)];
+    const content = Object.entries(message?.content ?? {});
+    return message && [
+      h("h3", {}, title),
+      h("p", { class: "muted" }, prose(message.description), content.map(([type]) => [" ", h("code", {}, type)])),
+      content.map(([, { schema }]) => fields(schema, isInput)),
+      parameterList(`${title}: headers`, Object.entries(message.headers ?? {}).map(([name, header]) => ({ name, ...header }))),
+    ];
+  }
+
+  /** A stand-in for a value that the reader must supply. @param {string} name @param {Json} schema @returns {unknown} */
+  function sample(name, schema) {
+    const { enum: choices, type, required, properties, items } = resolve(schema);
+    const [kind] = [type].flat();
+    if (kind === "object") return Object.fromEntries(required.map((/** @type {string} */ field) => [field, sample(field, properties[field])]));
+    if (kind === "array") return [sample(name, items)];
+    return choices?.[0] ?? { integer: 1, number: 1, boolean: true }[String(kind)] ?? name.toUpperCase();
+  }
+
+  /** @param {string} method @param {string} path @param {Json} operation */
+  function example(method, path, { parameters = [], requestBody, security }) {
+    const needed = parameters.filter((/** @type {Json} */ each) => each.in === "query" && (each.required || each.name === "path"));
+    const query = needed.map((/** @type {Json} */ { name, schema }) => `${name}=${sample(name, schema)}`).join("&");
+    const address = location.origin + path.replace(/\{(\w+)\}/g, (_, name) => name.toUpperCase()) + (query && `?${query}`);
+    const json = requestBody?.content["application/json"];
+    return [
+      `curl -X ${method.toUpperCase()} '${address}'`,
+      !security && '-H "Authorization: Bearer $SANDLOT_API_KEY"',
+      json ? `-H 'Content-Type: application/json' -d '${JSON.stringify(json.example ?? sample("", { type: "object", ...json.schema }))}'` : requestBody && "--data-binary @FILE",
+    ].filter(Boolean).join(" \\\n  ");
   }
 
   /** Filled in when first opened. @param {string} method @param {string} path @param {Json} operation */
-  function entry(method, path, { summary, description, parameters = [], requestBody, responses }) {
-    const inside = h("div");
-    const describe = () => inside.firstChild || fill(inside,
-      h("p", {}, prose(description)),
-      parameters.length > 0 && h("h3", {}, "Parameters"),
-      terms(parameters.map((/** @type {Json} */ each) => [each.name, { ...resolve(each.schema), description: each.description }, each.required])),
+  function entry(method, path, operation) {
+    const { operationId, summary, description, parameters = [], requestBody, responses, security } = operation;
+    const [inside, link] = [h("div"), route("reference", operationId)];
+    const headers = parameters.filter((/** @type {Json} */ each) => each.in === "header");
+    const describe = () => fill(inside,
+      h("p", {}, prose(description), " ", h("a", { href: link }, "Link to this route")),
+      h("h3", {}, "Example"),
+      snippet(example(method, path, operation)),
+      parameterList("Headers", security ? headers : [AUTHORIZATION, ...headers]),
+      parameterList("Parameters", parameters.filter((/** @type {Json} */ each) => each.in !== "header")),
       body("Body", requestBody, true),
-      Object.entries(responses).filter(([status]) => status < "300").map(([status, reply]) => body(`Reply ${status}`, reply, false)),
+      Object.entries(responses).map(([status, reply]) => body(status === "default" ? "Errors" : `Reply ${status}`, reply, false)),
     );
     const line = h("summary", {}, h("span", { class: `method ${method}` }, method.toUpperCase()), h("code", {}, path), h("span", { class: "muted" }, prose(summary)));
-    return h("details", { class: "route", ontoggle: describe }, line, inside);
+    const element = h("details", { class: "route", open: operationId === linked }, line, inside);
+    element.addEventListener("toggle", () => {
+      if (!element.open) return;
+      history.replaceState(null, "", link);
+      if (inside.firstChild) return;
+      describe();
+      if (operationId === linked) element.scrollIntoView();
+    });
+    return element;
   }
 
   /** @type {Map<string, Node[]>} */
@@ -75,9 +120,9 @@ function render(document) {
 }
 
 /** @param {Visit} visit */
-export function reference({ signal }) {
+export function reference({ path: [linked], signal }) {
   const about = ["Send a key as ", h("code", {}, "Authorization: Bearer KEY"), ". For programs: ", h("a", { href: "/openapi.json" }, "openapi.json"), " and ", h("a", { href: "/llms.txt" }, "llms.txt"), "."];
   /** @type {Node | undefined} */
   let page;
-  return [heading("API reference", about), live(signal, () => get("/openapi.json", signal), (document) => (page ??= render(document)), Infinity)];
+  return [heading("API reference", about), live(signal, () => get("/openapi.json", signal), (document) => (page ??= render(document, linked)), Infinity)];
 }

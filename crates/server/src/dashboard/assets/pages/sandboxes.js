@@ -1,8 +1,8 @@
 // Every sandbox of the account, with forks beneath their sources.
 
 /** @import { Sandbox, Visit } from "../types.js" */
-import { all, post } from "../lib/api.js";
-import { h, route, update } from "../lib/dom.js";
+import { newest, post } from "../lib/api.js";
+import { h, place, route, update } from "../lib/dom.js";
 import { money, timeLeft, words } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { table } from "../lib/table.js";
@@ -38,7 +38,7 @@ function matches({ id, name, image, backend, labels }, search) {
 
 /** @param {Row} row */
 function title({ id, name, depth }) {
-  const link = h("a", { href: route("sandboxes", id), class: name ? "" : "mono" }, name ?? id);
+  const link = h("a", { href: route("sandboxes", id), title: name ?? id, class: name ? "" : "mono" }, name ?? id);
   const branch = depth > 0 && h("span", { class: "branch", role: "img", "aria-label": `fork, level ${depth}` });
   const element = h("div", { class: "tree" }, branch, h("div", {}, link, name && h("div", { class: "mono muted fine" }, id)));
   element.style.marginLeft = `${Math.max(0, Math.min(depth, MAX_INDENT) - 1) * 1.25}rem`;
@@ -63,17 +63,17 @@ export function sandboxes({ account, signal }) {
   const [view, count] = [h("div"), h("span", { class: "muted" })];
   /** @type {Sandbox[]} */
   let list = [];
+  let hasMore = false;
 
   function draw() {
     const found = list.filter((sandbox) => matches(sandbox, search.value));
-    const shown = list.length || filter.value ? rows(asTree(found)) : start;
-    if (shown !== view.firstChild) update(view, shown);
-    update(count, `${found.length} ${found.length === 1 ? "sandbox" : "sandboxes"}`);
+    place(view, list.length || filter.value ? rows(asTree(found)) : start);
+    update(count, `${found.length} ${found.length === 1 ? "sandbox" : "sandboxes"}`, hasMore && ` among the newest ${list.length}`);
     return view;
   }
 
   async function load() {
-    list = await all(`/v1/sandboxes?${filter.value}`, signal, /deleted|failed/.test(filter.value) ? PAGES_WITH_ENDED : undefined);
+    ({ data: list, has_more: hasMore } = await newest(`/v1/sandboxes?${filter.value}`, signal, /deleted|failed/.test(filter.value) ? PAGES_WITH_ENDED : undefined));
   }
 
   return [

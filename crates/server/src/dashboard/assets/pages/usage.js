@@ -1,11 +1,11 @@
 // What the account has spent, by day and entry by entry.
 
 /** @import { Day, LedgerEntry, Visit } from "../types.js" */
-import { all, get } from "../lib/api.js";
+import { get, newest } from "../lib/api.js";
 import { barChart } from "../lib/chart.js";
 import { h, route } from "../lib/dom.js";
 import { moment, money, span } from "../lib/format.js";
-import { live } from "../lib/live.js";
+import { live, paged } from "../lib/live.js";
 import { table } from "../lib/table.js";
 import { badge, card, empty, facts, heading } from "../lib/widgets.js";
 
@@ -13,9 +13,7 @@ const DAYS = 30;
 
 /** @param {{credit_usd: number | null, reserved_usd: number, spent_usd: number, sandbox_seconds: number, daily: Day[]}} used */
 function summary(used) {
-  const spent = new Map(used.daily.map((day) => [day.date, day.spent_usd]));
-  const days = Array.from({ length: DAYS }, (_, index) => new Date(Date.now() - (DAYS - 1 - index) * 86_400_000));
-  const label = (/** @type {Date} */ day) => day.toLocaleDateString(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
+  const label = (/** @type {string} */ day) => new Date(day).toLocaleDateString(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
   return [
     facts([
       ["Credit", used.credit_usd === null ? "Unmetered" : money(used.credit_usd)],
@@ -23,8 +21,14 @@ function summary(used) {
       [`Spent in ${DAYS} days`, money(used.spent_usd)],
       ["Sandbox time", span(used.sandbox_seconds)],
     ], "figures"),
-    card("Spending by day (UTC)", barChart("Spending by day", days.map((day) => [label(day), spent.get(day.toISOString().slice(0, 10)) ?? 0]), money)),
+    card("Spending by day (UTC)", barChart("Spending by day", used.daily.map((day) => [label(day.date), day.spent_usd]), money)),
   ];
+}
+
+/** @param {LedgerEntry} entry */
+function subject({ sandbox_id: id, sandbox_name: name, note }) {
+  if (!id) return note;
+  return [h("a", { class: name ? "" : "mono", href: route("sandboxes", id) }, name ?? id), name && h("div", { class: "mono muted fine" }, id)];
 }
 
 /** @param {Visit} visit */
@@ -32,16 +36,16 @@ export function usage({ account, signal }) {
   const rows = table((/** @type {LedgerEntry} */ entry) => String(entry.number), [
     ["Time", (entry) => moment(entry.created_at)],
     ["Entry", (entry) => badge("", entry.kind)],
-    ["For", (entry) => (entry.sandbox_id ? h("a", { class: "mono", href: route("sandboxes", entry.sandbox_id) }, entry.sandbox_id) : entry.note)],
+    ["For", subject],
     ["Amount", (entry) => money(entry.amount_micro_usd / 1e6), "number"],
     ["Balance", (entry) => money(entry.balance_micro_usd / 1e6), "number"],
-  ], empty("The ledger is empty", "Grants, reservations and refunds appear here."));
+  ], empty("The ledger is empty", "Grants, reservations and refunds appear here."), Infinity);
   const hasLedger = account.credit_usd !== null && !account.current_key.project_id;
   return [
     heading("Usage", "A sandbox reserves its lifetime, and returns what it does not use. Paused time is free."),
     h("div", { class: "stack" },
       live(signal, () => get(`/v1/usage?days=${DAYS}`, signal), summary, 10_000),
-      hasLedger && live(signal, () => all("/v1/ledger", signal, 1), rows, 10_000),
+      hasLedger && paged(signal, (pages) => newest("/v1/ledger", signal, pages), rows, 10_000),
     ),
   ];
 }

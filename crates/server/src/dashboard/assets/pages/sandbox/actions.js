@@ -4,7 +4,8 @@
 import { get, post, remove, url } from "../../lib/api.js";
 import { ask, choice, confirm, field } from "../../lib/dialog.js";
 import { h, route } from "../../lib/dom.js";
-import { button, toast } from "../../lib/widgets.js";
+import { moment } from "../../lib/format.js";
+import { button, named, toast } from "../../lib/widgets.js";
 
 /** @param {Sandbox} sandbox */
 export const hasEnded = ({ status }) => ["deleting", "deleted", "failed"].includes(status);
@@ -13,7 +14,7 @@ export const hasEnded = ({ status }) => ["deleting", "deleted", "failed"].includ
 export const open = ({ id }) => (location.hash = route("sandboxes", id));
 
 /** @param {string} label @param {string} name */
-const minutes = (label, name) => field(label, { name, type: "number", value: 15, min: 1, max: 1440, required: true });
+const minutes = (label, name, max = 1440) => field(label, { name, type: "number", value: Math.min(15, max), min: 1, max, required: true });
 
 /** @param {string} text `key=value, key=value` */
 function parseLabels(text) {
@@ -22,23 +23,23 @@ function parseLabels(text) {
 }
 
 /** @param {OwnAccount} account */
-export async function create({ sizes }) {
+export async function create({ sizes, limits }) {
   const images = /** @type {Image[]} */ ((await get("/v1/images")).data);
   ask("New sandbox", [
     field("Name", { name: "name", placeholder: "Optional" }),
     field("Image", { name: "image", placeholder: "default, or any OCI reference", list: "images" }),
     h("datalist", { id: "images" }, images.map(({ name }) => h("option", { value: name }))),
     choice("Size", "size", sizes.map((size) => [size.name, `${size.name}: ${size.cpus} vCPU, ${size.memory_mib / 1024} GiB, $${size.usd_per_hour} an hour`])),
-    minutes("Lifetime in minutes", "lifetime"),
+    minutes("Lifetime in minutes", "lifetime", Math.min(1440, Math.ceil((limits.max_lifetime_seconds ?? Infinity) / 60))),
     field("Labels", { name: "labels", placeholder: "run=42, team=evals" }),
   ], "Create", async ({ lifetime, labels = "", ...rest }) => {
     open(await post("/v1/sandboxes", { ...rest, timeout_minutes: Number(lifetime), labels: parseLabels(labels) }));
   });
 }
 
-/** @param {string} path */
-function fork(path) {
-  ask("Fork", [
+/** @param {Sandbox} sandbox @param {string} path */
+function fork(sandbox, path) {
+  ask(`Fork ${named(sandbox)}`, [
     field("Copies", { name: "count", type: "number", value: 1, min: 1, max: 100, required: true }),
     minutes("Their lifetime in minutes", "lifetime"),
     field("Copy memory and running processes, not only the disk", { name: "memory", type: "checkbox", checked: true }),
@@ -52,12 +53,13 @@ function fork(path) {
 export function actions(sandbox, look = "") {
   if (hasEnded(sandbox)) return null;
   const path = url`/v1/sandboxes/${sandbox.id}`;
-  const extend = () => ask("Extend", minutes("Minutes to add", "added"), "Extend", ({ added }) => post(`${path}/extend`, { additional_minutes: Number(added) }));
-  const destroy = () => confirm(`Destroy ${sandbox.name ?? sandbox.id}?`, "Its processes, files and preview URLs are gone for good.", "Destroy", () => remove(path));
+  const extend = () => ask(`Extend ${named(sandbox)}`, minutes("Minutes to add", "added"), "Extend", ({ added }) => post(`${path}/extend`, { additional_minutes: Number(added) }));
+  const origin = `${sandbox.parent_id ? `It was forked from ${sandbox.parent_id}` : "It was created"} at ${moment(sandbox.created_at)}.`;
+  const destroy = () => confirm(`Destroy ${named(sandbox)}?`, `${origin} Its processes, files and preview URLs are gone for good. Its forks and snapshots stay.`, "Destroy", () => remove(path));
   return h("div", { class: "row" },
     (sandbox.expires_at ?? sandbox.kept_until) && button("Extend", extend, look),
     sandbox.status === "paused" ? button("Resume", () => post(`${path}/resume`), look) : button("Pause", () => post(`${path}/pause`), look),
-    button("Fork", () => fork(path), look),
+    button("Fork", () => fork(sandbox, path), look),
     button("Destroy", destroy, `${look} danger`),
   );
 }

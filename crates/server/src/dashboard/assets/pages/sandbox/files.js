@@ -3,11 +3,12 @@
 /** @import { FileEntry, Sandbox } from "../../types.js" */
 import { ApiError, get, remove, send, url } from "../../lib/api.js";
 import { confirm, show } from "../../lib/dialog.js";
-import { fill, h, update } from "../../lib/dom.js";
+import { fill, focus, h, place, update } from "../../lib/dom.js";
 import { bytes, moment } from "../../lib/format.js";
 import { live, reload } from "../../lib/live.js";
 import { table } from "../../lib/table.js";
-import { button, describe, empty, toast } from "../../lib/widgets.js";
+import { button, empty, toast } from "../../lib/widgets.js";
+import { uploadFile } from "./uploads.js";
 
 /** @typedef {FileEntry & {path: string}} Entry */
 const VIEW_BYTES = 256 << 10;
@@ -24,11 +25,11 @@ async function download(source, name) {
 /** @param {Sandbox} sandbox @param {AbortSignal} signal */
 export function files(sandbox, signal) {
   const base = url`/v1/sandboxes/${sandbox.id}`;
+  const [crumbs, uploads, holder] = [h("nav", { class: "crumbs", "aria-label": "Directory" }), h("div", { class: "stack" }), h("div")];
   let directory = ".";
-  const enter = (/** @type {string} */ path) => {
-    directory = path;
-    reload(browser);
-  };
+  let leaving = new AbortController();
+  /** @type {HTMLElement} */
+  let browser;
   const inside = (/** @type {string} */ name) => `${directory === "/" ? "" : directory}/${name}`;
 
   /** @param {Entry} entry */
@@ -52,44 +53,55 @@ export function files(sandbox, signal) {
     return h("div", { class: "row" }, button("Download", save, "small"), button("Delete", erase, "small danger"));
   }
 
-  const rows = table((/** @type {Entry} */ entry) => entry.path, [
+  /** @type {import("../../lib/table.js").Column<Entry>[]} */
+  const columns = [
     ["Name", (entry) => [button(entry.name + (entry.type === "dir" ? "/" : ""), () => view(entry), "link mono"), entry.target && h("span", { class: "muted mono" }, ` → ${entry.target}`)]],
     ["Size", (entry) => entry.type === "file" && bytes(entry.size_bytes), "number"],
     ["Modified", (entry) => moment(entry.modified_at), "number"],
     ["", tools, "actions"],
-  ], empty("This directory is empty", "Upload a file, or let the agent make one."));
+  ];
 
-  const crumbs = h("nav", { class: "crumbs", "aria-label": "Directory" });
-  async function load() {
-    const asked = directory;
-    try {
-      const listing = await get(base + url`/files?list=true&path=${asked}`, signal);
-      if (asked === directory) directory = listing.path.replace(/(.)\/\.?$/, "$1");
-      return listing;
-    } finally {
-      const parts = directory.split("/").filter(Boolean);
-      update(crumbs, button("/", () => enter("/"), "link mono"), parts.map((part, index) => button(`${part}/`, () => enter(`/${parts.slice(0, index + 1).join("/")}`), "link mono")));
-    }
+  /** @param {string} path */
+  function setDirectory(path) {
+    directory = path.replace(/(.)\/\.?$/, "$1");
+    const parts = directory.split("/").filter((part) => part && part !== ".");
+    update(crumbs, button("/", () => enter("/"), "link mono"), parts.map((part, index) => button(`${part}/`, () => enter(`/${parts.slice(0, index + 1).join("/")}`), "link mono")));
   }
 
-  const note = h("p", { class: "muted" });
-  /** @param {{path: string, entries: FileEntry[], truncated: boolean}} listing */
-  function draw({ path, entries, truncated }) {
-    fill(note, truncated && `Only the first ${entries.length} entries are listed.`);
-    const sorted = entries.toSorted((a, b) => Number(b.type === "dir") - Number(a.type === "dir") || a.name.localeCompare(b.name));
-    return rows(sorted.map((entry) => ({ ...entry, path: `${path.replace(/\/\.?$/, "")}/${entry.name}` })));
+  /** Each directory gets a view of its own, so that none ever shows another's files. @param {string} path */
+  function enter(path) {
+    leaving.abort();
+    leaving = new AbortController();
+    const visit = AbortSignal.any([signal, leaving.signal]);
+    const rows = table((/** @type {Entry} */ entry) => entry.path, columns, empty("This directory is empty", "Upload a file, or let the agent make one."));
+    const [list, note] = [h("div"), h("p", { class: "muted" })];
+    const page = h("div", { class: "stack" }, list, note);
+
+    /** @param {{path: string, entries: FileEntry[], truncated: boolean}} listing */
+    function draw({ path, entries, truncated }) {
+      setDirectory(path);
+      fill(note, truncated && `Only the first ${entries.length} entries are listed.`);
+      const sorted = entries.toSorted((a, b) => Number(b.type === "dir") - Number(a.type === "dir") || a.name.localeCompare(b.name));
+      place(list, rows(sorted.map((entry) => ({ ...entry, path: inside(entry.name) }))));
+      return page;
+    }
+
+    setDirectory(path);
+    if (holder.contains(document.activeElement)) focus(holder);
+    // Never on a timer: each listing would wake a paused sandbox and keep it from pausing.
+    browser = live(visit, () => get(base + url`/files?list=true&path=${path}`, visit), draw, Infinity);
+    fill(holder, browser);
   }
 
   const picker = h("input", { type: "file", multiple: true, hidden: true });
   picker.addEventListener("change", async () => {
-    for (const [file, path] of [...(picker.files ?? [])].map((each) => /** @type {const} */ ([each, inside(each.name)]))) {
-      fill(note, `Uploading ${file.name} (${bytes(file.size)})…`);
-      await send("PUT", base + url`/files/raw?path=${path}`, { body: file }).then(() => toast(`Uploaded ${file.name}.`), (error) => toast(describe(error), "bad"));
-    }
+    const chosen = [...(picker.files ?? [])].map((file) => ({ file, path: inside(file.name) }));
     picker.value = "";
-    reload(browser);
+    for (const { file, path } of chosen) {
+      await uploadFile(base, file, path, uploads);
+      reload(browser);
+    }
   });
-  // Never on a timer: each listing would wake a paused sandbox and keep it from pausing.
-  const browser = live(signal, load, draw, Infinity);
-  return [h("div", { class: "row toolbar" }, crumbs, button("Refresh", () => reload(browser)), button("Upload", () => picker.click()), picker), browser, note];
+  enter(directory);
+  return [h("div", { class: "row toolbar" }, crumbs, button("Refresh", () => reload(browser)), button("Upload", () => picker.click()), picker), uploads, holder];
 }

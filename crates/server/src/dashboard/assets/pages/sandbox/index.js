@@ -82,7 +82,9 @@ function tabs(sandbox, first, signal) {
       if (isGone) fill(panel, empty("This sandbox has ended", "Its commands, connection log and snapshots are still here."));
       else if (shell.hidden) fill(panel, tab(sandbox, AbortSignal.any([signal, leaving.signal])));
       else fill(panel);
-      if (!shell.hidden && !shell.firstChild) fill(shell, tab(sandbox, signal));
+      if (shell.hidden) return;
+      if (!shell.firstChild) fill(shell, tab(sandbox, signal));
+      shell.querySelector("iframe")?.contentWindow?.focus();
     };
     const element = h("button", { type: "button", onclick: select }, title);
     return element;

@@ -7,7 +7,7 @@ import { h } from "../../lib/dom.js";
 import { bytes, moment } from "../../lib/format.js";
 import { live } from "../../lib/live.js";
 import { table } from "../../lib/table.js";
-import { button, empty } from "../../lib/widgets.js";
+import { button, empty, named } from "../../lib/widgets.js";
 import { hasEnded, open } from "./actions.js";
 
 /** @param {Sandbox} sandbox @param {AbortSignal} signal */
@@ -16,8 +16,8 @@ export function snapshots(sandbox, signal) {
 
   /** @param {Snapshot} snapshot */
   function tools({ id, name }) {
-    const rollBack = () => confirm(`Roll back to ${name ?? id}?`, "Everything that the sandbox did since then is lost.", "Roll back", () => post(`${path}/restore`, { snapshot_id: id }));
-    const erase = () => confirm(`Delete ${name ?? id}?`, "Sandboxes started from it are not affected.", "Delete", () => remove(url`/v1/snapshots/${id}`));
+    const rollBack = () => confirm(`Roll back to ${named({ id, name })}?`, "Everything that the sandbox did since then is lost.", "Roll back", () => post(`${path}/restore`, { snapshot_id: id }));
+    const erase = () => confirm(`Delete ${named({ id, name })}?`, "Sandboxes started from it are not affected.", "Delete", () => remove(url`/v1/snapshots/${id}`));
     return h("div", { class: "row" },
       !hasEnded(sandbox) && button("Roll back", rollBack, "small"),
       button("New sandbox", async () => open(await post("/v1/sandboxes", { snapshot_id: id })), "small"),
