@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
+from clients.oauth import App
 from harness import Sandbox, ok
 from harness.accounts import clear_account, new_account, refused
 from local.client import BUILD_SECONDS, acquire, archive
@@ -74,6 +75,7 @@ class Owner:
         self.samples |= {"server_names": SERVERS, "server_name": SERVERS[0], "execution_name": "sample", "count": 1}
         self.samples |= {"from": "file", "to": "moved", "signal": "SIGCONT", "pid": 1}
         self.samples |= {"code": "true", "context": "bash"}
+        self.samples |= {"query": App(server).query()}
 
     def state(self):
         """All that the owner can list, without the figures that move with time."""

@@ -19,6 +19,7 @@ CORE = [
     "test_storage_limit",
     "test_grants",
     "test_mcp_tools",
+    "test_oauth",
     "test_saas_client",
     "test_e2b",
 ]

@@ -22,6 +22,7 @@ pub mod previews;
 pub mod processes;
 pub mod sandboxes;
 pub mod snapshots;
+pub mod transcript;
 pub mod tunnels;
 pub mod usage;
 pub mod volumes;

@@ -19,7 +19,7 @@ use tracing::Instrument;
 use crate::error::ApiError;
 use crate::extract::read_body;
 use crate::preview::Previews;
-use crate::{AppState, Routes, audit, dashboard, discovery, e2b, install, local, mcp, metrics, request_id, rest};
+use crate::{AppState, Routes, audit, dashboard, discovery, e2b, install, local, mcp, metrics, oauth, request_id, rest};
 
 const SMALL_BODY_BYTES: usize = 64 << 10;
 
@@ -29,6 +29,7 @@ pub(crate) fn routes() -> Routes {
         .merge(local::routes())
         .merge(mcp::routes())
         .merge(e2b::routes())
+        .merge(oauth::routes())
         .merge(metrics::routes())
         .merge(install::routes())
         .merge(dashboard::routes())

@@ -232,6 +232,8 @@ impl Follower {
     async fn take_in(&mut self, output: Output) -> bool {
         self.run.note_pid(output.pid);
         self.run.state.send_modify(|state| {
+            let lengths = [state.stdout.end(), state.stderr.end()];
+            state.order.before_append(lengths, output.stdout.end > lengths[0]);
             state.stdout.absorb(&output.stdout);
             state.stderr.absorb(&output.stderr);
         });

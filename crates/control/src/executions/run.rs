@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
+use super::order::Order;
 use crate::signals;
 use sandlot_core::clock::{self, Millis};
 
@@ -28,6 +29,7 @@ pub(super) struct RunInfo {
 pub(super) struct RunState {
     pub stdout: Log,
     pub stderr: Log,
+    pub order: Order,
     pub end: Option<End>,
 }
 

@@ -15,6 +15,7 @@ mod processes;
 mod sandboxes;
 mod snapshots;
 mod terminal;
+mod transcript;
 mod tunnels;
 mod volumes;
 
@@ -23,6 +24,7 @@ use crate::Routes;
 pub(crate) fn routes() -> Routes {
     sandboxes::routes()
         .merge(executions::routes())
+        .merge(transcript::routes())
         .merge(terminal::routes())
         .merge(tunnels::routes())
         .merge(groups::routes())
