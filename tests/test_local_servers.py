@@ -1,10 +1,7 @@
 """The real servers of the catalogue, in every variant."""
 
-import imaplib
 import io
 import json
-import smtplib
-import socket
 import tomllib
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from clients.cli import logged_in
-from harness import ok, until
+from harness import ok
 from harness.server import ROOT
-from local.client import BUILD_SECONDS, EXPECTED_TOOLS, HERE, acquire, acting_as, keyless, request, signatures
+from local.client import BUILD_SECONDS, EXPECTED_TOOLS, HERE, acquire, acting_as, request, signatures
 
 pytestmark = [pytest.mark.one_backend, pytest.mark.timeout(BUILD_SECONDS)]
 
@@ -218,8 +215,8 @@ with imaplib.IMAP4(access["imap_server"], access["imap_port"]) as imap:
     imap.login(access["email"], access["password"])
     print(int(imap.select()[1][0]))
 """
-    access = json.dumps(local.servers[MAIL]["auth_data"])
-    assert local.sandbox.run(argv=["python3", "-c", script], stdin=access) == "3"
+    access = local.servers[MAIL]["auth_data"]
+    assert local.sandbox.run(argv=["python3", "-c", script], stdin=json.dumps(access | access["in_sandbox"])) == "3"
 
     ok(local.request("POST", "/reset"))
     assert "is empty" in local.call(MAIL, "get_emails")
@@ -259,55 +256,3 @@ def test_mail_is_imported_from_a_string_and_each_tool_acts_in_the_folder_that_it
     mail("move_email", email_id="3", target_folder="Trash", source_folder="Old bills")
     mail("move_emails", email_ids=["2"], target_folder="Trash", source_folder="Old bills")
     assert subjects() == {"INBOX": ["New"], "Old bills": ["A!"], "Sent": ["Re: A", "Fwd: B"], "Trash": ["C", "B"]}
-
-
-@pytest.mark.one_machine
-def test_mail_is_reached_from_the_address_that_acquired_it_and_from_no_other(new_server):
-    server = new_server()
-    local = acquire(server, ["powerpoint", MAIL])
-
-    def send_and_count(local):
-        access = local.servers[MAIL]["auth_data"]
-        access = access | access["from_host"]
-        with smtplib.SMTP(access["smtp_server"], access["smtp_port"], timeout=120) as smtp:
-            smtp.login(access["email"], access["password"])
-            smtp.sendmail(access["email"], access["email"], "Subject: From the harness\r\n\r\nHello")
-        with imaplib.IMAP4(access["imap_server"], access["imap_port"], timeout=120) as imap:
-            imap.login(access["email"], access["password"])
-            return int(imap.select()[1][0])
-
-    def greeting(source):
-        with socket.create_connection(("127.0.0.1", port), 120, (source, 0)) as connection:
-            return connection.recv(4)
-
-    port = local.servers[MAIL]["auth_data"]["from_host"]["imap_port"]
-    assert send_and_count(local) == 1 and "From the harness" in local.call(MAIL, "get_emails")
-    assert (greeting("127.0.0.1"), greeting("127.0.0.2")) == (b"* OK", b"")
-    [child] = local.fork()
-    assert [send_and_count(each) for each in (child, child, local)] == [2, 3, 2]
-
-    local.sandbox.post("/pause")
-    server.kill()
-    server.start()
-    assert ok(local.request("GET"))["servers"] == local.reply["servers"]
-    assert send_and_count(local) == 3
-    ok(local.request("POST", "/reset"))
-    assert send_and_count(local) == 1
-
-    def is_closed():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) != 0
-
-    ok(local.request("DELETE"))
-    until(is_closed, server.log)
-
-    headers = {"authorization": f"Bearer {server.key}", "x-forwarded-for": "192.0.2.7"}
-    proxied = ok(keyless.post(f"{server.url}/local-sandbox/{child.id}/fork", headers=headers), 201)
-    access = proxied["local_sandboxes"][0]["servers"][1]["auth_data"]
-    assert access["from_host"] is None
-
-    taken = child.servers[MAIL]["auth_data"]["from_host"]["imap_port"]
-    server.kill()
-    with socket.create_server(("127.0.0.1", taken)):
-        server.start()
-    assert ok(child.request("GET"))["servers"][1]["auth_data"]["from_host"] is None

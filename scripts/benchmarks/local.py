@@ -15,13 +15,14 @@ from urllib.parse import urlsplit
 
 from benchmarks.results import Row, in_turns
 from benchmarks.server import Server, serving
+from benchmarks.starts import DEFAULT_POOL
 
-RUNS = 10
+RUNS = 5
 CATALOGUE = Path(__file__).parents[2] / "catalogue"
 ATLAS = tomllib.loads((CATALOGUE / "benchmarks/MCP_Atlas.toml").read_text())
 [NAMES] = ATLAS["sets"]
-# Sets that have no template, as each of Toolathlon's tasks asks for. The smallest is the worst case.
-SUBSETS = [["filesystem"], ["filesystem", "terminal", "git", "localmemory"]]
+# Sets that have no template, as each of Toolathlon's tasks asks for. The quickest server is the worst case.
+SUBSETS = [["code-executor"], ["filesystem"], ["filesystem", "terminal", "git", "localmemory"]]
 LIST_TOOLS = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
 # Runs in the guest and prints its own time, so the baseline holds neither a create nor a round trip.
 COLD_START = """
@@ -70,39 +71,56 @@ def _prepare(server: Server) -> None:
         raise RuntimeError(f"preparing failed: {reply[-2000:]!r}")
 
 
+def _acquire(server: Server, names: list[str]) -> Any:
+    return server.call("POST", "/local-sandbox", server_names=names, benchmark="MCP_Atlas")
+
+
+def _list_tools(server: Server, entry: Any) -> None:
+    _, reply = server.send("POST", urlsplit(entry["mcp_server_url"]).path, LIST_TOOLS.encode(), {})
+    if not json.loads(reply).get("result", {}).get("tools"):
+        raise RuntimeError(f"{entry['server_name']} listed no tools: {reply!r}")
+
+
+def _acquired(server: Server, threads: ThreadPoolExecutor, names: list[str]) -> float:
+    began = time.perf_counter()
+    sandbox = _acquire(server, names)
+    list(threads.map(partial(_list_tools, server), sandbox["servers"]))
+    taken = time.perf_counter() - began
+    server.destroy(sandbox["local_sandbox_id"])
+    # Or the refill would slow the next sample, which may be the baseline's.
+    server.settle()
+    return taken
+
+
+def _cold(server: Server, sandbox: str, names: list[str]) -> float:
+    body = {"argv": ["python3", "-c", COLD_START], "stdin": json.dumps(_launches(names)), "timeout_ms": 600_000}
+    execution = server.call("POST", f"/v1/sandboxes/{sandbox}/exec", **body)
+    if execution["exit_code"] != 0:
+        raise RuntimeError(f"a cold start failed: {execution['stderr']}")
+    server.settle()
+    return float(execution["stdout"])
+
+
 def on_gvisor(scratch: Path) -> Iterator[Row]:
-    with serving(scratch, "gvisor") as server, ThreadPoolExecutor(len(NAMES)) as threads:
-        _prepare(server)
+    with (
+        serving(scratch, "gvisor") as unpooled,
+        serving(scratch, "gvisor", pool=DEFAULT_POOL) as pooled,
+        ThreadPoolExecutor(len(NAMES)) as threads,
+    ):
+        _prepare(unpooled)
+        _prepare(pooled)
+        cold = partial(_cold, unpooled, _acquire(unpooled, NAMES)["local_sandbox_id"])
+        from_pool, restored = partial(_acquired, pooled, threads), partial(_acquired, unpooled, threads)
+        ours, baseline = in_turns(RUNS, partial(restored, NAMES), partial(cold, NAMES))
+        measure = f"gVisor: acquire {len(NAMES)} MCP servers and list their tools, no pool"
+        yield Row(measure, ours, "Cold start", baseline, 0.2)
 
-        def acquire(names: list[str]) -> Any:
-            return server.call("POST", "/local-sandbox", server_names=names, benchmark="MCP_Atlas")
-
-        def list_tools(entry: Any) -> None:
-            _, reply = server.send("POST", urlsplit(entry["mcp_server_url"]).path, LIST_TOOLS.encode(), {})
-            if not json.loads(reply).get("result", {}).get("tools"):
-                raise RuntimeError(f"{entry['server_name']} listed no tools: {reply!r}")
-
-        def acquired(names: list[str]) -> float:
-            server.settle()
-            began = time.perf_counter()
-            sandbox = acquire(names)
-            list(threads.map(list_tools, sandbox["servers"]))
-            taken = time.perf_counter() - began
-            server.destroy(sandbox["local_sandbox_id"])
-            return taken
-
-        def cold(names: list[str]) -> float:
-            sandbox = acquire(NAMES)["local_sandbox_id"]
-            server.settle()
-            body = {"argv": ["python3", "-c", COLD_START], "stdin": json.dumps(_launches(names)), "timeout_ms": 600_000}
-            execution = server.call("POST", f"/v1/sandboxes/{sandbox}/exec", **body)
-            server.destroy(sandbox)
-            if execution["exit_code"] != 0:
-                raise RuntimeError(f"a cold start failed: {execution['stderr']}")
-            return float(execution["stdout"])
-
-        ours, baseline = in_turns(RUNS, partial(acquired, NAMES), partial(cold, NAMES))
-        yield Row(f"gVisor: acquire {len(NAMES)} MCP servers and list their tools", ours, "Cold start", baseline, 0.2)
+        # All sets with no template start from one snapshot, which the pool holds from its second use.
+        from_pool(SUBSETS[0])
+        pooled.pool += 1
+        from_pool(SUBSETS[0])
         for names in SUBSETS:
-            ours, baseline = in_turns(RUNS, partial(acquired, names), partial(cold, names))
-            yield Row(f"gVisor: the same for {len(names)} of them, with no template", ours, "Cold start", baseline, 1.5)
+            with_pool, without, baseline = in_turns(RUNS, *(partial(way, names) for way in (from_pool, restored, cold)))
+            measure = f"gVisor: the same for {f'`{names[0]}`' if len(names) == 1 else len(names)}, with no template"
+            yield Row(f"{measure}, from the pool", with_pool, "Cold start", baseline, 1.5)
+            yield Row(f"{measure}, no pool", without, "Cold start", baseline)

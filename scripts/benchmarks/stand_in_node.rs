@@ -59,7 +59,9 @@ async fn main() -> anyhow::Result<()> {
         sandlot_control::Settings { admin_key: Some(admin_key), cluster: Some(own.clone()), ..Default::default() };
     (settings.database.data_dir, settings.database.database_url) = (data_dir.clone(), Some(database_url));
     let member = Member::new(Membership::join(&settings.database, own).await?, &settings, node).await?;
-    let local = sandlot_environments::Settings { data_dir, catalogue_dir: None, image_cache_mib: u64::MAX };
+    let ports =
+        sandlot_environments::PortSettings { listen: [127, 0, 0, 1].into(), range: None, trusted_proxies: Vec::new() };
+    let local = sandlot_environments::Settings { data_dir, catalogue_dir: None, image_cache_mib: u64::MAX, ports };
     let environments = Environments::open(&member.control, &local).await?;
     member.control.start().await?;
 

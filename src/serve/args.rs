@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use humantime::Duration;
 use sandlot_api::sandboxes::Size;
 use sandlot_control::OnShutdown;
+use sandlot_environments::{PortRange, PortSettings, TrustedProxy};
 use sandlot_image::{Limits, ListedRegistry, Mirror, Registries, Rules};
 use sandlot_node::backend::choose::{self, Choice};
 use sandlot_node::network::{self, Rule};
@@ -148,6 +149,12 @@ pub struct Args {
     /// Serve HTTPS with a certificate authority of this server's own
     #[arg(long, help_heading = "Inbound")]
     tls_local: bool,
+    /// Ports at which a harness on another machine reaches its local sandbox's mail and APIs, or none
+    #[arg(long, value_name = "FIRST-LAST", default_value = sandlot_environments::DEFAULT_PORTS, help_heading = "Inbound")]
+    local_ports: PortRange,
+    /// A proxy whose X-Forwarded-For says whom those ports are for; repeatable
+    #[arg(long, value_name = "IP|CIDR", value_delimiter = ',', help_heading = "Inbound")]
+    trusted_proxy: Vec<TrustedProxy>,
 
     #[command(flatten)]
     pub(super) cluster: cluster::Args,
@@ -247,7 +254,15 @@ impl Args {
         sandboxes.retention = self.retention.into();
         sandboxes.keep_paused = self.keep_paused.into();
         sandboxes.queue_time = self.queue_time.into();
+        settings.local_ports = self.ports().range;
         settings
+    }
+
+    /// A server that only loopback can call needs no range, so its guests are refused none.
+    fn ports(&self) -> PortSettings {
+        let (listen, trusted_proxies) = (self.listen.ip(), self.trusted_proxy.clone());
+        let is_reachable = !listen.to_canonical().is_loopback() || !trusted_proxies.is_empty();
+        PortSettings { listen, range: self.local_ports.0.clone().filter(|_| is_reachable), trusted_proxies }
     }
 
     pub(super) fn environments(&self) -> sandlot_environments::Settings {
@@ -255,6 +270,7 @@ impl Args {
             data_dir: self.data_dir.clone(),
             catalogue_dir: self.catalogue_dir.clone(),
             image_cache_mib: self.local_image_cache_mib,
+            ports: self.ports(),
         }
     }
 

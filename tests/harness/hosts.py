@@ -89,6 +89,10 @@ class Hosts:
         env = {**dict.fromkeys(proxies), "SSL_CERT_FILE": str(self.ca), "SSL_CERT_DIR": None, **env}
         return {"netns": self.netns, "dns_server": f"{DNS}:53", "env": env}
 
+    def at(self, address, work):
+        """Does `work` on the machine that has this address: the server's, or the test hosts'."""
+        return within(self._hosts_netns if address in (FIRST, SECOND, DNS, PRIVATE) else self.netns, work)
+
     def greet_on(self, port):
         """One more port that acts as the greeter's."""
         self._listen(self._hosts_netns, port, _greet)

@@ -98,7 +98,7 @@ pub struct ApiAccess {
     pub settings: BTreeMap<String, String>,
 }
 
-/// How a program in the sandbox reaches its mail. Any address and password are accepted.
+/// How whoever acquired the sandbox reaches its mail. Any address and password are accepted.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct MailAccess {
     pub email: String,
@@ -110,8 +110,17 @@ pub struct MailAccess {
     pub smtp_port: u16,
     pub use_ssl: bool,
     pub use_starttls: bool,
-    /// The servers and ports for a harness on the server's host, under the same keys, if it acquired the sandbox.
-    pub from_host: Option<Value>,
+    #[schema(inline)]
+    pub in_sandbox: MailAddresses,
+}
+
+/// Where a program in the sandbox reaches its mail.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct MailAddresses {
+    pub imap_server: String,
+    pub imap_port: u16,
+    pub smtp_server: String,
+    pub smtp_port: u16,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

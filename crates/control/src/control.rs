@@ -59,7 +59,7 @@ impl Control {
         let accounts = Accounts::open(store.clone(), peers.clone(), tasks.clone(), settings.admin_key()).await?;
         let audit = AuditTrail::new(store.clone(), tasks.clone(), settings.sandboxes.retention);
         let services = Services { store, node, peers, accounts: accounts.clone(), tasks };
-        let policies = Policies::open(&services).await?;
+        let policies = Policies::open(&services, settings.local_ports.clone()).await?;
         let sandboxes = Sandboxes::new(&services, settings.sandboxes.clone(), policies.clone());
 
         let network = Network::new(&services, &sandboxes, &policies);

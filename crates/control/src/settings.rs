@@ -1,5 +1,6 @@
 //! What the operator chooses.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ pub struct Settings {
     pub sandboxes: sandlot_sandboxes::Settings,
     /// Makes the server one node of many.
     pub cluster: Option<NodeSettings>,
+    /// The host's ports that lead into local sandboxes. Guests are refused them on every address.
+    pub local_ports: Option<RangeInclusive<u16>>,
 }
 
 impl Default for Settings {
@@ -35,6 +38,7 @@ impl Default for Settings {
                 queue_time: Duration::from_secs(2),
             },
             cluster: None,
+            local_ports: None,
         }
     }
 }

@@ -12,6 +12,7 @@ mod catalogue;
 mod dump;
 mod executions;
 mod forwards;
+mod harness;
 mod imports;
 mod incoming;
 mod lifecycle;
@@ -49,6 +50,7 @@ use tokio::sync::Semaphore;
 pub use self::build::Preparation;
 pub use self::catalogue::{Catalogue, Server};
 pub use self::executions::ExecutionName;
+pub use self::harness::{DEFAULT_PORTS, PortRange, PortSettings, RequestSource, TrustedProxy};
 pub use self::lifecycle::{Acquired, Lifetime};
 pub use self::mail::Address;
 pub use self::servers::{Exchange, HostedServer};
@@ -70,6 +72,7 @@ pub struct Settings {
     pub catalogue_dir: Option<PathBuf>,
     /// How much of the cache the images of sets of servers may take.
     pub image_cache_mib: u64,
+    pub ports: PortSettings,
 }
 
 pub struct Environments {
@@ -85,6 +88,7 @@ pub struct Environments {
     signer: signed::Signer,
     incoming: incoming::Incoming,
     image_cache_mib: u64,
+    ports: PortSettings,
     prepared: prepared::Prepared,
     build_log: build_log::BuildLog,
     /// The image of each set of environments and data, once it is known to be built.
@@ -120,6 +124,7 @@ impl Environments {
             images: control.images.clone(),
             templates: control.templates.clone(),
             image_cache_mib: settings.image_cache_mib,
+            ports: settings.ports.clone(),
             built: Mutex::default(),
             builds: KeyedLock::default(),
             stacking: Semaphore::new(CONCURRENT_STACKS),
@@ -163,18 +168,24 @@ impl Observer for Environments {
         // A record here comes before the sandbox's own, so another node may be about to make the sandbox.
         if !self.peers.has_other_nodes() {
             for id in table::ids(&self.store).await? {
-                let Some(live) = self.sandboxes.find_live(&id) else {
+                if self.sandboxes.find_live(&id).is_none() {
                     self.forget(&id).await;
-                    continue;
-                };
-                if let Some(local) = table::find(&self.store, &id).await? {
-                    self.reopen_ports(&live, &local).await;
                 }
             }
         }
+        self.reopen_ports().await?;
         self.tasks.every_minute("clean up after local sandboxes", &self, |environments| async move {
             environments.forget_ended().await.and(environments.evict_local_images().await)
         });
+        Ok(())
+    }
+
+    async fn arrived(self: Arc<Self>, live: &Arc<LiveSandbox>) -> Result<()> {
+        if live.record().kind == Kind::Local
+            && let Some(local) = table::find(&self.store, &live.id).await?
+        {
+            self.replace_ports(live, local).await;
+        }
         Ok(())
     }
 

@@ -1,6 +1,5 @@
 //! Acquire, list, release, reset and fork.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use sandlot_core::{Error, Result, clock};
 use sandlot_sandboxes::{Kind, LiveSandbox, Plan, SandboxRecord, Spec};
 
 use crate::build::Start;
+use crate::harness::{Harness, RequestSource};
 use crate::mail::MailAccount;
 use crate::signed::Grant;
 use crate::startup::Startup;
@@ -69,17 +69,17 @@ fn not_local(id: &SandboxId) -> Error {
 
 impl Environments {
     /// If the caller hangs up during a first build, the build goes on and no sandbox is made.
-    /// `client` is the address for which its servers' ports are forwarded.
+    /// Its servers' ports are forwarded for the harness at `source`.
     pub async fn acquire_local(
         self: &Arc<Self>,
         caller: &Caller,
         setup: Setup,
         lifetime: Lifetime,
-        client: Option<IpAddr>,
+        source: Option<RequestSource>,
     ) -> Result<Acquired> {
         let owner = self.accounts.owner(caller, None).await?;
         let size = self.sandboxes.choose_size(&CreateSandbox::default())?;
-        let mut local = LocalRecord::new(setup);
+        let mut local = LocalRecord::new(setup).for_harness(self.harness(source).as_ref());
         // The default image stands in for the one that may yet have to be built.
         let base = self.images.resolve(caller, None, &Progress::silent()).await?;
         let mut plan = Plan::new(owner, Spec::new(base, size.name, size.resources));
@@ -87,7 +87,6 @@ impl Environments {
         self.sandboxes.check_affordable(&plan).await?;
         let (image, Start { origin, has_servers }, lease) =
             self.build_local(local.setup.clone(), size.resources).await?;
-        let ports = self.open_ports(&mut local, client).await?;
         (plan.spec.image, plan.kind) = (image, Kind::Local);
 
         let environments = self.clone();
@@ -102,11 +101,14 @@ impl Environments {
                         return Err(error);
                     }
                 };
-                if let Err(error) = environments.finish_start(&live, &local.setup, has_servers).await {
+                let started = async {
+                    environments.open_ports(&live, &mut local).await?;
+                    environments.finish_start(&live, &local.setup, has_servers).await
+                };
+                if let Err(error) = started.await {
                     environments.sandboxes.end(&live, EndReason::StartFailed).await?;
                     return Err(error);
                 }
-                environments.serve_ports(&live, ports);
                 Ok(environments.acquired(&live.record(), local))
             })
             .await
@@ -170,15 +172,13 @@ impl Environments {
         id: &SandboxId,
         count: usize,
         lifetime: Lifetime,
-        client: Option<IpAddr>,
+        source: Option<RequestSource>,
     ) -> Result<Vec<Acquired>> {
         let (parent, local) = self.find_local(caller, id, Access::Manage).await?;
         let lifetime = self.local_lifetime(&parent.owner, lifetime)?;
-        let mut locals: Vec<LocalRecord> = (0..count).map(|_| LocalRecord::new(local.setup.clone())).collect();
-        let mut ports = Vec::new();
-        for local in &mut locals {
-            ports.push(self.open_ports(local, client).await?);
-        }
+        let harness = self.harness(source);
+        let locals: Vec<_> =
+            (0..count).map(|_| LocalRecord::new(local.setup.clone()).for_harness(harness.as_ref())).collect();
         let plans = locals.iter().map(|local| {
             let mut plan = parent.child_plan();
             (plan.id, plan.kind, plan.lifetime) = (local.id.clone(), Kind::Local, lifetime);
@@ -195,11 +195,7 @@ impl Environments {
                     environments.sandboxes.fork(&parent, plans, true).await
                 };
                 match forked.await {
-                    Ok(children) => {
-                        children.iter().zip(ports).for_each(|(live, ports)| environments.serve_ports(live, ports));
-                        let children = children.iter().zip(locals);
-                        Ok(children.map(|(live, local)| environments.acquired(&live.record(), local)).collect())
-                    }
+                    Ok(children) => environments.finish_fork(&children, locals).await,
                     Err(error) => {
                         for local in &locals {
                             environments.forget(&local.id).await;
@@ -209,6 +205,27 @@ impl Environments {
                 }
             })
             .await
+    }
+
+    /// Gives each child its ports, or ends them all.
+    async fn finish_fork(&self, children: &[Arc<LiveSandbox>], locals: Vec<LocalRecord>) -> Result<Vec<Acquired>> {
+        let mut acquired = Vec::new();
+        for (live, mut local) in children.iter().zip(locals) {
+            if live.check_alive().is_err() {
+                // It has gone to another node, which opens its ports.
+                local = table::find(&self.store, &live.id).await?.unwrap_or(local);
+            } else if let Err(error) = self.open_ports(live, &mut local).await {
+                let ending = children.iter().map(|child| self.sandboxes.end(child, EndReason::StartFailed));
+                futures_util::future::join_all(ending).await;
+                return Err(error);
+            }
+            acquired.push(self.acquired(&live.record(), local));
+        }
+        Ok(acquired)
+    }
+
+    fn harness(&self, source: Option<RequestSource>) -> Option<Harness> {
+        self.ports.harness(source?, self.peers.has_other_nodes())
     }
 
     pub(super) async fn find_local(

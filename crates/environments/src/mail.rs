@@ -2,13 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use sandlot_api::local::MailAccess;
+use sandlot_api::local::{MailAccess, MailAddresses};
 use sandlot_core::{Error, Result};
 use serde::Serialize;
 use serde_json::Value;
-
-use crate::catalogue::Mail;
-use crate::forwards::GUEST_HOST;
 
 const DEFAULT_ADDRESS: &str = "user@example.com";
 const PASSWORD: &str = "password";
@@ -71,18 +68,18 @@ impl MailAccount {
         Ok(account)
     }
 
-    pub fn access(self, mail: &Mail, from_host: Option<Value>) -> MailAccess {
+    pub fn access(self, outside: MailAddresses, in_sandbox: MailAddresses) -> MailAccess {
         MailAccess {
             email: self.email,
             password: self.password.into(),
             name: self.name,
-            imap_server: GUEST_HOST.into(),
-            imap_port: mail.imap_port,
-            smtp_server: GUEST_HOST.into(),
-            smtp_port: mail.smtp_port,
+            imap_server: outside.imap_server,
+            imap_port: outside.imap_port,
+            smtp_server: outside.smtp_server,
+            smtp_port: outside.smtp_port,
             use_ssl: false,
             use_starttls: false,
-            from_host,
+            in_sandbox,
         }
     }
 }

@@ -91,10 +91,18 @@ pub(super) async fn find(store: &Store, id: &SandboxId) -> Result<Option<LocalRe
     Ok(Some(LocalRecord { id: id.clone(), setup, server_ids, forwards }))
 }
 
-pub(super) async fn forget_forwards(store: &Store, server_id: &str, server: &Server) -> Result<()> {
-    let definition = store::to_json(&Definition { server: server.clone(), forwards: None })?;
-    let update = store::query("UPDATE local_servers SET definition = $2 WHERE id = $1");
-    update.bind(server_id).bind(definition).execute(store.writer()).await.map(drop)
+/// Changes nothing if the sandbox has left `node`: its new node stores ports of its own.
+pub(super) async fn store_forwards(store: &Store, local: &LocalRecord, node: Option<&str>) -> Result<()> {
+    for (server, server_id) in local.setup.servers.iter().zip(&local.server_ids) {
+        let Some(forwards) = local.forwards.get(&server.name) else { continue };
+        let definition = store::to_json(&Definition { server: server.clone(), forwards: Some(forwards.clone()) })?;
+        let update = store::query(
+            "UPDATE local_servers SET definition = $2
+             WHERE id = $1 AND (SELECT COALESCE(node, '') FROM sandboxes WHERE id = local_servers.sandbox_id) = $3",
+        );
+        update.bind(server_id).bind(definition).bind(node.unwrap_or_default()).execute(store.writer()).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn sandbox_of_server(store: &Store, server_id: &str) -> Result<Option<SandboxId>> {

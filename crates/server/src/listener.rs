@@ -30,7 +30,7 @@ use crate::AppState;
 use crate::cluster::{self, Replica};
 use crate::router::Doors;
 use crate::settings::{Settings, StartError};
-use crate::socket::Socket;
+use crate::socket::{LocalAddress, Socket};
 use crate::tls::Certificates;
 use crate::urls::Urls;
 
@@ -156,7 +156,8 @@ impl Server {
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let connections = TaskTracker::new();
         while let Some((socket, peer)) = shutdown.run_until_cancelled(accept(&self.listener, &room)).await {
-            let connection = Connection { front: front.clone(), peer, shutdown: shutdown.clone() };
+            let local = socket.local_address();
+            let connection = Connection { front: front.clone(), peer, local, shutdown: shutdown.clone() };
             connections.spawn(connection.run(socket, acceptor.clone()));
         }
         drop(self.listener);
@@ -190,6 +191,7 @@ async fn falls_quiet(requests: &Notify) -> bool {
 struct Connection {
     front: Front,
     peer: SocketAddr,
+    local: LocalAddress,
     shutdown: CancellationToken,
 }
 
@@ -207,12 +209,13 @@ impl Connection {
     }
 
     async fn speak(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_http2: bool) {
-        let Self { front, peer, shutdown } = self;
+        let Self { front, peer, local, shutdown } = self;
         let io = TokioIo::new(stream);
         let requests = Arc::new(Notify::new());
         let arrived = requests.clone();
-        let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
+        let service = service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
             arrived.notify_one();
+            request.extensions_mut().insert(local);
             let front = front.clone();
             async move { Ok::<_, Infallible>(front.handle(request.map(axum::body::Body::new), peer).await) }
         });

@@ -5,6 +5,7 @@
 //! for a moment.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -21,6 +22,10 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(600);
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
 
+/// On a request: the address of this host that its connection came to.
+#[derive(Clone, Copy)]
+pub(crate) struct LocalAddress(pub Option<SocketAddr>);
+
 /// Empty only while it is dropped. The permit counts it against the limit on connections.
 pub(crate) struct Socket(Option<(TcpStream, OwnedSemaphorePermit)>);
 
@@ -31,6 +36,10 @@ impl Socket {
         let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT));
         let _ = stream.set_nodelay(true);
         Self(Some((stream, permit)))
+    }
+
+    pub(crate) fn local_address(&self) -> LocalAddress {
+        LocalAddress(self.0.as_ref().and_then(|(stream, _)| stream.local_addr().ok()))
     }
 
     fn stream(&mut self) -> Pin<&mut TcpStream> {

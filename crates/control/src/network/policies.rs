@@ -1,6 +1,7 @@
 //! Accounts' ceilings, and the policy that a guest gets from its sandbox's rules under its account's ceiling.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -24,6 +25,8 @@ pub(crate) struct Policies {
     offline: Mutex<HashSet<String>>,
     /// Denies the port of a cluster's link, on any address.
     link: Option<Rule>,
+    /// The same for the ports that lead into local sandboxes.
+    local_ports: Option<Rule>,
 }
 
 fn ceiling_of(row: Row) -> Result<(AccountId, Rules)> {
@@ -31,14 +34,24 @@ fn ceiling_of(row: Row) -> Result<(AccountId, Rules)> {
 }
 
 impl Policies {
-    pub async fn open(services: &Services) -> Result<Arc<Self>> {
+    pub async fn open(services: &Services, local_ports: Option<RangeInclusive<u16>>) -> Result<Arc<Self>> {
         let Services { store, peers, .. } = services.clone();
         let link = peers.link_port().map(|port| format!("*:{port}").parse()).transpose();
         let link = link.map_err(|cause| Error::invalid(format!("--listen: {cause}")))?;
+        let local_ports = local_ports.map(|ports| format!("*:{}-{}", ports.start(), ports.end()).parse()).transpose();
+        let local_ports = local_ports.map_err(|cause| Error::invalid(format!("--local-ports: {cause}")))?;
         let stored =
             store::query("SELECT * FROM network_ceilings").try_map(ceiling_of).fetch_all(store.reader()).await?;
         let ceilings = Mutex::new(HashMap::from_iter(stored));
-        Ok(Arc::new(Self { store, peers, ceilings, changing: KeyedLock::default(), offline: Mutex::default(), link }))
+        Ok(Arc::new(Self {
+            store,
+            peers,
+            ceilings,
+            changing: KeyedLock::default(),
+            offline: Mutex::default(),
+            link,
+            local_ports,
+        }))
     }
 
     /// Checks the `network` of a create, and seals its secrets.
@@ -50,6 +63,7 @@ impl Policies {
     pub fn for_account(&self, account: Option<&AccountId>) -> Policy {
         let mut ceiling = account.map(|account| self.ceiling(account)).unwrap_or_default();
         ceiling.deny.extend(self.link.clone());
+        ceiling.deny.extend(self.local_ports.clone());
         Policy { ceiling, ..Policy::default() }
     }
 

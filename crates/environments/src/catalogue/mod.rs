@@ -13,7 +13,6 @@ use sandlot_core::ids;
 use serde::de::DeserializeOwned;
 
 use self::files::Files;
-pub(crate) use self::manifest::Mail;
 pub use self::manifest::Server;
 use self::manifest::{BenchmarkManifest, DataSource, EnvironmentManifest, ServerManifest};
 use sandlot_control::images::Recipe;

@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 use super::bridge;
 use super::requests::{check_acquire, check_fork};
 use super::validation::Violations;
-use super::wire::{Auth, ClientAddress, Input, Query, Reply};
+use super::wire::{Auth, Input, Query, Reply, Source};
 use crate::extract::{Json, Path};
 use crate::{AppState, Routes, Routing};
 
@@ -43,11 +43,11 @@ fn describe_all(state: &AppState, all: &[Acquired]) -> Json<LocalSandboxes> {
 async fn acquire_local_sandbox(
     State(state): State<AppState>,
     Auth(caller): Auth,
-    ClientAddress(client): ClientAddress,
+    Source(source): Source,
     Input(body): Input,
 ) -> Reply<(StatusCode, Json<LocalSandbox>)> {
     let (setup, lifetime) = check_acquire(state.environments.catalogue(), &body)?;
-    let acquired = state.environments.acquire_local(&caller, setup, lifetime, client).await?;
+    let acquired = state.environments.acquire_local(&caller, setup, lifetime, source).await?;
     let message = Some("Local sandbox acquired".into());
     Ok((StatusCode::CREATED, Json(LocalSandbox { message, ..describe(&state, &acquired) })))
 }
@@ -103,11 +103,11 @@ async fn fork_local_sandbox(
     State(state): State<AppState>,
     Auth(caller): Auth,
     Path(id): Path<SandboxId>,
-    ClientAddress(client): ClientAddress,
+    Source(source): Source,
     Input(body): Input,
 ) -> Reply<(StatusCode, Json<LocalSandboxes>)> {
     let (count, lifetime) = check_fork(&body)?;
-    let children = state.environments.fork_local(&caller, &id, count, lifetime, client).await?;
+    let children = state.environments.fork_local(&caller, &id, count, lifetime, source).await?;
     Ok((StatusCode::CREATED, describe_all(&state, &children)))
 }
 

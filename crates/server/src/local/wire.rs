@@ -1,20 +1,23 @@
 //! Requests and errors as FastAPI reads and writes them.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
+use http::uri::Authority;
 use http::{StatusCode, header};
 use sandlot_api::local::{LocalError, LocalErrorDetail, Violation};
 use sandlot_control::Caller;
+use sandlot_environments::RequestSource;
 use serde_json::{Value, json};
 
 use super::validation::{Field, Violations};
 use crate::AppState;
 use crate::error::ApiError;
 use crate::extract::{self, Json, MAX_JSON_BYTES, read_body};
+use crate::socket::LocalAddress;
 
 pub(super) type Reply<T> = Result<T, Refusal>;
 
@@ -69,16 +72,30 @@ impl FromRequestParts<AppState> for Auth {
     }
 }
 
-/// `None` behind a proxy that announces itself, where the connection's address is everyone's.
-pub(super) struct ClientAddress(pub Option<IpAddr>);
+/// Where the request came from, with its headers as yet unjudged.
+pub(super) struct Source(pub Option<RequestSource>);
 
-impl<S: Sync> FromRequestParts<S> for ClientAddress {
+impl<S: Sync> FromRequestParts<S> for Source {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _state: &S) -> Result<Self, Infallible> {
-        let is_proxied =
-            ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| parts.headers.contains_key(*name));
-        Ok(Self(parts.extensions.get::<SocketAddr>().filter(|_| !is_proxied).map(|peer| peer.ip().to_canonical())))
+        const MAX_HOST_BYTES: usize = 253;
+        let Parts { headers, extensions, .. } = &*parts;
+        let (Some(peer), Some(LocalAddress(Some(local)))) = (extensions.get::<SocketAddr>(), extensions.get()) else {
+            return Ok(Self(None));
+        };
+        let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let host = host.map(|host| host.host().trim_matches(['[', ']']).to_ascii_lowercase());
+        let is_proxied = ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name));
+        let lists = headers.get_all("x-forwarded-for").iter();
+        let entries = lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+        let entries = entries.map(|entry| String::from_utf8_lossy(entry.trim_ascii()).into_owned());
+        Ok(Self(Some(RequestSource {
+            peer: peer.ip().to_canonical(),
+            local: local.ip().to_canonical(),
+            host: host.filter(|host| (1..=MAX_HOST_BYTES).contains(&host.len())),
+            forwarded_for: is_proxied.then(|| entries.collect()),
+        })))
     }
 }
 
