@@ -19,9 +19,10 @@ def test_any_part_of_a_prepared_benchmark_is_acquired_and_reset_with_no_build(ne
     (catalogue / "environments/second/file").write_text("second")
     fixture = (catalogue / "servers/fixture.toml").read_text()
     (catalogue / "servers/second.toml").write_text(fixture.replace('["fixture"]', '["fixture", "second"]'))
+    (catalogue / "servers/third.toml").write_text(fixture)
     (catalogue / "benchmarks").mkdir()
     (catalogue / "benchmarks/Mine.toml").write_text(
-        'sets = [["fixture", "second"]]\n[servers.fixture]\nfolders = ["/data/made"]\n'
+        'sets = [["fixture", "second", "third"]]\n[servers.fixture]\nfolders = ["/data/made"]\n'
     )
     server = new_server(catalogue_dir=catalogue)
     cli = logged_in(server, tmp_path)
@@ -36,17 +37,17 @@ def test_any_part_of_a_prepared_benchmark_is_acquired_and_reset_with_no_build(ne
     server.stop()
     server.start()
     builds = server.log().count(BUILDING)
-    local = acquire(server, ["fixture"], benchmark="Mine")
-    assert list(local.servers) == ["fixture"]
+    local = acquire(server, ["fixture", "third"], benchmark="Mine")
+    assert list(local.servers) == ["fixture", "third"]
     # Only the image of the whole benchmark has this.
     assert local.sandbox.run("cat /opt/mcp/second/file; ls /data") == "secondmade"
     assert [local.call("fixture", "count").split()[1] for _ in range(2)] == ["1", "2"]
     ok(local.request("POST", "/reset"))
     assert (local.call("fixture", "count").split()[1], local.sandbox.run("ls /data")) == ("1", "made")
-    assert not is_from_template(["fixture"])
-    assert is_from_template(["second", "fixture"])
+    assert not is_from_template(["fixture", "third"])
+    assert is_from_template(["third", "second", "fixture"]) and is_from_template(["fixture"])
     assert acquire(server, ["second"], benchmark="Mine").call("second", "count")
     assert server.log().count(BUILDING) == builds
 
-    cli("env", "prepare", "fixture", "--benchmark", "Mine")
-    assert is_from_template(["fixture"]) and is_from_template(["fixture", "second"])
+    cli("env", "prepare", "fixture", "third", "--benchmark", "Mine")
+    assert is_from_template(["fixture", "third"]) and is_from_template(["fixture", "second", "third"])

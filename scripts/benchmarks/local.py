@@ -21,8 +21,10 @@ RUNS = 5
 CATALOGUE = Path(__file__).parents[2] / "catalogue"
 ATLAS = tomllib.loads((CATALOGUE / "benchmarks/MCP_Atlas.toml").read_text())
 [NAMES] = ATLAS["sets"]
-# Sets that have no template, as each of Toolathlon's tasks asks for. The quickest server is the worst case.
-SUBSETS = [["code-executor"], ["filesystem"], ["filesystem", "terminal", "git", "localmemory"]]
+# The servers that start soonest are the worst cases.
+QUICKEST = "code-executor"
+# Sets that have no template, as each of Toolathlon's tasks asks for.
+SUBSETS = [[QUICKEST, "localmemory"], ["filesystem", "terminal", "git", "localmemory"]]
 LIST_TOOLS = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
 # Runs in the guest and prints its own time, so the baseline holds neither a create nor a round trip.
 COLD_START = """
@@ -114,6 +116,8 @@ def on_gvisor(scratch: Path) -> Iterator[Row]:
         ours, baseline = in_turns(RUNS, partial(restored, NAMES), partial(cold, NAMES))
         measure = f"gVisor: acquire {len(NAMES)} MCP servers and list their tools, no pool"
         yield Row(measure, ours, "Cold start", baseline, 0.2)
+        ours, baseline = in_turns(RUNS, partial(restored, [QUICKEST]), partial(cold, [QUICKEST]))
+        yield Row("gVisor: the same for the quickest alone, no pool", ours, "Cold start", baseline, 1.5)
 
         # All sets with no template start from one snapshot, which the pool holds from its second use.
         from_pool(SUBSETS[0])
@@ -121,6 +125,6 @@ def on_gvisor(scratch: Path) -> Iterator[Row]:
         from_pool(SUBSETS[0])
         for names in SUBSETS:
             with_pool, without, baseline = in_turns(RUNS, *(partial(way, names) for way in (from_pool, restored, cold)))
-            measure = f"gVisor: the same for {f'`{names[0]}`' if len(names) == 1 else len(names)}, with no template"
+            measure = f"gVisor: the same for {len(names)} of them, with no template"
             yield Row(f"{measure}, from the pool", with_pool, "Cold start", baseline, 1.5)
             yield Row(f"{measure}, no pool", without, "Cold start", baseline)

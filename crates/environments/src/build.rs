@@ -86,8 +86,11 @@ impl Environments {
         resources: Resources,
         progress: &Progress,
     ) -> Result<()> {
-        let sets = self.catalogue.sets(benchmark);
-        let (environments, import) = (environments_of(&sets.concat()), self.import_version(benchmark).await?);
+        let mut sets = self.catalogue.sets(benchmark);
+        let all = sets.concat();
+        // One server may start in less time than a restore takes, so restoring first would double its wait.
+        sets.extend(all.iter().map(|server| vec![server.clone()]));
+        let (environments, import) = (environments_of(&all), self.import_version(benchmark).await?);
         let (image, _lease) = self.local_image(benchmark, &environments, import.as_deref(), progress).await?;
         // The template with no server is the one that all other sets start from.
         for servers in sets.iter().chain([&Vec::new()]) {
