@@ -68,7 +68,8 @@ pub(crate) fn event(extensions: &http::Extensions) -> AuditEvent {
 
 pub(crate) async fn record(State(state): State<AppState>, mut request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    if [Method::GET, Method::HEAD].contains(request.method()) && !WEBSOCKETS.contains(&route) || e2b::only_reads(route) {
+    if [Method::GET, Method::HEAD].contains(request.method()) && !WEBSOCKETS.contains(&route) || e2b::only_reads(route)
+    {
         return next.run(request).await;
     }
     let action = format!("{} {route}", request.method());

@@ -19,7 +19,9 @@ use tracing::Instrument;
 use crate::error::ApiError;
 use crate::extract::read_body;
 use crate::preview::Previews;
-use crate::{AppState, Routes, audit, dashboard, discovery, e2b, install, local, mcp, metrics, oauth, request_id, rest};
+use crate::{
+    AppState, Routes, audit, dashboard, discovery, e2b, install, local, mcp, metrics, oauth, request_id, rest,
+};
 
 const SMALL_BODY_BYTES: usize = 64 << 10;
 

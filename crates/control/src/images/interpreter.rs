@@ -66,6 +66,7 @@ impl Images {
         account: &AccountId,
         image: SandboxImage,
         resources: Resources,
+        for_volumes: bool,
     ) -> Result<Origin> {
         if resources.memory_mib < MIN_WARM_MEMORY_MIB {
             return Ok(Origin::Image { id: image.id, resources });
@@ -76,7 +77,10 @@ impl Images {
         let actor = Actor { user: image.user, cwd: image.workdir, make_cwd: true, never_root };
         let warm_up = WarmUp { actor, env: image.env };
         let prepare = |guest: Guest| async move { Ok(guest.warm_up_interpreter(&warm_up).await?) };
-        let id = self.templates.ensure(Template { key, image: image.id, resources, account: None }, prepare).await?;
+        let id = self
+            .templates
+            .ensure(Template { key, image: image.id, resources, account: None, for_volumes }, prepare)
+            .await?;
         Ok(Origin::Snapshot { id, processes: true })
     }
 }

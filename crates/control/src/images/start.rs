@@ -66,7 +66,7 @@ impl Images {
         for_volumes: bool,
     ) -> Result<Origin> {
         if image.name == super::interpreter::NAME {
-            return self.interpreter_origin(&account, image, resources).await;
+            return self.interpreter_origin(&account, image, resources, for_volumes).await;
         }
         if image.name != DEFAULT
             && let Some(named) = self.find_named(&account, &image.name).await?

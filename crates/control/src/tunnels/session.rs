@@ -126,7 +126,7 @@ impl Session {
         stream::try_unfold(Some((self.awake.guest.clone(), 0, 0)), move |state| async move {
             let Some((mut guest, stdout, stderr)) = state else { return Ok(None) };
             let read = Read { stdout, stderr, wait_ms: MAX_WAIT_MS, follow: true, ..Read::default() };
-            let Output { stdout, stderr, exit } = self.read(&mut guest, read).await?;
+            let Output { stdout, stderr, exit, .. } = self.read(&mut guest, read).await?;
             self.has_exited.store(exit.is_some(), Ordering::Relaxed);
             let next = exit.is_none().then_some((guest, stdout.end, stderr.end));
             let exit_code = exit.map(|exit| exit.code);

@@ -61,6 +61,9 @@ fn entry(name: String, found: &Found) -> Entry {
         mode: found.metadata.mode() & 0o7777,
         modified_unix_seconds: found.metadata.mtime(),
         target: target.map(|target| String::from_utf8_lossy(&target).into_owned()),
+        target_kind: None,
+        owner: Some(found.metadata.uid().to_string()),
+        group: Some(found.metadata.gid().to_string()),
     }
 }
 
