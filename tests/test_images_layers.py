@@ -105,7 +105,7 @@ def test_a_build_on_stacked_layers_sees_and_keeps_every_change(server, tmp_path)
     steps = [
         "FROM deep",
         "COPY note /t/opaque/sub/",
-        "RUN cd /t && cat opaque/sub/note >>opaque/sub/old && mv owned renamed && rm -r back",
+        "RUN cd /t && cat opaque/sub/note >>opaque/sub/old && mv owned renamed && rm -r back gains && chmod 600 moves",
         "RUN cd /t && mv opaque was-opaque && mv twice opaque",
         "RUN --mount=type=tmpfs,target=/t/real touch /t/real/lost /t/renamed/new",
     ]
@@ -115,6 +115,27 @@ def test_a_build_on_stacked_layers_sees_and_keeps_every_change(server, tmp_path)
         *["opaque/old", "renamed/kept", "renamed/new", "was-opaque/old", "was-opaque/sub/note", "was-opaque/sub/old"],
         "twice/oldopaque/sub/old+note",
     ]
+    files = files_of(server.api, "built")
+    assert ("t/gains" in files, files["t/moves"][0].mode) == (False, 0o600)
+
+
+@pytest.mark.slow("qemu")
+def test_a_step_stores_what_it_changed_in_directories_that_it_had_not_read_and_nothing_else(server, tmp_path):
+    names = ["a/b/kept", "a/b/gone", "a/b/rewritten", "a/b/moved", "a/b/c/kept", "emptied/d/old", "was-directory/old"]
+    base = layer(*(entry(f"t/{name}", "old") for name in names), entry("t/a/b/large", b"x" * (2 * LARGE)))
+    before = files_on_disk(server, load(server.api, Layout(tmp_path / "it").of(busybox(), base), "unread"))
+    changes = [
+        "rm -r a/b/gone emptied was-directory && mkdir -p emptied/d && echo -n new >was-directory",
+        "echo -n new >a/b/rewritten && touch -d @1600000000 a/b/rewritten && mv a/b/moved a/b/c/",
+    ]
+    image = ok(build(server.api, "FROM unread\nWORKDIR /t\nRUN " + " && ".join(changes)))
+    files = {name: content for name, (info, content) in files_of(server.api, "built").items() if info.isreg()}
+    assert {name[2:]: content for name, content in files.items() if name.startswith("t/") and "large" not in name} == {
+        **dict.fromkeys(["a/b/kept", "a/b/c/kept", "a/b/c/moved"], b"old"),
+        **dict.fromkeys(["a/b/rewritten", "was-directory"], b"new"),
+    }
+    assert len(files["t/a/b/large"]) == 2 * LARGE
+    assert sum(files_on_disk(server, image).values()) - sum(before.values()) < 100 << 10
 
 
 def test_a_small_layer_does_not_undo_what_the_agent_sets_up(server, tmp_path):

@@ -11,7 +11,7 @@ mod scan;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use axum::Router;
@@ -38,11 +38,13 @@ struct Layers {
     booted_at: SystemTime,
     /// The state of the files at each mark that the node may still ask about.
     marks: Mutex<BTreeMap<u32, Directory>>,
+    /// As the first mark was asked for.
+    skips_image: OnceLock<bool>,
     mounts: Mutex<Mounts>,
 }
 
 pub fn routes(processes: Arc<Processes>, transfers: Transfers) -> Router {
-    let (marks, mounts) = Default::default();
+    let (marks, skips_image, mounts) = Default::default();
     Router::new()
         .exchange(apply_layers)
         .call(mark)
@@ -52,7 +54,7 @@ pub fn routes(processes: Arc<Processes>, transfers: Transfers) -> Router {
         .call(mount_all)
         .exchange(read_mount)
         .call(unmount_all)
-        .with_state(Arc::new(Layers { processes, transfers, booted_at: SystemTime::now(), marks, mounts }))
+        .with_state(Arc::new(Layers { processes, transfers, booted_at: SystemTime::now(), marks, skips_image, mounts }))
 }
 
 impl Layers {
@@ -60,12 +62,13 @@ impl Layers {
         processes::kill_all(self.processes.cgroups()?)
     }
 
-    fn scanner(&self) -> Result<Scanner> {
+    fn scanner(&self, skips_image: bool) -> Result<Scanner> {
         let untouched_before = self.processes.kernel()?.copies_up_moved_directories.then_some(self.booted_at);
         Ok(Scanner {
             left_out: LEFT_OUT.map(PathBuf::from).into(),
             untouched_before,
             upper: vm_boot::upper_directory(),
+            skips_image,
         })
     }
 }
@@ -74,11 +77,12 @@ async fn apply_layers(layers: Arc<Layers>, push: Push<ApplyLayers>, bytes: Bytes
     layers.transfers.push(push, bytes, |_, archives| apply::apply(archives)).await
 }
 
-async fn mark(layers: Arc<Layers>, _: Mark) -> Result<()> {
+async fn mark(layers: Arc<Layers>, call: Mark) -> Result<()> {
     off_thread(move || {
         let mut marks = layers.marks.lock();
         if marks.is_empty() {
-            marks.insert(0, layers.scanner()?.scan(Path::new("/"), None)?);
+            let skips_image = *layers.skips_image.get_or_init(|| call.skips_image);
+            marks.insert(0, layers.scanner(skips_image)?.scan(Path::new("/"), None)?);
         }
         Ok(())
     })
@@ -92,7 +96,7 @@ async fn changes(layers: Arc<Layers>, pull: Pull<Changes>, _: Bytes) -> Result<(
         let (root, mut marks) = (Path::new("/"), layers.marks.lock());
         marks.retain(|&mark, _| mark == since);
         let before = marks.get(&since).ok_or_else(|| Failure::internal("the mark is unknown"))?;
-        let after = layers.scanner()?.scan(root, Some(before))?;
+        let after = layers.scanner(layers.skips_image.get() == Some(&true))?.scan(root, Some(before))?;
         archive::write(root, Some(before), &after, output)?;
         marks.insert(since.saturating_add(1), after);
         Ok(())
@@ -104,7 +108,7 @@ async fn read_disk(layers: Arc<Layers>, pull: Pull<ReadDisk>, _: Bytes) -> Resul
     let transfers = layers.transfers.clone();
     let export = move |_, output: &mut ChunkWriter| {
         layers.kill_processes()?;
-        let (root, mut scanner) = (Path::new("/"), layers.scanner()?);
+        let (root, mut scanner) = (Path::new("/"), layers.scanner(false)?);
         scanner.left_out.extend(mounts::mount_points()?);
         archive::write(root, None, &scanner.scan(root, None)?, output)
     };

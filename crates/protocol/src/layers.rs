@@ -13,7 +13,15 @@ pub const MAX_SCAN_MS: u64 = 600_000;
 
 /// Makes mark 0, unless there is a mark already.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Mark {}
+pub struct Mark {
+    /// Leaves unread the directories that are as the image has them, which is far quicker. The agent then cannot know
+    /// what one loses, so its layer has a [`KEEP_LIST`] there, and fits only that very image.
+    #[serde(default)]
+    pub skips_image: bool,
+}
+
+/// In a layer's directory, in place of whiteouts: a file of all the names that stay, each ended by a NUL.
+pub const KEEP_LIST: &str = ".wh..wh..keep";
 
 impl Call for Mark {
     const ROUTE: &'static str = "/v1/layers/mark";

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{major, minor};
 use sandlot_protocol::Failure;
+use sandlot_protocol::layers::KEEP_LIST;
 use tar::{Builder, EntryType, Header, HeaderMode};
 
-use super::scan::Directory;
+use super::scan::{Directory, Entry};
 use crate::error::{About, Result};
 use crate::trust;
 
@@ -21,7 +22,7 @@ const BUFFER_BYTES: u64 = 128 << 10;
 /// With `before`, an OCI layer of the difference. Without it, a plain archive of everything.
 pub fn write(root: &Path, before: Option<&Directory>, after: &Directory, output: impl Write) -> Result<()> {
     let mut writer = Writer { archive: Builder::new(output), root, is_layer: before.is_some(), links: HashMap::new() };
-    writer.directory(Path::new(""), before.unwrap_or(&Directory::new()), after)?;
+    writer.directory(Path::new(""), Some(before.unwrap_or(&Directory::new())), after)?;
     writer.archive.finish().about("the archive")
 }
 
@@ -34,16 +35,22 @@ struct Writer<'a, W: Write> {
 }
 
 impl<W: Write> Writer<'_, W> {
-    fn directory(&mut self, directory: &Path, before: &Directory, after: &Directory) -> Result<()> {
-        if std::ptr::eq(before, after) {
-            return Ok(());
+    /// Without `before`, the directory held what the image has there, if anything.
+    fn directory(&mut self, directory: &Path, before: Option<&Directory>, after: &Directory) -> Result<()> {
+        match before {
+            Some(before) if std::ptr::eq(before, after) => return Ok(()),
+            Some(before) => {
+                let mut removed = before.keys().filter(|name| !after.contains_key(*name));
+                removed.try_for_each(|name| self.white_out(directory, name))
+            }
+            None => self.keep_only(directory, after),
         }
-        for name in before.keys().filter(|name| !after.contains_key(*name)) {
-            self.white_out(directory, name).about("the archive")?;
-        }
+        .about("the archive")?;
         for (name, entry) in after {
-            let (path, old) = (directory.join(name), before.get(name));
-            if !old.is_some_and(|old| old.is_same_as(entry)) {
+            let (path, old) = (directory.join(name), before.and_then(|before| before.get(name)));
+            let is_same =
+                if before.is_some() { old.is_some_and(|old| old.is_same_as(entry)) } else { entry.is_from_image };
+            if !is_same {
                 let whole = self.root.join(&path);
                 if self.is_layer && name.as_encoded_bytes().starts_with(WHITEOUT.as_bytes()) {
                     let text = format!("{}: no name in an image may start with {WHITEOUT}", whole.display());
@@ -52,11 +59,20 @@ impl<W: Write> Writer<'_, W> {
                 self.append(&whole, &path).about(whole.display())?;
             }
             if let Some(contents) = &entry.contents {
-                let old = old.and_then(|old| old.contents.as_deref());
-                self.directory(&path, old.unwrap_or(&Directory::new()), contents)?;
+                let (empty, was_read) = (Directory::new(), before.is_some() && !old.is_some_and(Entry::is_unread));
+                let old = old.and_then(|old| old.contents.as_deref()).unwrap_or(&empty);
+                self.directory(&path, was_read.then_some(old), contents)?;
             }
         }
         Ok(())
+    }
+
+    fn keep_only(&mut self, directory: &Path, entries: &Directory) -> io::Result<()> {
+        let names: Vec<u8> =
+            entries.keys().flat_map(|name| name.as_encoded_bytes().iter().copied().chain([0])).collect();
+        let mut header = Header::new_gnu();
+        header.set_size(names.len() as u64);
+        self.archive.append_data(&mut header, directory.join(KEEP_LIST), &names[..])
     }
 
     fn white_out(&mut self, directory: &Path, name: &OsStr) -> io::Result<()> {

@@ -26,19 +26,28 @@ pub struct Entry {
     changed: (i64, i64),
     /// The inode number and the size.
     identity: (u64, u64),
-    /// It is a directory that is known to hold just what the image has at its path.
-    is_from_image: bool,
-    /// `None` unless it is a directory. Two scans share those that were not read again.
+    /// It is known to be just what the image has at its path, with all that it holds.
+    pub is_from_image: bool,
+    /// `None` unless it is a directory that was read. Two scans share those that were not read again.
     pub contents: Option<Arc<Directory>>,
 }
 
 impl Entry {
+    fn is_directory(&self) -> bool {
+        self.access.0 & libc::S_IFMT == libc::S_IFDIR
+    }
+
+    /// A directory of the image, whose contents the scan left out.
+    pub fn is_unread(&self) -> bool {
+        self.is_directory() && self.contents.is_none()
+    }
+
     /// Says nothing about what a directory holds.
     pub fn is_same_as(&self, other: &Self) -> bool {
         // These catch a file rewritten with its old time put back. gVisor numbers directories afresh whenever they
         // leave its cache.
         let is_same_file = || (self.identity, self.changed) == (other.identity, other.changed);
-        (self.access, self.modified) == (other.access, other.modified) && (self.contents.is_some() || is_same_file())
+        (self.access, self.modified) == (other.access, other.modified) && (self.is_directory() || is_same_file())
     }
 }
 
@@ -50,6 +59,8 @@ pub struct Scanner {
     pub untouched_before: Option<SystemTime>,
     /// The overlay's upper directory, where the guest can see it. What that lacks is untouched too.
     pub upper: Option<PathBuf>,
+    /// Untouched directories are not read at all.
+    pub skips_image: bool,
 }
 
 impl Scanner {
@@ -63,13 +74,13 @@ impl Scanner {
         let mut found = Directory::new();
         for (name, metadata) in self.list(directory).about(directory.display())? {
             let (earlier, changed) = (earlier.and_then(|it| it.get(&name)), (metadata.ctime(), metadata.ctime_nsec()));
-            let upper = upper.filter(|_| metadata.is_dir()).map(|upper| upper.join(&name));
+            let upper = upper.filter(|_| metadata.is_dir() || self.skips_image).map(|upper| upper.join(&name));
             let redirect = upper.as_ref().map(|upper| lgetxattr(upper, REDIRECT, &mut [0_u8; 0][..]));
             let is_from_image = redirect == Some(Err(Errno::NOENT)) || self.is_older_than_boot(&metadata);
             let upper = upper.filter(|_| matches!(redirect, Some(Err(Errno::NOENT | Errno::NODATA))));
             let is_untouched = is_from_image && earlier.is_some_and(|it| it.is_from_image && it.changed == changed);
             let contents = match earlier.and_then(|it| it.contents.as_ref()) {
-                _ if !metadata.is_dir() => None,
+                _ if !metadata.is_dir() || is_from_image && self.skips_image => None,
                 Some(known) if is_untouched => Some(Arc::clone(known)),
                 known => {
                     Some(Arc::new(self.scan_below(&directory.join(&name), known.map(Arc::as_ref), upper.as_deref())?))

@@ -74,7 +74,8 @@ impl Host for BuildHost {
             }
             None => self.images.builders.start_unlisted(None, &image.id, self.resources).await?,
         };
-        sandbox.guest.mark_files().await.map_err(from_guest)?;
+        // The layers of a built-in image are also laid over those of other recipes.
+        sandbox.guest.mark_files(self.payer.is_some()).await.map_err(from_guest)?;
         Ok(StepRunner { sandbox, mark: AtomicU32::new(0), is_offline: AtomicBool::new(false) })
     }
 

@@ -87,7 +87,7 @@ impl Blueprint {
 impl Change {
     fn apply(&self, tree: &mut Tree) -> Result<()> {
         match self {
-            Self::Layer(data) => tree.apply_layer(data.clone()),
+            Self::Layer(data) => tree.apply_step(data.clone()),
             Self::FileCopy(copy) => copy.apply(tree),
             Self::Directory { path, .. } if tree.is_directory(path.as_bytes()) => Ok(()),
             Self::Directory { path, user } => {

@@ -6,11 +6,14 @@ use std::io::{self, BufReader, Read};
 
 use tar::EntryType;
 
-use super::{Attributes, Content, Inode, InodeId, MAX_PATH_BYTES, ROOT, Tree, shown, split};
+use super::{Attributes, Content, Inode, InodeId, MAX_PATH_BYTES, MAX_TEXT_BYTES, ROOT, Tree, shown, split};
 use crate::{Error, Result};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
+/// What a guest writes in place of whiteouts where it did not know what a directory held: the names that stay, each
+/// ended by a NUL. It is part of the agent's protocol.
+const KEEP_LIST: &[u8] = b".wh..wh..keep";
 /// The tar reader holds long names and PAX records in memory, whatever their size.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// For xz; zstd's own default is the same.
@@ -63,6 +66,8 @@ impl<R: Read> Read for Metered<'_, R> {
 /// How an archive's entries meet what the tree has.
 enum Rules {
     Layer,
+    /// A layer that may have a [`KEEP_LIST`].
+    Step,
     Plain,
     /// A file that is there already stays. Each does so once, or names that are no longer linked would still be.
     Replace {
@@ -75,6 +80,12 @@ impl Tree {
     pub fn apply_layer(&mut self, reader: impl Read) -> Result<()> {
         self.layer += 1;
         self.read_archive(reader, Rules::Layer)
+    }
+
+    /// The same for the layer of a `RUN`.
+    pub fn apply_step(&mut self, reader: impl Read) -> Result<()> {
+        self.layer += 1;
+        self.read_archive(reader, Rules::Step)
     }
 
     /// Adds the files of a plain archive, in which no name is special.
@@ -126,7 +137,10 @@ impl Tree {
             }
             return self.count(0);
         };
-        if matches!(rules, Rules::Layer)
+        if matches!(rules, Rules::Step) && name == KEEP_LIST {
+            return self.keep_only(&parent, entry);
+        }
+        if matches!(rules, Rules::Layer | Rules::Step)
             && let Some(hidden) = name.strip_prefix(WHITEOUT)
         {
             if let Some(directory) = self.find(&parent) {
@@ -161,6 +175,22 @@ impl Tree {
             return if let Content::File(data) = &inode.content { self.spool.undo(data) } else { Ok(()) };
         }
         self.add(directory, name, inode).map(drop)
+    }
+
+    fn keep_only(&mut self, directory: &[u8], list: &mut tar::Entry<impl Read>) -> Result<()> {
+        if list.size() > MAX_TEXT_BYTES as u64 {
+            return Err(Error::TooLarge(format!("more than the limit of {} MiB of names", MAX_TEXT_BYTES >> 20)));
+        }
+        // The list counts as data, or a small archive could unpack to endless ones.
+        self.bytes = self.bytes.saturating_add(list.size());
+        self.limits.check_bytes(self.bytes)?;
+        let mut names = Vec::new();
+        list.read_to_end(&mut names).map_err(corrupt)?;
+        if let Some(entries) = self.find(directory).and_then(|directory| self.entries_mut(directory)) {
+            let kept = names.split(|&byte| byte == 0).filter_map(|name| entries.remove_entry(name)).collect();
+            *entries = kept;
+        }
+        Ok(())
     }
 
     fn link_target(&self, target: &[u8]) -> Result<InodeId> {

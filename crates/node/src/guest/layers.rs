@@ -18,9 +18,9 @@ impl Guest {
         self.upload(ApplyLayers {}, futures_util::stream::iter([Ok(archives)])).await.map(drop)
     }
 
-    /// Notes the state of the guest's files, as mark 0.
-    pub async fn mark_files(&self) -> Result<()> {
-        self.exchange(&Mark {}, Bytes::new(), Duration::from_millis(MAX_SCAN_MS)).await.map(drop)
+    /// Notes the state of the guest's files, as mark 0. See [`Mark::skips_image`].
+    pub async fn mark_files(&self, skips_image: bool) -> Result<()> {
+        self.exchange(&Mark { skips_image }, Bytes::new(), Duration::from_millis(MAX_SCAN_MS)).await.map(drop)
     }
 
     /// Kills every user process, and gives what changed since a mark as a tar layer. That makes the next mark.
