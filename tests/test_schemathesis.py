@@ -13,8 +13,13 @@ pytestmark = [pytest.mark.one_backend, pytest.mark.timeout(3600)]
 # These install packages, for which this server has no route.
 INSTALLING = r"^POST /(local-sandbox|v1/catalogue/.*)$"
 HOOKS = """
-import schemathesis
+import json, re, schemathesis
 schemathesis.serializer.alias(["application/x-tar", "application/gzip"], "application/octet-stream")
+
+@schemathesis.deserializer("text/event-stream")
+def events(context, response):
+    found = re.findall("^event: (.*)\\ndata: (.*)$", response.content.decode(), re.MULTILINE)
+    return [{"event": name, "data": json.loads(data)} for name, data in found]
 """
 
 

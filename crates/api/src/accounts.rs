@@ -14,6 +14,7 @@ pub struct Account {
     pub object: String,
     pub name: String,
     /// What is left to spend. Null if the account is unmetered.
+    #[schema(required)]
     pub credit_usd: Option<f64>,
     /// Held for the rest of its sandboxes' lifetimes, and not part of `credit_usd`.
     pub reserved_usd: f64,
@@ -51,11 +52,15 @@ impl OwnAccount {
 /// Null means no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Limits {
+    #[schema(required)]
     pub max_sandboxes: Option<u64>,
     /// From readiness to the deadline, extensions included.
+    #[schema(required)]
     pub max_lifetime_seconds: Option<u64>,
     /// Snapshots and images.
+    #[schema(required)]
     pub max_stored_bytes: Option<u64>,
+    #[schema(required)]
     pub max_requests_per_minute: Option<u64>,
     /// Whether commands may run as the guest's root.
     pub allow_root: bool,
@@ -98,7 +103,7 @@ pub struct CreatedAccount {
     /// Its first key, shown this once.
     pub key: String,
     /// When that key expires, which is when the admin key that made it does.
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
 }
 
@@ -141,21 +146,26 @@ pub struct Key {
     pub id: KeyId,
     /// Always `key`.
     pub object: String,
+    #[schema(required)]
     pub name: Option<String>,
     /// The last characters of the secret, to tell keys apart. Empty for a key that the operator chose, and for a grant.
     pub hint: String,
     pub admin: bool,
     /// The only project that it reaches.
+    #[schema(required)]
     pub project_id: Option<ProjectId>,
     /// The only sandbox that it reaches.
+    #[schema(required)]
     pub sandbox_id: Option<SandboxId>,
     /// The key that made it.
+    #[schema(required)]
     pub created_by: Option<KeyId>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     /// Set if this is an app's grant, made by signing in with OAuth. `name` is then what the app calls itself.
+    #[schema(required)]
     pub oauth: Option<OAuthGrant>,
 }
 

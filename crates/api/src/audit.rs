@@ -19,14 +19,17 @@ pub struct AuditEntry {
     /// As in the reply's `x-request-id` and in the server's log.
     pub request_id: String,
     /// The IP address that connected; behind a proxy, the proxy's.
+    #[schema(required)]
     pub address: Option<String>,
     /// A method and a route, or `MCP` and a tool.
     pub action: String,
     /// The sandbox or other thing that the call named.
+    #[schema(required)]
     pub target: Option<String>,
     /// The ids of what the call made.
     pub created: Vec<String>,
     /// The HTTP status, also for a tool. Null if the caller left first; the work may still have been done.
+    #[schema(required)]
     pub status: Option<u16>,
 }
 

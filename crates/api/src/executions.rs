@@ -65,15 +65,19 @@ pub struct Execution {
     pub command: String,
     pub background: bool,
     /// The id of its first process inside the sandbox. Null in a sandbox that an earlier release started.
+    #[schema(required)]
     pub pid: Option<u32>,
     pub status: ExecutionStatus,
     /// 128 plus the number of a fatal signal, and 124 after a timeout. Null while it runs, and if
     /// the sandbox ended first.
+    #[schema(required)]
     pub exit_code: Option<i32>,
     /// The signal that killed it, such as `SIGKILL`.
+    #[schema(required)]
     pub signal: Option<String>,
     pub out_of_memory: bool,
     /// Why it ended as it did, where the exit code does not say.
+    #[schema(required)]
     pub message: Option<String>,
     /// Up to 1 MiB: the head and the tail, with a line between them that counts the rest. Empty in lists.
     pub stdout: String,
@@ -87,10 +91,11 @@ pub struct Execution {
     pub lossy: bool,
     pub duration_ms: u64,
     /// Of that, how long its sandbox waited for a CPU that others were using. Null until it ends, or if it was not counted.
+    #[schema(required)]
     pub cpu_wait_ms: Option<u64>,
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Timestamp,
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub finished_at: Option<Timestamp>,
 }
 

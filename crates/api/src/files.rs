@@ -92,6 +92,7 @@ pub struct FileContent {
     pub bytes: u64,
     pub encoding: Encoding,
     /// Where to read on, if `limit` left some of the file unread.
+    #[schema(required)]
     pub next_offset: Option<u64>,
 }
 
@@ -112,7 +113,7 @@ pub struct FileEntry {
     pub size_bytes: u64,
     /// Permission bits in octal.
     pub mode: String,
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub modified_at: Option<Timestamp>,
     /// Where a symbolic link points.
     #[serde(default, skip_serializing_if = "Option::is_none")]

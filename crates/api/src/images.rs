@@ -18,13 +18,14 @@ pub struct Image {
     /// Disk space on the server.
     pub bytes: u64,
     /// Null for a built-in image.
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub created_at: Option<Timestamp>,
     pub user: String,
     pub workdir: String,
     pub env: BTreeMap<String, String>,
     /// `ENTRYPOINT` followed by `CMD`. It runs only as a start command.
     pub entrypoint: Vec<String>,
+    #[schema(required)]
     pub start: Option<StartCommand>,
 }
 
@@ -43,6 +44,7 @@ pub struct ImageRemoval {
     /// It is the image's last name, so the image would go too.
     pub deletes_image: bool,
     /// What needs the image, such as `sandbox sbx_…`. If set, the removal would be refused.
+    #[schema(required)]
     pub needed_by: Option<String>,
 }
 

@@ -86,9 +86,12 @@ pub struct Cell {
     pub stderr: String,
     pub results: Vec<CellResult>,
     /// The index in `results` of the last expression's value, if it has one.
+    #[schema(required)]
     pub main_result: Option<usize>,
+    #[schema(required)]
     pub error: Option<CellError>,
     /// Its number among the cells of this kernel, from 1. Null if the kernel did not finish it.
+    #[schema(required)]
     pub execution_count: Option<u32>,
     /// Output or results were left out.
     pub truncated: bool,

@@ -2,12 +2,14 @@
 //!
 //! Requests refuse unknown fields, so that a misspelt one is an error and not a silent default.
 //! Replies accept them, so that an older client can talk to a newer server.
+//! A reply's `Option` that is sent as null is marked `required`, so that generated types say it is always there.
 
 pub mod accounts;
 pub mod audit;
 pub mod client;
 pub mod e2b;
 mod error;
+pub mod events;
 pub mod executions;
 pub mod files;
 pub mod groups;

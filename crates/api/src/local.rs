@@ -43,8 +43,10 @@ pub struct LocalSandbox {
     pub created_at: Timestamp,
     /// Always `occupied`.
     pub status: String,
+    #[schema(required)]
     pub benchmark: Option<String>,
     pub servers: Vec<LocalServer>,
+    #[schema(required)]
     pub message: Option<String>,
 }
 
@@ -56,12 +58,14 @@ pub struct LocalServer {
     pub mcp_server_url: String,
     /// Always `occupied`.
     pub status: String,
+    #[schema(required)]
     pub benchmark: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub updated_at: Timestamp,
     pub metadata: ServerOrigin,
-    #[schema(schema_with = auth_data_schema)]
+    #[schema(required, schema_with = auth_data_schema)]
     pub auth_data: Option<AuthData>,
+    #[schema(required)]
     pub tags: Option<Vec<String>>,
 }
 
@@ -72,6 +76,7 @@ pub struct ServerOrigin {
     /// This is not the very server that the benchmark was made with.
     pub stand_in: bool,
     /// How a stand-in differs.
+    #[schema(required)]
     pub note: Option<String>,
 }
 
@@ -271,10 +276,10 @@ pub struct ToolCall {
     pub tool: String,
     #[schema(value_type = Value)]
     pub arguments: Box<RawValue>,
-    #[schema(value_type = Option<Value>)]
+    #[schema(required, value_type = Option<Value>)]
     pub result: Option<Box<RawValue>>,
     /// The JSON-RPC error, where there is no result.
-    #[schema(value_type = Option<Value>)]
+    #[schema(required, value_type = Option<Value>)]
     pub error: Option<Box<RawValue>>,
     /// An error, or a result with `isError`.
     pub is_error: bool,
@@ -327,8 +332,10 @@ pub struct CatalogueServer {
     pub name: String,
     pub description: String,
     /// Null for a server that cannot be had.
+    #[schema(required)]
     pub origin: Option<ServerOrigin>,
     /// Why it cannot.
+    #[schema(required)]
     pub unavailable: Option<String>,
 }
 

@@ -67,11 +67,15 @@ impl fmt::Debug for NetworkSecret {
 pub struct NetworkLogEntry {
     pub kind: NetworkActivity,
     /// Null if the guest dialled an address that it had not looked up.
+    #[schema(required)]
     pub name: Option<String>,
+    #[schema(required)]
     pub address: Option<String>,
+    #[schema(required)]
     pub port: Option<u16>,
     pub verdict: NetworkVerdict,
     /// Why the verdict is not `allowed`.
+    #[schema(required)]
     pub reason: Option<String>,
     /// The gateway opened its TLS to fill in secrets, or to check the requests to a private name.
     pub intercepted: bool,
@@ -81,7 +85,7 @@ pub struct NetworkLogEntry {
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Timestamp,
     /// Null while the connection is open.
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
 }
 

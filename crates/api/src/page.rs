@@ -15,6 +15,7 @@ pub struct Page<T> {
     pub data: Vec<T>,
     pub has_more: bool,
     /// Pass it as `starting_after` for the next page.
+    #[schema(required)]
     pub next_cursor: Option<String>,
 }
 

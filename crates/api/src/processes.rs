@@ -11,10 +11,13 @@ pub struct Process {
     /// Its id inside the sandbox.
     pub pid: u32,
     /// Null for a terminal, and for a command that was copied from a fork's parent or a snapshot.
+    #[schema(required)]
     pub execution_id: Option<ExecutionId>,
     /// The command line, or `argv` quoted for a shell, cut to about 4096 bytes. Null for a terminal's own shell.
+    #[schema(required)]
     pub command: Option<String>,
     /// Null unless it was started with `argv`. Cut likewise.
+    #[schema(required)]
     pub argv: Option<Vec<String>>,
     pub user: String,
     /// Where it started.

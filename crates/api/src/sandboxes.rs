@@ -15,30 +15,34 @@ pub struct Sandbox {
     pub id: SandboxId,
     /// Always `sandbox`.
     pub object: String,
+    #[schema(required)]
     pub name: Option<String>,
     pub status: Status,
     /// The name of a size, or `custom`.
     pub size: String,
     pub resources: Resources,
     /// The whole lifetime, extensions and further terms included, rounded up. Null without a deadline.
+    #[schema(required)]
     pub timeout_minutes: Option<u64>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     /// When it first ran. The lifetime counts from here.
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub ready_at: Option<Timestamp>,
     /// Its deadline. Null if it has none, and while a pause has stopped its clock.
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     /// While its clock is stopped, when it ends unless it is woken or extended.
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub kept_until: Option<Timestamp>,
     /// While its clock is stopped, the lifetime that a resume gives back.
+    #[schema(required)]
     pub seconds_left: Option<u64>,
+    #[schema(required)]
     pub pause_reason: Option<PauseReason>,
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub paused_at: Option<Timestamp>,
-    #[schema(value_type = Option<String>, format = DateTime)]
+    #[schema(required, value_type = Option<String>, format = DateTime)]
     pub deleted_at: Option<Timestamp>,
     /// `firecracker`, `qemu` or `gvisor`.
     pub backend: String,
@@ -50,13 +54,17 @@ pub struct Sandbox {
     pub labels: BTreeMap<String, String>,
     pub project_id: ProjectId,
     /// The sandbox that it was forked from.
+    #[schema(required)]
     pub parent_id: Option<SandboxId>,
     /// The named snapshot that it was created from.
+    #[schema(required)]
     pub snapshot_id: Option<SnapshotId>,
+    #[schema(required)]
     pub idle_pause_seconds: Option<u32>,
     #[serde(default)]
     #[schema(required)]
     pub on_deadline: OnDeadline,
+    #[schema(required)]
     pub group: Option<String>,
     /// The names by which the other members of its group reach it.
     #[serde(default)]
@@ -69,10 +77,13 @@ pub struct Sandbox {
     pub running_seconds: u64,
     /// The price of that time. An unmetered account is shown it but not charged.
     pub cost_usd: f64,
+    #[schema(required)]
     pub end_reason: Option<EndReason>,
     /// What happened, where the reason alone does not tell.
+    #[schema(required)]
     pub end_detail: Option<String>,
     #[serde(default)]
+    #[schema(required)]
     pub volumes: Vec<VolumeMount>,
 }
 
@@ -279,6 +290,7 @@ pub struct Metrics {
     /// Since it last started or resumed.
     pub cpu_seconds: f64,
     /// In that time, how long it waited for a CPU that others were using. Null unless it runs on a host that counts this.
+    #[schema(required)]
     pub cpu_wait_seconds: Option<f64>,
     pub memory_bytes: u64,
     pub disk_bytes: u64,

@@ -12,6 +12,7 @@ pub struct Snapshot {
     pub id: SnapshotId,
     /// Always `snapshot`.
     pub object: String,
+    #[schema(required)]
     pub name: Option<String>,
     pub sandbox_id: SandboxId,
     pub project_id: ProjectId,

@@ -21,6 +21,7 @@ pub struct Usage {
     pub object: String,
     pub days: u32,
     /// What is left to spend. Null if the account is unmetered.
+    #[schema(required)]
     pub credit_usd: Option<f64>,
     /// Held for the rest of the sandboxes' lifetimes, and not part of `credit_usd`.
     pub reserved_usd: f64,
@@ -52,9 +53,12 @@ pub struct LedgerEntry {
     pub amount_micro_usd: i64,
     /// The credit after this entry.
     pub balance_micro_usd: i64,
+    #[schema(required)]
     pub sandbox_id: Option<SandboxId>,
     /// Null if it has none, or its record is no longer kept.
+    #[schema(required)]
     pub sandbox_name: Option<String>,
+    #[schema(required)]
     pub note: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,

@@ -18,8 +18,10 @@ pub struct Volume {
     /// All of it counts against the account's `max_stored_bytes`.
     pub size_gib: u32,
     /// Null in a list, and while the volume's node is away.
+    #[schema(required)]
     pub used_bytes: Option<u64>,
     /// The node that has it, in a cluster.
+    #[schema(required)]
     pub node: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,

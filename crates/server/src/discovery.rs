@@ -64,7 +64,31 @@ fn complete(mut document: Value, urls: &Urls) -> Value {
             }
         }
     }
+    name_type_arguments(&mut document["components"]["schemas"]);
     document
+}
+
+/// utoipa copies `Sandbox` into `Page_Sandbox`, from which a generator would make a second type. This refers to it.
+fn name_type_arguments(schemas: &mut Value) {
+    let originals = schemas.clone();
+    for (name, schema) in schemas.as_object_mut().into_iter().flatten() {
+        if let Some((_, argument)) = name.split_once('_')
+            && let Some(copy) = originals.get(argument)
+        {
+            replace(schema, copy, &json!({ "$ref": format!("#/components/schemas/{argument}") }));
+        }
+    }
+}
+
+fn replace(value: &mut Value, from: &Value, to: &Value) {
+    if value == from {
+        *value = to.clone();
+    }
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(|field| replace(field, from, to)),
+        Value::Array(items) => items.iter_mut().for_each(|item| replace(item, from, to)),
+        _ => {}
+    }
 }
 
 /// For the calls whose required fields alone would not show how they are used.

@@ -1,12 +1,10 @@
 //! What `sandlot env` calls.
 
-use std::convert::Infallible;
-
 use axum::body::Body;
 use axum::extract::State;
-use axum::response::IntoResponse;
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::Response;
 use futures_util::StreamExt;
+use sandlot_api::events::{PrepareEvent, PrepareStep, Prepared};
 use sandlot_api::local::{Catalogue, PrepareServers};
 use sandlot_environments::Preparation;
 use serde_json::json;
@@ -15,7 +13,8 @@ use utoipa_axum::routes;
 use super::requests::check_acquire;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{Auth, Json, Path, patient};
-use crate::{AppState, Routes, Routing, request_id};
+use crate::rest::events::event_stream;
+use crate::{AppState, Routes, Routing};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -32,13 +31,13 @@ async fn get_catalogue(State(state): State<AppState>, Auth(caller): Auth) -> Api
 
 /// Build a benchmark or a set of servers ahead of its first acquire (admin)
 #[utoipa::path(post, path = "/v1/catalogue/prepare", tag = "catalogue", request_body = PrepareServers, responses(
-    (status = 200, content_type = "text/event-stream", description = "Events `log` (`{data}`), then `done` or `error`"),
+    (status = 200, description = "Its events", body = PrepareEvent, content_type = "text/event-stream"),
 ))]
 async fn prepare_servers(
     State(state): State<AppState>,
     Auth(caller): Auth,
     Json(request): Json<PrepareServers>,
-) -> ApiResult<impl IntoResponse> {
+) -> ApiResult<Response> {
     // Before the body is checked, because its errors list the catalogue.
     caller.require_admin()?;
     let is_named = request.server_names.is_some();
@@ -46,17 +45,12 @@ async fn prepare_servers(
     let asked =
         check_acquire(state.environments.catalogue(), &json!({"server_names": names, "benchmark": request.benchmark}));
     let (setup, _) = asked.map_err(|violations| ApiError::invalid(violations.to_string()))?;
-    let request_id = request_id::current();
     let steps = state.environments.prepare_servers(&caller, setup.benchmark, is_named.then_some(setup.servers))?;
-    let events = steps.map(move |step| {
-        let (name, data) = match step {
-            Preparation::Step(line) => ("log", json!({ "data": line })),
-            Preparation::Done(Ok(())) => ("done", json!({})),
-            Preparation::Done(Err(error)) => ("error", json!(ApiError::from(error).into_body(&request_id))),
-        };
-        Ok::<_, Infallible>(Event::default().event(name).data(data.to_string()))
+    let events = steps.map(|step| match step {
+        Preparation::Step(data) => Ok(PrepareEvent::Log(PrepareStep { data })),
+        Preparation::Done(outcome) => outcome.map(|()| PrepareEvent::Done(Prepared {})),
     });
-    Ok(Sse::new(events.take_until(state.shutdown.cancelled_owned())).keep_alive(KeepAlive::default()))
+    Ok(event_stream(events.take_until(state.shutdown.cancelled_owned()), PrepareEvent::Error))
 }
 
 /// Give a benchmark its first contents of `/data` from a tar.gz, in place of fetching them (admin)

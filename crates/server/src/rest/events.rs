@@ -5,18 +5,24 @@ use std::convert::Infallible;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
+use sandlot_api::ErrorBody;
 use sandlot_control::Result;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::error::ApiError;
 use crate::request_id;
 
-/// Each item is an event's name and data. An error becomes the event `error`.
-pub(super) fn event_stream(events: impl Stream<Item = Result<(&'static str, Value)>> + Send + 'static) -> Response {
+/// Sends one of the enums of `sandlot_api::events`. `failure` is its variant for an error.
+pub(crate) fn event_stream<E: Serialize + 'static>(
+    events: impl Stream<Item = Result<E>> + Send + 'static,
+    failure: fn(ErrorBody) -> E,
+) -> Response {
     let request_id = request_id::current();
     let events = events.map(move |event| {
-        let (name, data) = event.unwrap_or_else(|error| ("error", json!(ApiError::from(error).into_body(&request_id))));
-        Ok::<_, Infallible>(sse::Event::default().event(name).data(one_line(&data)))
+        let event = json!(event.unwrap_or_else(|error| failure(ApiError::from(error).into_body(&request_id))));
+        let name = event["event"].as_str().unwrap_or_default();
+        Ok::<_, Infallible>(sse::Event::default().event(name).data(one_line(&event["data"])))
     });
     // The header keeps nginx from holding events back.
     ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())).into_response()

@@ -4,13 +4,13 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
+use sandlot_api::events::ExecutionEvent;
 use sandlot_api::executions::{
     EventsQuery, ExecRequest, Execution, ExecutionQuery, ListExecutions, OutputPage, OutputQuery, OutputStream,
     StdinQuery, StdinWritten,
 };
 use sandlot_api::{ExecutionId, Page, SandboxId};
 use sandlot_control::executions::{Attached, Event};
-use serde_json::json;
 use utoipa_axum::routes;
 
 use super::events::event_stream;
@@ -44,7 +44,7 @@ pub(crate) fn routes() -> Routes {
     request_body = ExecRequest,
     responses((status = 200, description = "The execution, or its events", content(
         (Execution = "application/json"),
-        (String = "text/event-stream"),
+        (ExecutionEvent = "text/event-stream"),
     ))),
 )]
 async fn exec(
@@ -64,12 +64,13 @@ async fn exec(
 }
 
 fn stream(attached: Attached, state: AppState) -> Response {
-    event_stream(attached.events(state.shutdown.cancelled_owned()).map_ok(|event| match event {
-        Event::Start(execution) => ("start", json!(execution)),
-        Event::Output(OutputStream::Stdout, chunk) => ("stdout", json!(chunk)),
-        Event::Output(OutputStream::Stderr, chunk) => ("stderr", json!(chunk)),
-        Event::Exit(execution) => ("exit", json!(execution)),
-    }))
+    let events = attached.events(state.shutdown.cancelled_owned()).map_ok(|event| match event {
+        Event::Start(execution) => ExecutionEvent::Start(execution),
+        Event::Output(OutputStream::Stdout, chunk) => ExecutionEvent::Stdout(chunk),
+        Event::Output(OutputStream::Stderr, chunk) => ExecutionEvent::Stderr(chunk),
+        Event::Exit(execution) => ExecutionEvent::Exit(execution),
+    });
+    event_stream(events, ExecutionEvent::Error)
 }
 
 /// Stream an execution's output
@@ -77,7 +78,7 @@ fn stream(attached: Attached, state: AppState) -> Response {
 /// The events of a streamed command, from its start, for any number of readers. Hanging up does not cancel it.
 #[utoipa::path(get, path = "/v1/executions/{id}/events", tag = "executions",
     params(("id" = String, Path), EventsQuery),
-    responses((status = 200, description = "Its events", body = String, content_type = "text/event-stream")),
+    responses((status = 200, description = "Its events", body = ExecutionEvent, content_type = "text/event-stream")),
 )]
 async fn join_execution(
     State(state): State<AppState>,

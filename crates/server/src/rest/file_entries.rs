@@ -5,10 +5,8 @@ use axum::response::Response;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use sandlot_api::SandboxId;
-use sandlot_api::files::{FileChange, FileEntry, MakeDirectory, MoveFile, PathQuery, WatchQuery, WatchStarted};
-use serde::Serialize;
-use serde_json::json;
-use utoipa::ToSchema;
+use sandlot_api::events::WatchEvent;
+use sandlot_api::files::{FileEntry, MakeDirectory, MoveFile, PathQuery, WatchQuery, WatchStarted};
 use utoipa_axum::routes;
 
 use super::events::event_stream;
@@ -74,14 +72,6 @@ async fn move_file(
     Ok(Json(state.control.files.move_file(&caller, &id, request).await?))
 }
 
-/// The data of a watch's events.
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-enum WatchEvent {
-    Start(WatchStarted),
-    Change(FileChange),
-}
-
 /// Watch a directory
 ///
 /// Server-sent events: `start`, then a `change` for each, until you hang up or an `error` ends them.
@@ -96,7 +86,7 @@ async fn watch_directory(
     Query(query): Query<WatchQuery>,
 ) -> ApiResult<Response> {
     let watch = state.control.files.watch_directory(&caller, &id, query).await?;
-    let start = ("start", json!(WatchEvent::Start(WatchStarted { path: watch.path.clone() })));
-    let changes = state.until_shutdown(watch.changes()).map_ok(|change| ("change", json!(WatchEvent::Change(change))));
-    Ok(event_stream(stream::iter([Ok(start)]).chain(changes)))
+    let start = WatchEvent::Start(WatchStarted { path: watch.path.clone() });
+    let changes = state.until_shutdown(watch.changes()).map_ok(WatchEvent::Change);
+    Ok(event_stream(stream::iter([Ok(start)]).chain(changes), WatchEvent::Error))
 }

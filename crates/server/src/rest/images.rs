@@ -1,13 +1,12 @@
 //! Images and registry credentials.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::response::sse::{Event, KeepAlive};
-use axum::response::{IntoResponse, Response, Sse};
+use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use sandlot_api::events::ImageEvent;
 use sandlot_api::images::ImageRemoval;
 use sandlot_api::images::{
     BuildImage, CommitSandbox, Image, ImageLog, ImportImage, PruneImages, Pruned, PullImage, Registry, RegistryLogin,
@@ -19,10 +18,11 @@ use serde::Serialize;
 use tokio::sync::watch;
 use utoipa_axum::routes;
 
+use super::events::event_stream;
 use super::files::{Binary, attachment};
-use crate::error::{ApiError, ApiResult};
+use crate::error::ApiResult;
 use crate::extract::{Auth, Json, Path, Query, patient};
-use crate::{AppState, Routes, Routing, request_id};
+use crate::{AppState, Routes, Routing};
 
 /// How far the log may run ahead of a slow client before lines are left out.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
@@ -107,7 +107,7 @@ async fn prune_images(
 /// Pull an image, or update one whose tag has moved
 #[utoipa::path(
     post, path = "/v1/images/pull", tag = "images", request_body = PullImage,
-    responses((status = 200, content((Image = "application/json"), (String = "text/event-stream"))))
+    responses((status = 200, content((Image = "application/json"), (ImageEvent<Image> = "text/event-stream"))))
 )]
 async fn pull_image(
     Auth(caller): Auth,
@@ -121,7 +121,7 @@ async fn pull_image(
 #[utoipa::path(
     post, path = "/v1/images/import", tag = "images", params(ImportImage),
     request_body(content_type = "application/x-tar", description = "The archive, plain or with gzip, zstd or xz"),
-    responses((status = 200, content((List<Image> = "application/json"), (String = "text/event-stream"))))
+    responses((status = 200, content((List<Image> = "application/json"), (ImageEvent<List<Image>> = "text/event-stream"))))
 )]
 async fn import_images(
     Auth(caller): Auth,
@@ -142,7 +142,7 @@ async fn import_images(
 #[utoipa::path(
     post, path = "/v1/images/build", tag = "images", params(BuildImage),
     request_body(content_type = "application/x-tar", description = "The context, plain or with gzip, zstd or xz"),
-    responses((status = 200, content((Image = "application/json"), (String = "text/event-stream"))))
+    responses((status = 200, content((Image = "application/json"), (ImageEvent<Image> = "text/event-stream"))))
 )]
 async fn build_image(
     Auth(caller): Auth,
@@ -190,7 +190,7 @@ async fn save_image(
 /// The image has the files of one moment, and none of the sandbox's variables, secrets or processes.
 #[utoipa::path(
     post, path = "/v1/sandboxes/{id}/image", tag = "images", params(("id" = String, Path)), request_body = CommitSandbox,
-    responses((status = 200, content((Image = "application/json"), (String = "text/event-stream"))))
+    responses((status = 200, content((Image = "application/json"), (ImageEvent<Image> = "text/event-stream"))))
 )]
 async fn commit_sandbox(
     Auth(caller): Auth,
@@ -287,13 +287,9 @@ where
         _ = news.changed() => None,
     };
     news.mark_changed();
-    let request_id = request_id::current();
     let job = Box::pin(async move {
         let outcome = if let Some(outcome) = early { outcome } else { job.await };
-        match outcome {
-            Ok(value) => event("result", &value),
-            Err(error) => event("error", &ApiError::from(error).into_body(&request_id)),
-        }
+        outcome.map(ImageEvent::Result)
     });
     let batches = stream::unfold(Some((job, news, unsent)), |state| async move {
         let (mut job, mut news, unsent) = state?;
@@ -306,11 +302,11 @@ where
             std::mem::swap(text, &mut data);
             false
         });
-        let log = (!data.is_empty()).then(|| event("log", &ImageLog { data }));
+        let log = (!data.is_empty()).then(|| Ok(ImageEvent::Log(ImageLog { data })));
         let state = last.is_none().then_some((job, news, unsent));
         Some((stream::iter(log.into_iter().chain(last)), state))
     });
-    Ok(Sse::new(batches.flatten().map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default()).into_response())
+    Ok(event_stream(batches.flatten(), ImageEvent::Error))
 }
 
 fn log_into(unsent: Arc<watch::Sender<String>>) -> Progress {
@@ -321,8 +317,4 @@ fn log_into(unsent: Arc<watch::Sender<String>>) -> Progress {
             _ => text.push_str(GAP),
         });
     })
-}
-
-fn event(name: &str, data: &impl Serialize) -> Event {
-    Event::default().event(name).data(serde_json::to_string(data).unwrap_or_default())
 }

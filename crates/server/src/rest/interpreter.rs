@@ -4,12 +4,12 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
+use sandlot_api::events::{CellEvent, CellOutput};
 use sandlot_api::executions::OutputStream;
 use sandlot_api::interpreter::{Cell, CodeContext, CreateContext, RunCode};
 use sandlot_api::{Deleted, List, SandboxId};
 use sandlot_control::Error;
 use sandlot_control::interpreter::Event;
-use serde_json::json;
 use utoipa_axum::routes;
 
 use super::events::event_stream;
@@ -38,7 +38,7 @@ fn stopping() -> Error {
     request_body = RunCode,
     responses((status = 200, description = "The cell, or its events", content(
         (Cell = "application/json"),
-        (String = "text/event-stream"),
+        (CellEvent = "text/event-stream"),
     ))),
 )]
 async fn run_code(
@@ -60,12 +60,13 @@ async fn run_code(
             None => Some((Err(stopping()), None)),
         }
     });
-    Ok(event_stream(events.map_ok(|event| match event {
-        Event::Output(OutputStream::Stdout, text) => ("stdout", json!({"data": text})),
-        Event::Output(OutputStream::Stderr, text) => ("stderr", json!({"data": text})),
-        Event::Result(result) => ("result", json!(result)),
-        Event::Exit(cell) => ("exit", json!(cell)),
-    })))
+    let events = events.map_ok(|event| match event {
+        Event::Output(OutputStream::Stdout, data) => CellEvent::Stdout(CellOutput { data }),
+        Event::Output(OutputStream::Stderr, data) => CellEvent::Stderr(CellOutput { data }),
+        Event::Result(result) => CellEvent::Result(result),
+        Event::Exit(cell) => CellEvent::Exit(cell),
+    });
+    Ok(event_stream(events, CellEvent::Error))
 }
 
 /// Create a context

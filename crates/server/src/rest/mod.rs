@@ -1,7 +1,7 @@
 //! The REST door, under `/v1`.
 
 mod accounts;
-mod events;
+pub(crate) mod events;
 mod executions;
 mod file_entries;
 mod files;

@@ -44,6 +44,12 @@ function render(document, linked) {
     return terms(Object.entries(properties).map(([name, field]) => [name, resolve(field), isInput && required.includes(name)]), depth);
   }
 
+  /** Each event of a stream by its name, with the fields of its data. @param {Json} schema */
+  function events({ $ref }) {
+    const { oneOf } = document.components.schemas[$ref.split("/").at(-1)];
+    return terms(oneOf.map((/** @type {Json} */ { properties }) => [`event: ${properties.event.enum[0]}`, resolve(properties.data), false]));
+  }
+
   /** @param {string} title @param {Json[]} list */
   function parameterList(title, list) {
     return list.length > 0 && [h("h3", {}, title), terms(list.map((each) => [each.name, { ...resolve(each.schema), description: each.description }, each.required]))];
@@ -55,7 +61,7 @@ function render(document, linked) {
     return message && [
       h("h3", {}, title),
       h("p", { class: "muted" }, prose(message.description), content.map(([type]) => [" ", h("code", {}, type)])),
-      content.map(([, { schema }]) => fields(schema, isInput)),
+      content.map(([type, { schema }]) => (type === "text/event-stream" ? events(schema) : fields(schema, isInput))),
       parameterList(`${title}: headers`, Object.entries(message.headers ?? {}).map(([name, header]) => ({ name, ...header }))),
     ];
   }
