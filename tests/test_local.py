@@ -335,7 +335,7 @@ def test_a_mistake_in_an_operators_catalogue_stops_the_start_and_names_the_key(b
 
 @one_backend
 def test_the_example_harness_grades_its_parallel_rollouts(server):
-    env = {"SANDLOT_URL": server.url, "SANDLOT_API_KEY": server.key}
+    env = {"SANDLOT_URL": server.url, "SANDLOT_API_KEY": server.key, "PYTHONPATH": str(ROOT / "sdk/python/src")}
     printed = subprocess.check_output([sys.executable, ROOT / "examples/rollouts.py"], env=env, text=True)
     assert [line.split()[-1] for line in printed.splitlines()] == ["fail", "pass", "fail", "fail"]
     assert ok(request(server, "GET"))["total_count"] == 0

@@ -21,8 +21,6 @@ import httpx
 PACKAGE = Path(__file__).parent / "src/sandlot"
 HEADER = "# Written by sdk/python/generate.py from {}. Do not edit.\n"
 ROUTES = re.compile(r"/local-sandbox|/v1/(executions|groups|images|pool|registries|sandboxes|snapshots|volumes)\b")
-# What the streams carry.
-EVENTS = ["OutputChunk", "FileChange", "ImageLog"]
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 EMPTY = {"array": "[]", "object": "{}", "boolean": "False"}
 
@@ -77,6 +75,8 @@ class Module:
                 self.define(wrapped[1])
             else:
                 self.lines += self.record(wrapped[1], schema["properties"]["data"]["items"])
+        elif any("event" in choice.get("properties", {}) for choice in schema.get("oneOf", [])):
+            pass  # A stream. What its events carry has been defined above.
         elif "properties" in schema:
             self.lines += self.record(name, schema)
         else:
@@ -88,7 +88,8 @@ class Module:
         lines = [f"class {name}({'Model' if self.are_replies else 'TypedDict'}):", *docstring(schema, "    ")]
         for field, inner in schema["properties"].items():
             declared = self.annotation(inner)
-            if field not in schema.get("required", []):
+            # A reply's null may be left out too, as by a server from before the field.
+            if field not in schema.get("required", []) or (self.are_replies and declared.endswith(" | None")):
                 declared = self.optional(declared, inner) if self.are_replies else f"NotRequired[{declared}]"
             lines += [f"    {field}: {declared}", *docstring(inner, "    ")]
         return lines
@@ -135,7 +136,7 @@ class Module:
 def typed_modules(document: Schema) -> dict[Path, str]:
     calls = [call for path, methods in document["paths"].items() if ROUTES.match(path) for call in methods.values()]
     schemas = document["components"]["schemas"]
-    replies = [*references([call["responses"] for call in calls]), *EVENTS]
+    replies = [*references([call["responses"] for call in calls])]
     requests = [*references([call.get("requestBody") for call in calls])]
     return {
         PACKAGE / "types.py": Module(schemas, replies, are_replies=True).source(),

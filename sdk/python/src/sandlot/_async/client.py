@@ -79,7 +79,9 @@ class AsyncSandboxes:
         # The server's filter cannot hold a comma, so such a value is compared here.
         label = ",".join(key if "," in value else f"{key}={value}" for key, value in labels.items())
         query = {"label": label or None, "status": status, "parent_id": parent_id, "include_deleted": include_deleted}
-        found = await self._connection.pages("/v1/sandboxes", {**query, "project_id": self._connection.settings.project})
+        found = await self._connection.pages(
+            "/v1/sandboxes", {**query, "project_id": self._connection.settings.project}
+        )
         matching = (each for each in found if labels.items() <= each["labels"].items())
         return AsyncSandboxList(AsyncSandbox(self._connection, each) for each in matching)
 

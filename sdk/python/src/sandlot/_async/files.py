@@ -119,7 +119,9 @@ class AsyncSandboxFiles(AsyncFiles):
 
     async def unpack(self, archive: Content, path: str, *, user: str | None = None) -> None:
         """Lays a tar or tar.gz over a directory, which is made if it is missing."""
-        await self._connection.call("PUT", f"{self._owner}/archive", query={"path": path, "user": user}, content=archive)
+        await self._connection.call(
+            "PUT", f"{self._owner}/archive", query={"path": path, "user": user}, content=archive
+        )
 
     @asynccontextmanager
     async def watch(
@@ -143,5 +145,7 @@ class AsyncSandboxFiles(AsyncFiles):
 
     async def _download_directory(self, path: str, target: Path, user: str | None) -> None:
         with tempfile.TemporaryFile() as archive:
-            await self._connection.save(f"{self._owner}/archive", {"path": path, "format": "tar", "user": user}, archive)
+            await self._connection.save(
+                f"{self._owner}/archive", {"path": path, "format": "tar", "user": user}, archive
+            )
             await in_thread(lambda: _archives.unpack(archive, target))

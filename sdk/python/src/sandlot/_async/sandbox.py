@@ -129,9 +129,7 @@ class AsyncSandbox:
         callbacks = {"stdout": on_stdout, "stderr": on_stderr, "result": on_result}
         return await run_cell(self._connection, self._path, given({**body, "env": dict(env or {})}), callbacks)
 
-    async def fork(
-        self, count: int = 1, *, memory: bool = True, ttl_seconds: int | None = None
-    ) -> "AsyncSandboxList":
+    async def fork(self, count: int = 1, *, memory: bool = True, ttl_seconds: int | None = None) -> "AsyncSandboxList":
         """Copies with its files and, with `memory`, its running processes. They outlive it."""
         body = {"count": count, "memory": memory, "ttl_seconds": ttl_seconds}
         return await make_copies(self._connection, f"{self._path}/fork", body)

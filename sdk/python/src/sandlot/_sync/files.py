@@ -1,0 +1,148 @@
+# Written by sdk/python/generate.py from _async/files.py. Do not edit.
+"""Files and directories, of a sandbox or a volume."""
+
+import posixpath
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from .. import _archives, types
+from .._archives import LocalPath
+from .._http import given
+from .._results import Listing
+from .._retries import log
+from ..errors import SandlotError
+from .connection import Connection, Content, Events
+from .runtime import in_thread
+
+
+class Files:
+    """Failures are Python's own, such as `FileNotFoundError`. `user` is whose rights apply in a sandbox."""
+
+    def __init__(self, connection: Connection, owner: str) -> None:
+        self._connection, self._owner, self._path = connection, owner, f"{owner}/files"
+
+    def read(self, path: str, *, user: str | None = None) -> str:
+        """The file as UTF-8, with its line ends as they are."""
+        return (self.read_bytes(path, user=user)).decode()
+
+    def read_bytes(self, path: str, *, user: str | None = None) -> bytes:
+        with self.stream(path, user=user) as chunks:
+            return b"".join([chunk for chunk in chunks])
+
+    @contextmanager
+    def stream(self, path: str, *, user: str | None = None) -> Iterator[Iterator[bytes]]:
+        """The file in pieces, for one that may be larger than memory."""
+        with closing(self._connection.chunks(f"{self._path}/raw", {"path": path, "user": user})) as chunks:
+            yield chunks
+
+    def write(self, path: str, content: Content, *, mode: int | None = None, user: str | None = None) -> None:
+        """Writes text, bytes or an open binary file, and makes missing parents. `mode` is such as `0o755`."""
+        query = {"path": path, "mode": None if mode is None else f"{mode:o}", "user": user}
+        self._connection.call("PUT", f"{self._path}/raw", query=query, content=content)
+
+    def list(self, path: str = ".", *, recursive: bool = False, user: str | None = None) -> Listing:
+        query = {"path": path, "list": True, "recursive": recursive, "user": user}
+        reply = types.FileListing.model_validate(self._connection.call("GET", self._path, query=query))
+        listing = Listing(reply.entries)
+        if reply.truncated:
+            listing.truncated = True
+            log.warning("Sandlot listed only the first %d entries of %r", len(listing), path)
+        return listing
+
+    def stat(self, path: str, *, user: str | None = None) -> types.FileEntry:
+        """A link is described, not followed."""
+        reply = self._connection.call("GET", f"{self._path}/stat", query={"path": path, "user": user})
+        return types.FileEntry.model_validate(reply)
+
+    def exists(self, path: str, *, user: str | None = None) -> bool:
+        try:
+            self.stat(path, user=user)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def mkdir(self, path: str, *, user: str | None = None) -> None:
+        """Makes its parents too. It may exist already."""
+        self._connection.call("POST", f"{self._path}/mkdir", given({"path": path, "user": user}), is_safe=True)
+
+    def move(self, source: str, target: str, *, user: str | None = None) -> None:
+        """`target` is the new path itself. A file there is replaced."""
+        self._connection.call("POST", f"{self._path}/move", given({"from": source, "to": target, "user": user}))
+
+    def remove(self, path: str, *, recursive: bool = False, user: str | None = None) -> None:
+        self._connection.call("DELETE", self._path, query={"path": path, "recursive": recursive, "user": user})
+
+    def upload(self, local: LocalPath, path: str, *, user: str | None = None) -> None:
+        """Copies a file of this machine to `path`, or lays a directory's contents over `path`. Modes are kept."""
+        source = Path(local)
+        if source.is_dir():
+            self._upload_directory(source, path, user)
+        else:
+            with source.open("rb") as file:
+                self.write(path, file, mode=source.stat().st_mode & 0o777, user=user)
+
+    def download(self, path: str, local: LocalPath, *, user: str | None = None) -> None:
+        """The reverse of `upload`. A link that would lead out of `local` is left out, with a warning."""
+        entry = self.stat(path, user=user)
+        if "dir" in (entry.type, entry.target_type):
+            self._download_directory(path, Path(local), user)
+        else:
+            with _archives.replacing(Path(local)) as file:
+                self._connection.save(f"{self._path}/raw", {"path": path, "user": user}, file)
+            if entry.type == "file":
+                Path(local).chmod(int(entry.mode, 8) & 0o755 | 0o600)
+
+    # A volume has no routes for archives, so its directories go file by file, and without their links.
+    def _upload_directory(self, source: Path, path: str, user: str | None) -> None:
+        self.mkdir(path, user=user)
+        for entry in sorted(source.iterdir()):
+            if entry.is_symlink() or not (entry.is_file() or entry.is_dir()):
+                log.warning("Sandlot left out %s, which is no plain file or directory", entry)
+            else:
+                self.upload(entry, posixpath.join(path, entry.name), user=user)
+
+    def _download_directory(self, path: str, target: Path, user: str | None) -> None:
+        listing = self.list(path, user=user)
+        if listing.truncated:
+            raise SandlotError(f"{path!r} has too many entries to list: download it from a sandbox that mounts it")
+        target.mkdir(parents=True, exist_ok=True)
+        for entry in listing:
+            if entry.type in ("file", "dir") and (target / entry.name).parent == target:
+                self.download(posixpath.join(path, entry.name), target / entry.name, user=user)
+            else:
+                log.warning("Sandlot left out %r, which is no plain file or directory", entry.name)
+
+
+class SandboxFiles(Files):
+    """A relative path starts in the sandbox's working directory, and `~` is the user's home."""
+
+    def unpack(self, archive: Content, path: str, *, user: str | None = None) -> None:
+        """Lays a tar or tar.gz over a directory, which is made if it is missing."""
+        self._connection.call("PUT", f"{self._owner}/archive", query={"path": path, "user": user}, content=archive)
+
+    @contextmanager
+    def watch(
+        self, path: str = ".", *, recursive: bool = False, user: str | None = None
+    ) -> Iterator[Iterator[types.FileChange]]:
+        """The changes in a directory, from the moment that the `with` is entered."""
+        query = {"path": path, "recursive": recursive, "user": user}
+
+        def attempt() -> Events:
+            events = self._connection.events("GET", f"{self._path}/watch", query=query)
+            next(events)
+            return events
+
+        with closing(self._connection.persist(attempt, is_safe=True)) as events:
+            yield (types.FileChange.model_validate(data) for name, data in events if name == "change")
+
+    def _upload_directory(self, source: Path, path: str, user: str | None) -> None:
+        with tempfile.TemporaryFile() as archive:
+            in_thread(lambda: _archives.pack(source, archive))
+            self.unpack(archive, path, user=user)
+
+    def _download_directory(self, path: str, target: Path, user: str | None) -> None:
+        with tempfile.TemporaryFile() as archive:
+            self._connection.save(f"{self._owner}/archive", {"path": path, "format": "tar", "user": user}, archive)
+            in_thread(lambda: _archives.unpack(archive, target))
