@@ -11,6 +11,7 @@ from pathlib import Path
 
 from mcp import Client
 from mcp.types import TextContent
+
 from sandlot import AsyncClient, AsyncLocalSandbox
 
 NUMBERS = "3 1 4 1 5"
