@@ -11,9 +11,8 @@ import pytest
 
 import sandlot
 from clients.python_sdk import box, client, no_settings  # noqa: F401
-from harness import ok, until
+from harness import Sandbox, ok, until
 from harness.images import busybox_binary, write
-from harness.web import visit
 
 pytestmark = pytest.mark.one_backend
 MIB = 1 << 20
@@ -51,7 +50,7 @@ def test_large_input_arguments_commands_and_output_arrive_whole(box):
     assert box.run(["printf", "%s", *["x" * 65536] * 17]).stdout == "x" * 65536 * 17
 
     text = "é" * MIB
-    result = box.run(f"cat <<'END'\n{text}\nEND\ncat; ls -A /tmp; exit 7", stdin="input")
+    result = box.run(f"cat <<'END'\n{text}\nEND\ncat; find /tmp -name '*command*'; exit 7", stdin="input")
     assert (result.exit_code, result.truncated) == (7, False) and result.stdout == f"{text}\ninput"
 
     pieces = []
@@ -147,7 +146,7 @@ def test_directories_go_in_and_come_out_but_no_link_leads_out_of_a_download(box,
     )
 
     box.files.download("app", tmp_path / "out")
-    assert sorted(os.listdir(tmp_path / "out")) == ["deep", "near", "run.sh"] and "'./far'" in caplog.text
+    assert sorted(os.listdir(tmp_path / "out")) == ["deep", "near", "run.sh"] and "'far'" in caplog.text
     assert (tmp_path / "out/near/data").read_bytes() == b"\x00\xff"
     box.files.download("single", tmp_path / "copy")
     assert os.access(tmp_path / "copy", os.X_OK)
@@ -214,9 +213,9 @@ def test_a_group_is_reached_by_name_through_a_preview_and_forked_whole(client, s
     until(lambda: app.run("curl -s web:8000").stdout == "hello", "the server")
 
     preview = web.ports.expose(8000)
-    assert visit(server, preview.url).text == "hello"
+    assert Sandbox.fetch(preview.url).text == "hello"
     web.ports.expose(8000, private=True)
-    assert visit(server, preview.url).status_code == 401
+    assert Sandbox.fetch(preview.url).status_code == 401
     assert web.ports.link(8000, ttl_seconds=60).url.startswith(preview.url)
     assert [each.private for each in web.ports.list()] == [True]
     web.ports.close(8000)
@@ -266,15 +265,33 @@ def test_an_image_is_built_tagged_saved_loaded_and_committed(client, tmp_path):
     images.build("team/app:v1", tmp_path / "context", dockerfile_text=steps, **options)
     assert "COPY" in "".join(log)
     images.save("team/app:v1", tmp_path / "app.tar")
-    assert [image.name for image in images.load(tmp_path / "app.tar", name="loaded")] == ["loaded"]
+    assert [image.name for image in images.load(tmp_path / "app.tar", name="loaded")] == ["loaded:latest"]
     with client.sandboxes.create(image="team/app:v1") as sandbox:
         assert sandbox.run("cat /made /kept; echo /*.env").stdout == "x 6\na/*.env\n"
         committed = sandbox.commit("committed")
     assert images.tag("committed", "tagged").id == committed.id == images.get("tagged").id
     with pytest.raises(sandlot.InvalidRequestError, match="line 2"):
         images.build("broken", dockerfile_text="FROM scratch\nNONSENSE")
-    for name in ["tagged", "committed", "loaded", "team/app:v1"]:
+    for name in ["tagged:latest", "committed:latest", "loaded:latest", "team/app:v1"]:
         assert images.exists(name) and name in [image.name for image in images.list()]
         images.delete(name)
         assert not images.exists(name)
     images.prune()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_a_local_sandbox_is_found_reset_and_given_data(client):
+    """examples/rollouts.py, which `test_local.py` runs, has the rest."""
+    server = "poste_email_toolathlon"
+    with client.local.acquire([server]) as local:
+        assert [each.urls for each in client.local.list()] == [client.local.get(local.id).urls] == [local.urls]
+        mail = {"subject": "Hello", "from_addr": "a@example.com", "to_addr": "b@example.com"}
+        local.initialize_server(server, {"users": {"b@example.com": {"emails": [mail]}}})
+        assert local.dump_server(server)["users"]["b@example.com"]["emails"][0]["subject"] == "Hello"
+        local.sandbox().files.write("/data/left", "")
+        local.reset()
+        assert not local.sandbox().files.exists("/data/left")
+        with pytest.raises(sandlot.APIError, match="nonsense"):
+            local.server_log("nonsense")
+    assert client.local.list() == []

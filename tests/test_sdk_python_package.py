@@ -14,9 +14,9 @@ import pytest
 
 from clients.python_sdk import PROJECT, environment, no_settings, python  # noqa: F401
 from harness import binary, ok
-from harness.images import write
+from harness.images import entry, folder, layer, symlink, write
 from harness.server import ROOT
-from sandlot import Client, Sandbox, _archives, types
+from sandlot import Client, Sandbox, SandlotError, _archives, types
 from sandlot._settings import Settings, find_settings
 
 pytestmark = pytest.mark.one_backend
@@ -55,7 +55,7 @@ def test_it_installs_and_runs_the_readme_outside_the_checkout(server, tmp_path, 
         git = ["git", "-C", "repository", "-c", "user.name=test", "-c", "user.email=test@example.com"]
         for step in [["init", "-q"], ["add", "."], ["commit", "-qm", "Test"]]:
             run(*git, *step)
-        requirement = f"sandlot @ git+file://{tmp_path}/repository#subdirectory=sdk/python"
+        requirement = f"git+file://{tmp_path}/repository#subdirectory=sdk/python"
     run(*pip, "install", *offline, "--target", "site", requirement)
     shutil.rmtree(tmp_path / "repository")
 
@@ -98,7 +98,7 @@ def test_it_uses_the_login_that_the_cli_saved_and_no_proxy_for_loopback(server, 
         "NO_PROXY": "",
     }
     assert subprocess.check_output([sys.executable, "-Bc", program], env=env, text=True) == "[]\n"
-    with pytest.raises(Exception, match="no sandbox"):
+    with pytest.raises(SandlotError, match="no sandbox"):
         Sandbox.get("sbx_missing")
 
 
@@ -134,6 +134,20 @@ def test_what_dockerignore_excludes_never_leaves_the_machine(tmp_path):
     _archives.pack_context(tmp_path, b"FROM scratch", {}, packed)
     with tarfile.open(fileobj=packed) as archive:
         assert {each.name for each in archive if each.isfile() and not each.name.startswith(".sandlot")} == set(kept)
+
+
+def test_no_archive_writes_or_points_outside_its_directory(tmp_path):
+    target = tmp_path / "deep/target"
+    links = {"a/up": "..", "a/file": "../file", "a/out": "../..", "a/round": "up/..", "absolute": str(tmp_path)}
+    safe = layer(folder("a"), entry("file", "a", mode=0o6777), *(symlink(*link) for link in links.items()))
+    for _ in range(2):
+        _archives.unpack(io.BytesIO(safe), target)
+    assert (sorted(os.listdir(target)), sorted(os.listdir(target / "a"))) == (["a", "file"], ["file", "up"])
+    assert (target / "a/file").stat().st_mode & 0o7777 == 0o755
+    for refused in [entry("../escaped"), entry(f"{tmp_path}/deep/escaped"), symlink("a/up/escaped", "../..")]:
+        with pytest.raises(SandlotError, match="outside"):
+            _archives.unpack(io.BytesIO(layer(refused)), target)
+    assert os.listdir(tmp_path / "deep") == ["target"]
 
 
 def test_the_deepagents_backend_passes_langchains_suite(server, tmp_path):

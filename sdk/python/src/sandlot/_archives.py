@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+import itertools
 import os
 import posixpath
 import re
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from ._retries import log
+from .errors import SandlotError
 
 LocalPath = str | os.PathLike[str]
 
@@ -31,19 +34,51 @@ def pack(directory: Path, output: IO[bytes], *, compress: bool = False) -> None:
 
 
 def unpack(source: IO[bytes], directory: Path) -> None:
-    """The archive is a sandbox's, so nothing in it may reach or point outside the directory."""
+    """The archive is a sandbox's, so nothing in it may reach or point outside the directory.
 
-    def inside(member: tarfile.TarInfo, target: str) -> tarfile.TarInfo | None:
-        try:
-            return tarfile.data_filter(member, target)
-        except (tarfile.AbsoluteLinkError, tarfile.LinkOutsideDestinationError):
-            log.warning("Sandlot left out the link %r, which leads out of %s", member.name, target)
-            return None
-
+    tarfile's own filter would do, but Debian 12's Python and early releases of 3.10 lack it.
+    """
     source.seek(0)
     directory.mkdir(parents=True, exist_ok=True)
     with tarfile.open(fileobj=source) as archive:
-        archive.extractall(directory, filter=inside)
+        for member in archive:
+            name = Path(member.name)
+            if not name.parts:
+                continue
+            if not _is_downward(name) or any((directory / above).is_symlink() for above in name.parents[:-1]):
+                raise SandlotError(f"{member.name!r} would be written outside {directory}, or through a link")
+            if not (member.isdir() or member.isfile() or (member.issym() and _stays_inside(name, member.linkname))):
+                log.warning("Sandlot left out %r, which is special or leads out of %s", member.name, directory)
+                continue
+            path = directory / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.isdir():
+                path.mkdir(exist_ok=True)
+                continue
+            path.unlink(missing_ok=True)
+            if member.issym():
+                path.symlink_to(member.linkname)
+            elif content := archive.extractfile(member):
+                with path.open("xb") as file:
+                    shutil.copyfileobj(content, file)
+                path.chmod(safe_mode(member.mode))
+                os.utime(path, (member.mtime, member.mtime))
+
+
+def safe_mode(mode: int) -> int:
+    """For a file from a sandbox: no setuid, and only its owner may write."""
+    return mode & 0o755 | 0o600
+
+
+def _is_downward(path: Path) -> bool:
+    return not path.anchor and ".." not in path.parts
+
+
+def _stays_inside(link: Path, target: str) -> bool:
+    # A `..` counts only at the start, since a later one could follow another link.
+    parts = Path(target).parts
+    rest = tuple(itertools.dropwhile(lambda part: part == "..", parts))
+    return _is_downward(Path(*rest)) and len(parts) - len(rest) < len(link.parts)
 
 
 @contextlib.contextmanager

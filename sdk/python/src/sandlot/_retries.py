@@ -21,7 +21,8 @@ class Retries:
     """The failures of one call. `is_safe` says that repeating it does no harm, even if it has taken effect."""
 
     def __init__(self, max_wait: float, *, is_safe: bool, has_answered: bool) -> None:
-        self._deadline = time.monotonic() + max_wait
+        self._max_wait = max_wait
+        self._deadline: float | None = None
         self._is_safe = is_safe
         self._max_reconnects = MAX_RECONNECTS if has_answered else MAX_QUICK_RETRIES
         self._failures = 0
@@ -29,6 +30,8 @@ class Retries:
 
     def wait_after(self, error: APIError | UnreachableError) -> float | None:
         """Seconds until the next try, or None to give up."""
+        # From the first failure, since a stream may have been quiet for hours before it.
+        self._deadline = self._deadline or time.monotonic() + self._max_wait
         wait = self._wait(error)
         if wait is None or time.monotonic() + wait > self._deadline:
             return None

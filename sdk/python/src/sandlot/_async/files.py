@@ -91,7 +91,7 @@ class AsyncFiles:
             with _archives.replacing(Path(local)) as file:
                 await self._connection.save(f"{self._path}/raw", {"path": path, "user": user}, file)
             if entry.type == "file":
-                Path(local).chmod(int(entry.mode, 8) & 0o755 | 0o600)
+                Path(local).chmod(_archives.safe_mode(int(entry.mode, 8)))
 
     # A volume has no routes for archives, so its directories go file by file, and without their links.
     async def _upload_directory(self, source: Path, path: str, user: str | None) -> None:

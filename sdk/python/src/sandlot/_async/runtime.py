@@ -14,9 +14,12 @@ from .._http import pool_options
 T = TypeVar("T")
 
 sleep = asyncio.sleep
-in_thread = anyio.to_thread.run_sync
 
 _pools: dict[tuple[asyncio.AbstractEventLoop, bool], tuple[httpx.AsyncClient, AsyncGenerator[None, None]]] = {}
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    return await anyio.to_thread.run_sync(work)
 
 
 async def shared_pool(is_direct: bool) -> httpx.AsyncClient:

@@ -92,7 +92,7 @@ class Files:
             with _archives.replacing(Path(local)) as file:
                 self._connection.save(f"{self._path}/raw", {"path": path, "user": user}, file)
             if entry.type == "file":
-                Path(local).chmod(int(entry.mode, 8) & 0o755 | 0o600)
+                Path(local).chmod(_archives.safe_mode(int(entry.mode, 8)))
 
     # A volume has no routes for archives, so its directories go file by file, and without their links.
     def _upload_directory(self, source: Path, path: str, user: str | None) -> None:

@@ -1,5 +1,6 @@
 """What the SDK does in another way without asyncio. `_async/runtime.py` has the same names."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -28,7 +29,9 @@ def shared_pool(is_direct: bool) -> httpx.Client:
 # By process, because a forked worker must not read from its parent's connections.
 @functools.cache
 def _pool_of(pid: int, is_direct: bool) -> httpx.Client:
-    return httpx.Client(**pool_options(is_direct))
+    pool = httpx.Client(**pool_options(is_direct))
+    atexit.register(pool.close)
+    return pool
 
 
 def notify(callback: Callable[[T], object] | None, value: T) -> None:
