@@ -21,7 +21,8 @@ ADMINISTRATIVE = re.compile(r"\w+ /v1/(admin|catalogue)/.*|GET /metrics")
 # What a key that is limited to a sandbox may do there.
 WORK = re.compile(
     r"\w+ /v1/executions/.*"
-    r"|\w+ /v1/sandboxes/\{id\}(/(exec|executions|processes|terminal|code|contexts|tunnel|ssh|files|archive|ports)\b.*)?"
+    r"|\w+ /v1/sandboxes/\{id\}"
+    r"(/(exec|executions|processes|terminal|code|contexts|tunnel|ssh|files|archive|ports)\b.*)?"
     r"|\w+ /local-sandbox/.*\{id\}(?!/reset|/fork).*"
 )
 SERVERS = ["filesystem", "localmemory"]

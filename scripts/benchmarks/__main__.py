@@ -12,7 +12,21 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart, cluster, crowded, forks, idle, interpreter, layers, local, pulls, starts, traffic, volumes, writers
+from benchmarks import (
+    chart,
+    cluster,
+    crowded,
+    forks,
+    idle,
+    interpreter,
+    layers,
+    local,
+    pulls,
+    starts,
+    traffic,
+    volumes,
+    writers,
+)
 from benchmarks.results import HEADER, NotHere, Row
 
 # Not /tmp, which is often in memory, where durability is free, and `nodev`, where Firecracker cannot run.
