@@ -64,7 +64,7 @@ async fn run_code(
         Event::Output(OutputStream::Stdout, data) => CellEvent::Stdout(CellOutput { data }),
         Event::Output(OutputStream::Stderr, data) => CellEvent::Stderr(CellOutput { data }),
         Event::Result(result) => CellEvent::Result(result),
-        Event::Exit(cell) => CellEvent::Exit(cell),
+        Event::Exit(cell) => CellEvent::Exit(*cell),
     });
     Ok(event_stream(events, CellEvent::Error))
 }
