@@ -1,6 +1,12 @@
-"""langchain-tests' suite on `SandlotSandbox`. `test_sdk_python_package.py` runs it, with packages of its own."""
+"""langchain-tests' suite on `SandlotSandbox` and on a subprocess. `test_sdk_python_package.py` runs and compares them."""
+
+import subprocess
+from pathlib import Path
 
 import pytest
+from deepagents.backends import FilesystemBackend
+from deepagents.backends.protocol import ExecuteResponse
+from deepagents.backends.sandbox import BaseSandbox
 from langchain_tests.integration_tests import SandboxIntegrationTests
 
 from sandlot import Sandbox, SandboxEndedError
@@ -13,6 +19,31 @@ class TestSandlot(SandboxIntegrationTests):
     def sandbox(cls):
         with Sandbox.create(ttl_seconds=3600) as sandbox:
             yield SandlotSandbox(sandbox)
+
+
+class Subprocess(BaseSandbox):
+    id = "subprocess"
+
+    def execute(self, command, *, timeout=None):
+        done = subprocess.run(["bash", "-c", command], capture_output=True, text=True, timeout=timeout)
+        return ExecuteResponse(done.stdout + done.stderr, done.returncode)
+
+    def upload_files(self, files):
+        return FilesystemBackend(virtual_mode=False).upload_files(files)
+
+    def download_files(self, paths):
+        return FilesystemBackend(virtual_mode=False).download_files(paths)
+
+
+class TestSubprocess(SandboxIntegrationTests):
+    @property
+    def sandbox_root_dir(self):
+        return str(Path.cwd() / "files")
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def sandbox(cls):
+        return Subprocess()
 
 
 def test_the_agent_is_told_of_its_own_mistakes_and_a_lost_sandbox_is_raised():

@@ -51,39 +51,18 @@ class Cell(Model):
     """Output or results were left out."""
 
 
-class CodeContext(Model):
-    busy: bool
-    """A cell is running, or its kernel is starting."""
-    cwd: str
-    """Where its kernel starts. A cell may have moved on from there."""
-    language: Language
-    name: str
-    object: str
-    """Always `context`."""
-    user: str
+class CellOutput(Model):
+    """Text that a cell printed."""
+
+    data: str
 
 
-class DataDump(Model):
-    """The data of `canvas` or `google_cloud`, in the form that its `initialize` takes."""
+class ResultEvent(Model):
+    """The payload of a `result` event."""
 
-    data: dict[str, Any]
-    dumped_at: datetime
-    sandbox_id: str
-    server_name: str
-
-
-class Deleted(Model):
-    """Confirms that something is gone."""
-
-    deleted: bool
-    id: str
-    object: str
-
-
-class DownloadUrl(Model):
-    download_url: str
-    """Gives a tar.gz whose members are named `./x`, with no key, even once the sandbox has ended."""
-    expires_in_minutes: int
+    data: CellResult
+    is_main: bool
+    """It is the value of the cell's last expression."""
 
 
 ErrorCode: TypeAlias = Annotated[
@@ -154,6 +133,41 @@ class ErrorBody(Model):
     """Finds the call in the server's log."""
 
 
+class CodeContext(Model):
+    busy: bool
+    """A cell is running, or its kernel is starting."""
+    cwd: str
+    """Where its kernel starts. A cell may have moved on from there."""
+    language: Language
+    name: str
+    object: str
+    """Always `context`."""
+    user: str
+
+
+class DataDump(Model):
+    """The data of `canvas` or `google_cloud`, in the form that its `initialize` takes."""
+
+    data: dict[str, Any]
+    dumped_at: datetime
+    sandbox_id: str
+    server_name: str
+
+
+class Deleted(Model):
+    """Confirms that something is gone."""
+
+    deleted: bool
+    id: str
+    object: str
+
+
+class DownloadUrl(Model):
+    download_url: str
+    """Gives a tar.gz whose members are named `./x`, with no key, even once the sandbox has ended."""
+    expires_in_minutes: int
+
+
 ExecutionId: TypeAlias = str
 SandboxId: TypeAlias = str
 ExecutionStatus: TypeAlias = Annotated[Literal["running", "completed", "timeout", "cancelled"], SkipValidation]
@@ -196,17 +210,12 @@ class Execution(Model):
     """Part of the output is left out here."""
 
 
-FileChangeKind: TypeAlias = Annotated[
-    Literal["create", "write", "remove", "rename", "attributes", "overflow"], SkipValidation
-]
+class OutputChunk(Model):
+    """The payload of a `stdout` or `stderr` event."""
 
-
-class FileChange(Model):
-    """The payload of a watch's `change` event."""
-
-    name: str
-    """Relative to the watched directory. Empty for `overflow`."""
-    type: FileChangeKind
+    data: str
+    skipped: int | None = None
+    """Bytes before `data` that were no longer kept when they were read."""
 
 
 class FileDeleted(Model):
@@ -366,7 +375,7 @@ class Sandbox(Model):
     usd_per_hour: float
     user: str
     """Whom commands and file calls run as, unless they say otherwise."""
-    volumes: list[VolumeMount] = []
+    volumes: list[VolumeMount]
 
 
 class Group(Model):
@@ -426,7 +435,10 @@ class Image(Model):
 
 
 class ImageLog(Model):
+    """The data of a `log` event."""
+
     data: str
+    """Whole lines, each with its newline."""
 
 
 class ImageRemoval(Model):
@@ -685,11 +697,6 @@ class NetworkPolicy(Model):
     """If left out, the sandbox keeps the secrets that it has."""
 
 
-class OutputChunk(Model):
-    data: str
-    skipped: int | None = None
-
-
 class OutputPage(Model):
     """A piece of one stream. As `utf8` it ends on a whole character."""
 
@@ -783,12 +790,12 @@ class ToolCall(Model):
     arguments: Any
     duration_ms: int
     """Time in the queue included."""
-    error: Any | None = None
+    error: Any
     """The JSON-RPC error, where there is no result."""
     is_error: bool
     """An error, or a result with `isError`."""
     number: int
-    result: Any | None = None
+    result: Any
     server_name: str
     started_at: datetime
     tool: str
@@ -841,5 +848,14 @@ class WatchStarted(Model):
     """The absolute path of the directory."""
 
 
-WatchEvent: TypeAlias = WatchStarted | FileChange
-"""The data of a watch's events."""
+FileChangeKind: TypeAlias = Annotated[
+    Literal["create", "write", "remove", "rename", "attributes", "overflow"], SkipValidation
+]
+
+
+class FileChange(Model):
+    """The payload of a watch's `change` event."""
+
+    name: str
+    """Relative to the watched directory. Empty for `overflow`."""
+    type: FileChangeKind
