@@ -1,4 +1,4 @@
-"""langchain-tests' suite on `SandlotSandbox` and on a subprocess. `test_sdk_python_package.py` runs and compares them."""
+"""langchain-tests' suite on Sandlot and on a subprocess. `test_sdk_python_package.py` runs and compares them."""
 
 import subprocess
 from pathlib import Path
