@@ -159,7 +159,8 @@ def test_a_browser_approves_over_https_and_the_grant_survives_a_restart(new_serv
 
 
 def test_only_a_call_that_needs_a_key_is_told_where_to_sign_in(server, app):
-    assert ok(app.http.post("/mcp", json=LIST))["result"]["tools"][0]["_meta"]["securitySchemes"][0]["type"] == "oauth2"
+    tools = ok(app.http.post("/mcp", json=LIST))["result"]["tools"]
+    assert [tool["_meta"]["securitySchemes"][0]["type"] for tool in tools[:2]] == ["noauth", "oauth2"]
     assert not ok(app.http.post("/mcp", json={**CALL, "params": {"name": "get_service_info"}}))["result"]["isError"]
     assert ok(server.api.post("/mcp?auth=required", json=LIST))["result"]["tools"]
 

@@ -62,14 +62,10 @@ async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Req
     }
     let body = read_body(body, if caller.is_ok() { MAX_JSON_BYTES } else { MAX_KEYLESS_BYTES }).await;
     let message = body.as_deref().unwrap_or_default();
-    if let Some(challenge) =
-        no_key.and_then(|error| sign_in::challenge(&issuer, &options, &parts.headers, message, error))
-    {
-        return Ok(challenge);
-    }
+    let challenge = no_key.and_then(|error| sign_in::challenge(&issuer, &options, &parts.headers, message, error));
     let body = match (body, &caller) {
         (Err(error), Err(no_key)) if error.kind == ErrorKind::PayloadTooLarge => {
-            return Err(ApiError::new(error.kind, format!("{error}, and {no_key}")));
+            return challenge.ok_or_else(|| ApiError::new(error.kind, format!("{error}, and {no_key}")));
         }
         (body, _) => body?,
     };
@@ -97,6 +93,10 @@ async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Req
     let service =
         StreamableHttpService::new(move || Ok(handler.clone()), Arc::new(NeverSessionManager::default()), config);
     let response = service.handle(Request::from_parts(parts, Body::from(body))).await;
+    // Only rmcp knows whether the request is malformed, which no sign-in would mend. With no caller it has done nothing.
+    if let Some(challenge) = challenge.filter(|_| response.status() != StatusCode::BAD_REQUEST) {
+        return Ok(challenge);
+    }
     Ok(response.map(|body| Body::new(body.map_frame(|frame| frame.map_data(escape_line_breaks)))))
 }
 

@@ -19,7 +19,9 @@ pub(super) const KEYLESS: &str = service::INFO.name;
 
 const SANDBOX_ID: Parameter = required("sandbox_id", Kind::Text, "From create_sandbox.");
 
+/// A client that probes a server calls its first tool, so that is the one that needs no key and changes nothing.
 const DEFAULT: &[Tool] = &[
+    service::INFO,
     sandboxes::CREATE,
     commands::RUN,
     commands::GET_EXECUTION,
@@ -37,7 +39,6 @@ const DEFAULT: &[Tool] = &[
     sandboxes::EXTEND,
     sandboxes::DESTROY,
     service::USAGE,
-    service::INFO,
 ];
 
 pub(super) fn offered(options: &Options) -> impl Iterator<Item = &'static Tool> + use<> {
