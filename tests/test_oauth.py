@@ -83,7 +83,7 @@ def test_the_python_client_signs_in_and_works_in_one_project_until_it_is_revoked
         auth = BrowserAuth(MARKUP, open_url=open_url, http_client_factory=lambda: httpx2.AsyncClient(trust_env=False))
         async with (
             httpx2.AsyncClient(auth=auth, timeout=300, trust_env=False) as http,
-            streamable_http_client(f"{server.url}/v1/mcp", http_client=http) as streams,
+            streamable_http_client(f"{server.url}/v1/mcp?profile=default", http_client=http) as streams,
         ):
             yield streams
 
@@ -164,10 +164,11 @@ def test_only_a_call_that_needs_a_key_is_told_where_to_sign_in(server, app):
     assert not ok(app.http.post("/mcp", json={**CALL, "params": {"name": "get_service_info"}}))["result"]["isError"]
     assert ok(server.api.post("/mcp?auth=required", json=LIST))["result"]["tools"]
 
-    for reply in [app.http.post("/mcp", json=CALL), app.http.post("/mcp?auth=required", json=LIST)]:
+    for path, message in [("/mcp", CALL), ("/mcp/", CALL), ("/mcp?auth=required&project=a%20b", LIST)]:
+        reply = app.http.post(path, json=message)
         assert ok(reply, 401)["id"] == 7 and "sandlot token create" in reply.text
         resource = ok(app.http.get(re.search('resource_metadata="(.+?)"', reply.headers["www-authenticate"])[1]))
-        assert (resource["resource"], resource["authorization_servers"]) == (f"{server.url}/v1/mcp", [server.url])
+        assert (resource["resource"], resource["authorization_servers"]) == (f"{server.url}/v1{path}", [server.url])
     metadata = ok(app.http.get(f"{server.url}/.well-known/oauth-authorization-server"))
     assert (metadata["issuer"], metadata["code_challenge_methods_supported"]) == (server.url, ["S256"])
 
@@ -180,6 +181,7 @@ def test_only_a_call_that_needs_a_key_is_told_where_to_sign_in(server, app):
 
 def test_a_bad_registration_is_refused(server, app):
     uris = ["http://app.localhost/", "javascript:alert(1)", "https://a.localhost/#x", "https://b@a.localhost/", "/"]
+    uris += ["javascript://a/%0aalert(1)", "file://localhost/x", "googlechromes://a.localhost/", "cursor:x"]
     for changes, error in [
         *(({"redirect_uris": [uri]}, "invalid_redirect_uri") for uri in uris),
         ({"redirect_uris": []}, "invalid_redirect_uri"),
@@ -226,6 +228,41 @@ def test_an_answer_has_the_state_and_issuer_and_loopback_may_use_any_port(server
 
     assert (denied.port, dict(denied.params)) == (2, {**common, "error": "access_denied"})
     assert (allowed.port, dict(allowed.params.remove("code"))) == (2, common)
+
+
+# What each registers, and which of them it then asks for. No request is sent to any.
+REAL_CLIENTS = [
+    (["https://claude.ai/api/mcp/auth_callback"], None, "claude.ai", False),
+    (["https://chatgpt.com/connector_platform_oauth_redirect"], None, "chatgpt.com", False),
+    (["http://localhost:3118/callback"], "http://localhost:50123/callback", "localhost", True),
+    (["https://vscode.dev/redirect", "http://127.0.0.1/"], "http://127.0.0.1:59656/", "127.0.0.1", True),
+    (
+        ["cursor://anysphere.cursor-mcp/oauth/callback", "https://www.cursor.com/agents/mcp/oauth/callback"],
+        None,
+        "cursor://anysphere.cursor-mcp",
+        True,
+    ),
+]
+
+
+def test_the_redirects_of_real_clients_are_taken_and_shown_for_what_they_are(server, person):
+    for registered, asked, shown, is_local in REAL_CLIENTS:
+        app = App(server, redirect_uris=registered, application_type="native", scope="openid offline_access")
+        app.callback = asked or app.callback
+        consent = person.get("/oauth/consent", query=app.query())
+        assert (consent["redirect_host"], consent["is_local"]) == (shown, is_local)
+        assert consent["deny_url"].startswith(f"{app.callback}?") and app.works(app.sign_in(person))
+
+
+def test_the_consent_page_hands_a_code_to_a_desktop_app_once(server, person, page):  # noqa: F811
+    app = App(server, redirect_uris=["cursor://test/callback"])
+    open_consent(page, f"{server.url}/oauth/authorize?{app.query()}", person)
+    expect(page.get_by_text("a program on this computer (cursor://test)")).to_be_visible()
+    with page.expect_request("cursor://**") as handed:
+        press(page, "Allow")
+    assert app.works(ok(app.exchange(httpx.URL(handed.value.url).params["code"])))
+    expect(page.get_by_text("you can close this page")).to_be_visible()
+    expect(page.get_by_role("button")).to_have_count(0)
 
 
 def test_a_code_needs_its_client_redirect_verifier_and_audience_and_a_replay_revokes(server, person, app):

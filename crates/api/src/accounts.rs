@@ -181,10 +181,10 @@ pub struct ConsentQuery {
 pub struct ConsentRequest {
     /// What it calls itself. Nobody has checked this.
     pub client_name: String,
-    /// Who receives the grant.
+    /// Who receives the grant. A desktop app's has its scheme, as `cursor://host` does.
     pub redirect_host: String,
-    /// That host is the person's own computer, where any program could be listening.
-    pub is_loopback: bool,
+    /// It is a program on the person's own computer, and any program there could pose as it.
+    pub is_local: bool,
     /// Where to send the browser to refuse.
     pub deny_url: String,
 }

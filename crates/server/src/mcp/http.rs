@@ -62,7 +62,7 @@ async fn serve(state: AppState, options: ApiResult<Query<Options>>, request: Req
     }
     let body = read_body(body, if caller.is_ok() { MAX_JSON_BYTES } else { MAX_KEYLESS_BYTES }).await;
     let message = body.as_deref().unwrap_or_default();
-    let challenge = no_key.and_then(|error| sign_in::challenge(&issuer, &options, &parts.headers, message, error));
+    let challenge = no_key.and_then(|error| sign_in::challenge(&issuer, &options, &parts, message, error));
     let body = match (body, &caller) {
         (Err(error), Err(no_key)) if error.kind == ErrorKind::PayloadTooLarge => {
             return challenge.ok_or_else(|| ApiError::new(error.kind, format!("{error}, and {no_key}")));

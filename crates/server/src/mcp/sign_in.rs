@@ -10,6 +10,7 @@
 //! ChatGPT documents only one way to start a sign-in from a tool call: the challenge inside a failed result.
 
 use axum::response::{IntoResponse, Response};
+use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 use rmcp::model::{ErrorCode, MetaObject};
 use sandlot_control::oauth::ACCESS_TOKEN_PREFIX;
@@ -41,26 +42,27 @@ pub(super) fn security_schemes(tool: &Tool) -> MetaObject {
 pub(super) fn challenge(
     issuer: &Issuer,
     options: &Options,
-    headers: &HeaderMap,
+    Parts { headers, uri, .. }: &Parts,
     body: &[u8],
     error: &ApiError,
 ) -> Option<Response> {
     let message: Value = serde_json::from_slice(body).unwrap_or_default();
     let is_called = |tool: &Tool| message["method"] == "tools/call" && message["params"]["name"] == tool.name;
     let challenge = if access_token(headers).is_some() {
-        issuer.challenge(Some(&error.message))
+        issuer.challenge(uri, Some(&error.message))
     } else if key_of(headers).is_some() || options.transport == Transport::Stdio {
         return None;
     } else if options.auth == Authentication::Required {
-        issuer.challenge(None)
+        issuer.challenge(uri, None)
     } else if !tools::offered(options).any(|tool| is_called(tool) && needs_key(tool)) {
         return None;
     } else if headers.get(header::USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(CHATGPT_USER_AGENT)) {
         let mut result = json!(failure(error));
-        result["_meta"] = json!({"mcp/www_authenticate": [issuer.challenge(Some("Sign in to Sandlot to continue"))]});
+        result["_meta"] =
+            json!({"mcp/www_authenticate": [issuer.challenge(uri, Some("Sign in to Sandlot to continue"))]});
         return Some(axum::Json(json!({"jsonrpc": "2.0", "id": message["id"], "result": result})).into_response());
     } else {
-        issuer.challenge(None)
+        issuer.challenge(uri, None)
     };
     // A client that cannot sign in shows this message, which says how to get a key.
     let error = json!({"code": ErrorCode::INVALID_REQUEST, "message": error.message});

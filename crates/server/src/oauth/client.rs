@@ -22,6 +22,9 @@ use crate::extract::read_body;
 
 pub(super) const AUTH_METHODS: [&str; 3] = ["none", "client_secret_post", "client_secret_basic"];
 pub(super) const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
+/// Editors that are called back by a scheme of their own. Not any scheme will do: some run scripts, and some open
+/// another site in a browser, while the consent page would say that access stays on this computer.
+const APP_SCHEMES: [&str; 5] = ["cursor", "jetbrains", "vscode", "vscode-insiders", "windsurf"];
 const ID_PREFIX: &str = "client_";
 const MAX_ID_BYTES: usize = 2048;
 const MAX_NAME_CHARS: usize = 100;
@@ -58,6 +61,10 @@ pub(super) fn is_loopback(url: &Url) -> bool {
     }
 }
 
+pub(super) fn is_app(url: &Url) -> bool {
+    APP_SCHEMES.contains(&url.scheme()) && url.has_host()
+}
+
 /// PKCE's S256, which serves for client secrets too.
 pub(super) fn s256(secret: &str) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(secret))
@@ -69,7 +76,7 @@ fn invalid_metadata(description: impl Into<String>) -> OAuthError {
 
 fn parse_redirect_uri(text: &str) -> Option<Url> {
     let url = Url::parse(text).ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_graphic()))?;
-    let is_private = url.scheme() == "https" || (url.scheme() == "http" && is_loopback(&url));
+    let is_private = url.scheme() == "https" || (url.scheme() == "http" && is_loopback(&url)) || is_app(&url);
     (is_private && url.fragment().is_none() && url.username().is_empty() && url.password().is_none()).then_some(url)
 }
 
@@ -105,7 +112,10 @@ impl Client {
         let problem = if !(1..=MAX_REDIRECT_URIS).contains(&self.redirect_uris.len()) {
             format!("redirect_uris must have 1 to {MAX_REDIRECT_URIS} entries")
         } else if let Some(index) = self.redirect_uris.iter().position(|uri| parse_redirect_uri(uri).is_none()) {
-            format!("redirect_uris[{index}] must be an https URL, or http on loopback, with no user or fragment")
+            let apps = APP_SCHEMES.join(", ");
+            format!(
+                "redirect_uris[{index}] must be https, http on loopback, or one of {apps}, with no user or fragment"
+            )
         } else {
             return Ok(());
         };

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use url::Url;
 use utoipa_axum::routes;
 
-use super::client::{Client, is_loopback};
+use super::client::{Client, is_app, is_loopback};
 use super::error::{OAuthError, OAuthResult, given, required};
 use super::{Issuer, MAX_REQUEST_BYTES};
 use crate::error::{ApiError, ApiResult};
@@ -110,10 +110,11 @@ async fn get_consent_request(
 ) -> ApiResult<Json<ConsentRequest>> {
     caller.account()?;
     let Checked { request, callback } = Checked::for_api(&query, &issuer)?;
+    let host = callback.host_str().unwrap_or_default();
     Ok(Json(ConsentRequest {
         client_name: request.client_name,
-        redirect_host: callback.host_str().unwrap_or_default().to_owned(),
-        is_loopback: is_loopback(&callback),
+        redirect_host: if is_app(&callback) { format!("{}://{host}", callback.scheme()) } else { host.to_owned() },
+        is_local: is_app(&callback) || is_loopback(&callback),
         deny_url: answer(callback, "error", "access_denied"),
     }))
 }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use axum::Json;
 use axum::extract::FromRequestParts;
 use http::request::Parts;
-use http::{HeaderMap, header};
+use http::{HeaderMap, Uri, header};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -15,6 +15,8 @@ use crate::{AppState, Urls};
 
 /// The only scope. Others that a client asks for are ignored.
 pub(crate) const SCOPE: &str = "sandboxes";
+/// Followed by a resource's path and query.
+const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 
 /// This server's origin as a client knows it.
 #[derive(Clone)]
@@ -50,10 +52,11 @@ impl Issuer {
         Err(OAuthError::new("invalid_target", format!("resource must be {own}, which follows the --public-url")))
     }
 
-    /// The value of `WWW-Authenticate`. `problem` is what is wrong with the token, and holds no quotes.
-    pub(crate) fn challenge(&self, problem: Option<&str>) -> String {
+    /// `WWW-Authenticate` for a request to `called`. `problem` is what is wrong with the token, and holds no quotes.
+    pub(crate) fn challenge(&self, called: &Uri, problem: Option<&str>) -> String {
         let error = problem.map(|problem| format!(r#", error="invalid_token", error_description="{problem}""#));
-        let metadata = format!("{}/.well-known/oauth-protected-resource/v1/mcp", self.0);
+        let metadata = format!("{}{RESOURCE_METADATA}{}", self.0, path_and_query(called));
+        let metadata = metadata.replace('"', "%22").replace('\\', "%5C");
         format!(r#"Bearer resource_metadata="{metadata}", scope="{SCOPE}"{}"#, error.unwrap_or_default())
     }
 }
@@ -66,10 +69,15 @@ impl FromRequestParts<AppState> for Issuer {
     }
 }
 
-/// RFC 9728.
-pub(super) async fn resource(issuer: Issuer) -> Json<Value> {
+fn path_and_query(uri: &Uri) -> &str {
+    uri.path_and_query().map_or("", |both| both.as_str())
+}
+
+/// RFC 9728. A client such as VS Code gives up unless `resource` is the very URL that it called, with its query.
+pub(super) async fn resource(issuer: Issuer, uri: Uri) -> Json<Value> {
+    let called = path_and_query(&uri).strip_prefix(RESOURCE_METADATA).filter(|rest| rest.starts_with('/'));
     Json(json!({
-        "resource": issuer.resource(),
+        "resource": called.map_or_else(|| issuer.resource(), |called| format!("{}{called}", issuer.0)),
         "resource_name": "Sandlot",
         "authorization_servers": [issuer.0],
         "scopes_supported": [SCOPE],
