@@ -51,10 +51,16 @@ def sign_in(page, server, key=None):
     expect(page.get_by_role("heading", name="Sandboxes", exact=True)).to_be_visible()
 
 
-def test_a_person_signs_in_by_link_and_takes_a_sandbox_through_its_life(new_server, page):
+def server_with_terminal(new_server, **flags):
     # Downloads are on for the terminal's package. Naming a runtime keeps the server from fetching one too.
-    runsc = os.environ.get("SANDLOT_RUNSC") or shutil.which("runsc")
-    server = new_server(env={"SANDLOT_ADMIN_KEY": None}, downloads=True, runsc=runsc)
+    server = new_server(downloads=True, runsc=os.environ.get("SANDLOT_RUNSC") or shutil.which("runsc"), **flags)
+    xterm = server.url + "/dashboard/xterm/xterm.js"
+    until(lambda: httpx.get(xterm, timeout=PATIENCE).is_success, "xterm.js to be fetched", 600)
+    return server
+
+
+def test_a_person_signs_in_by_link_and_takes_a_sandbox_through_its_life(new_server, page):
+    server = server_with_terminal(new_server, env={"SANDLOT_ADMIN_KEY": None})
     link = re.search(r"http\S+/#/welcome/\S+", server.log())[0]
     dialog = page.get_by_role("dialog")
 
@@ -76,19 +82,12 @@ def test_a_person_signs_in_by_link_and_takes_a_sandbox_through_its_life(new_serv
     [created] = ok(server.api.get("/sandboxes"))["data"]
     sandbox = Sandbox(server, created)
 
-    xterm = server.url + "/dashboard/xterm/xterm.js"
-    until(lambda: httpx.get(xterm, timeout=PATIENCE).is_success, "xterm.js to be fetched", 600)
     press(page, "Terminal")
     screen = page.frame_locator("iframe").locator(".xterm-rows")
     expect(screen).to_contain_text("$")
     page.keyboard.type("echo $((6 * 7))-typed | tee typed\n")
     expect(screen).to_contain_text("42-typed")
     assert sandbox.read("typed") == "42-typed\n"
-
-    press(page, "Network")
-    press(page, "Terminal")
-    page.keyboard.type("echo $((6 * 7))-again\n")
-    expect(screen).to_contain_text("42-again")
 
     press(page, "Files")
     expect(page.get_by_role("button", name="typed")).to_be_visible()

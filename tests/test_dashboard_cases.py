@@ -12,8 +12,9 @@ from playwright.sync_api import expect
 
 from harness import ok, until
 from harness.accounts import Caller, clear_account, new_account
+from harness.volumes import Volume
 from local.client import archive
-from test_dashboard import browser, page, press, sign_in  # noqa: F401
+from test_dashboard import browser, page, press, server_with_terminal, sign_in  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.one_backend
@@ -160,6 +161,84 @@ def test_output_carries_on_after_going_offline_a_roll_back_and_a_restart(new_ser
     sandbox.post("/restore", snapshot_id=snapshot)
     say(1, "again")
     expect(output).to_have_text("begun again")
+
+
+def test_a_terminal_is_the_same_shell_with_focus_after_a_reload_another_tab_and_a_restart(new_server, page):
+    server = server_with_terminal(new_server, on_shutdown="keep")
+    sandbox = server.create()
+    visit(page, server, f"sandboxes/{sandbox.id}/terminal")
+    screen = page.frame_locator("iframe").locator(".xterm-rows")
+
+    def echo(word, expected):
+        page.keyboard.type(f"echo {word}=${{mark-none}}\n")
+        expect(screen).to_contain_text(f"{word}={expected}")
+
+    expect(screen).to_contain_text("$")
+    # It asks where the cursor is, as editors do. The answer must not be typed again when the screen is replayed.
+    page.keyboard.type("mark=same; read -rsdR -p $'\\e[6n'; echo $mark-asked\n")
+    expect(screen).to_contain_text("same-asked")
+
+    page.reload()
+    expect(screen).to_contain_text("same-asked")
+    echo("reloaded", "same")
+
+    press(page, "Network")
+    press(page, "Terminal")
+    echo("returned", "same")
+
+    server.stop()
+    expect(screen).to_contain_text("Connecting again")
+    server.start()
+    expect(screen).not_to_contain_text("Connecting again")
+    echo("restarted", "same")
+    assert len(ok(sandbox.request("GET", "/processes"))["data"]) == 1
+
+    page.keyboard.type("exit 3\n")
+    expect(screen).to_contain_text("The shell exited with 3")
+    page.keyboard.press("Enter")
+    expect(screen).to_contain_text(re.compile(r"for a new one.*\$"))
+    echo("anew", "none")
+
+
+def test_volumes_and_groups_are_shown_with_their_sandboxes_and_removed_only_when_asked(server, user, page, dialog):
+    project = ok(user.api.post("/projects", json={"name": "other"}))
+    namesake = Volume(user)
+    visit(page, server, "volumes", user.key)
+    press(page, "New volume")
+    dialog.get_by_label("Name").fill("data")
+    dialog.get_by_label("Project").select_option(label="other")
+    press(dialog, "Create")
+    expect(row(page, "other")).to_contain_text("1 GiB")
+    member = {"name": "store", "group": "shop", "hostnames": ["db"], "volumes": [namesake.at(read_only=True)]}
+    user.create(project_id=project["id"], **member)
+
+    expect(row(page, "other").get_by_role("link", name="store")).to_be_visible()
+    expect(row(page, namesake.id).get_by_role("link")).to_have_count(0)
+    press(row(page, "other"), "Delete")
+    expect(dialog).to_contain_text("cannot be deleted while it is mounted by store")
+    press(dialog, "Done")
+    page.get_by_role("link", name="store").click()
+    expect(page.locator(".facts")).to_contain_text(re.compile("shop, as db.*data at /data, read-only"))
+
+    page.get_by_role("link", name="shop").click()
+    press(row(page, "shop"), "Fork")
+    dialog.get_by_label("The new group's name").fill("trial")
+    press(dialog, "Fork")
+    expect(row(page, "trial")).to_contain_text(re.compile("other.*store.*running.*db"))
+    for group in ["shop", "trial"]:
+        press(row(page, group), "Destroy")
+        expect(dialog).to_contain_text(re.compile(f"{group} of the project other.*store \\(sbx_"))
+        press(dialog, "Destroy")
+        expect(dialog).to_be_hidden()
+    assert user.get("/sandboxes")["data"] == []
+
+    page.get_by_role("link", name="Volumes").click()
+    press(row(page, "other"), "Delete")
+    expect(dialog).to_contain_text("gone for good")
+    press(dialog, "Delete")
+    expect(row(page, "other")).to_have_count(0)
+    press(row(page, namesake.id), "New sandbox")
+    expect(page.locator(".facts")).to_contain_text("data at /mnt/data")
 
 
 def test_a_reload_shows_both_streams_in_order_and_as_a_terminal_would(server, sandbox, page):
@@ -338,7 +417,9 @@ def test_money_adds_up_and_the_ledger_names_the_sandbox(server, user, page):
 
 @pytest.mark.slow
 def test_a_long_name_a_phone_a_wrong_clock_and_the_keyboard(server, page, dialog):
-    sandbox = server.create(name=LONG, labels={"label": LONG}, timeout_minutes=30)
+    name = LONG[:63]
+    shared = {"group": name, "hostnames": [name], "volumes": [Volume(server, name).at(f"/{LONG}")]}
+    sandbox = server.create(name=LONG, labels={"label": LONG}, timeout_minutes=30, **shared)
     page.clock.set_system_time(datetime.datetime.now() + datetime.timedelta(days=2))
     out_of_reach = """() => [...document.querySelectorAll("a, button:not(.skip)")]
         .filter((each) => each.getBoundingClientRect().right > innerWidth).map((each) => each.textContent)"""
@@ -352,7 +433,8 @@ def test_a_long_name_a_phone_a_wrong_clock_and_the_keyboard(server, page, dialog
         page.keyboard.press(key)
     expect(page.get_by_role("button", name="Fork")).to_be_focused()
 
-    for path, last in [("sandboxes", "Destroy"), (f"sandboxes/{sandbox.id}", "Snapshots")]:
+    pages = {"groups": "Destroy", "volumes": "Delete", "sandboxes": "Destroy", f"sandboxes/{sandbox.id}": "Snapshots"}
+    for path, last in pages.items():
         page.goto(f"{server.url}/#/{path}")
         expect(page.get_by_role("button", name=last)).to_be_visible()
         for width in [1280, 1130, 900, 360]:

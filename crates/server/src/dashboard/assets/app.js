@@ -1,13 +1,14 @@
 // The frame around every page, and the choice of page from the address.
 
 /** @import { Child, OwnAccount, Visit } from "./types.js" */
-import { get, key, setKey } from "./lib/api.js";
+import { STORED_KEY, get, key, setKey } from "./lib/api.js";
 import { fill, h, route } from "./lib/dom.js";
 import { moment } from "./lib/format.js";
 import { button, describe, door, empty } from "./lib/widgets.js";
 import { admin } from "./pages/admin.js";
 import { connect } from "./pages/connect.js";
 import { consent, isConsentPage } from "./pages/consent.js";
+import { groups } from "./pages/groups.js";
 import { images } from "./pages/images.js";
 import { keys } from "./pages/keys.js";
 import { reference } from "./pages/reference.js";
@@ -15,10 +16,13 @@ import { sandbox } from "./pages/sandbox/index.js";
 import { sandboxes } from "./pages/sandboxes.js";
 import { signIn, welcome } from "./pages/sign-in.js";
 import { usage } from "./pages/usage.js";
+import { volumes } from "./pages/volumes.js";
 
 /** @type {Map<string, [title: string, page: (visit: Visit) => Child]>} */
 const PAGES = new Map([
   ["sandboxes", ["Sandboxes", (visit) => (visit.path[0] ? sandbox(visit) : sandboxes(visit))]],
+  ["groups", ["Groups", groups]],
+  ["volumes", ["Volumes", volumes]],
   ["images", ["Images", images]],
   ["keys", ["Keys", keys]],
   ["usage", ["Usage", usage]],
@@ -110,6 +114,6 @@ function keyChanged(problem) {
 
 addEventListener("hashchange", () => navigate());
 addEventListener("sandlot:key", (event) => keyChanged(/** @type {CustomEvent} */ (event).detail));
-addEventListener("storage", (event) => (event.key === THEME ? applyTheme() : keyChanged()));
+addEventListener("storage", (event) => ([STORED_KEY, null].includes(event.key) ? keyChanged() : applyTheme()));
 applyTheme();
 navigate();

@@ -8,7 +8,10 @@ export interface Sandbox {
   created_at: string; expires_at: string | null; deleted_at: string | null;
   kept_until: string | null; seconds_left: number | null; pause_reason: string | null;
   end_reason: string | null; end_detail: string | null; memory_lost: boolean;
+  project_id: string; group: string | null; hostnames: string[]; volumes: { name: string; path: string; read_only: boolean }[];
 }
+export interface Group { name: string; project_id: string; sandboxes: Sandbox[] }
+export interface Volume { id: string; name: string; project_id: string; size_gib: number; created_at: string }
 export interface Execution {
   id: string; command: string; status: string; exit_code: number | null; message: string | null;
   started_at: string; duration_ms: number;

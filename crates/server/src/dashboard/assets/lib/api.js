@@ -3,7 +3,7 @@
 
 import { setClock } from "./clock.js";
 
-const STORED_KEY = "sandlot.key";
+export const STORED_KEY = "sandlot.key";
 export const MAX_PAGES = 50;
 /** A connection that died in silence must not hold up a view for good. */
 const READ_TIMEOUT_MS = 60_000;
@@ -18,10 +18,11 @@ export function setKey(secret, reason) {
 }
 
 export class ApiError extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
+  /** @param {number} status @param {string} message @param {string} [code] */
+  constructor(status, message, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -33,7 +34,7 @@ const unreachable = () => new ApiError(0, "The server cannot be reached.");
 /** Signs out if it is the stored key that was refused. @param {number} status @param {any} problem @param {string | null} usedKey */
 function failure(status, problem, usedKey) {
   if (status === 401 && usedKey && usedKey === key()) setKey(null, "You were signed out, because your key was revoked or has expired.");
-  return new ApiError(status, problem?.error?.message ?? problem?.detail ?? `The server answered ${status}.`);
+  return new ApiError(status, problem?.error?.message ?? problem?.detail ?? `The server answered ${status}.`, problem?.error?.code);
 }
 
 /** A template tag that makes each value one segment or parameter. @param {TemplateStringsArray} parts @param {(string | number)[]} values */

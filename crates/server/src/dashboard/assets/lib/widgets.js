@@ -1,7 +1,7 @@
 // Small pieces that every page uses.
 
 /** @import { Child } from "../types.js" */
-import { h } from "./dom.js";
+import { h, route } from "./dom.js";
 import { words } from "./format.js";
 
 const TOAST_MS = 6000;
@@ -27,6 +27,9 @@ export function toast(text, tone = "") {
 
 /** For a question. Names need not be unique, so the id is always there. @param {{id: string, name: string | null}} thing */
 export const named = ({ id, name }) => (name ? `${name} (${id})` : id);
+
+/** @param {{id: string, name: string | null}} sandbox */
+export const sandboxLink = ({ id, name }) => h("a", { href: route("sandboxes", id), title: name ?? id, class: name ? "" : "mono" }, name ?? id);
 
 /** Asks every view that polls to load again now. */
 export const refresh = () => dispatchEvent(new Event("sandlot:refresh"));

@@ -7,6 +7,7 @@ import { ask, choice, confirm, field, show } from "../lib/dialog.js";
 import { h, place } from "../lib/dom.js";
 import { expiry, moment } from "../lib/format.js";
 import { live } from "../lib/live.js";
+import { projectName } from "../lib/projects.js";
 import { table } from "../lib/table.js";
 import { badge, button, empty, heading, named, snippet } from "../lib/widgets.js";
 
@@ -62,7 +63,7 @@ export function keys({ account: { current_key }, signal }) {
 
   /** @param {Key} key */
   function reach({ sandbox_id, project_id, admin }) {
-    if (project_id) return sandbox_id ?? `Project ${projects.find(({ id }) => id === project_id)?.name ?? project_id}`;
+    if (project_id) return sandbox_id ?? `Project ${projectName(project_id, projects)}`;
     return admin ? "Admin" : "The account";
   }
 
@@ -79,7 +80,7 @@ export function keys({ account: { current_key }, signal }) {
     ...shared,
   ], empty("No keys"));
   const grantRows = table((/** @type {Key} */ key) => key.id, [
-    ["App", ({ name, oauth }) => [name, h("div", { class: "mono muted fine" }, oauth && new URL(oauth.redirect_uri).host)]],
+    ["App", ({ name, oauth }) => [name, h("div", { class: "mono muted fine" }, oauth?.redirect_uri)]],
     ["Renewed", ({ oauth }) => oauth && moment(oauth.refreshed_at)],
     ...shared,
   ], empty("No app has signed in", "claude.ai, ChatGPT and other MCP clients appear here once you allow them."));

@@ -2,11 +2,11 @@
 
 /** @import { Sandbox, Visit } from "../types.js" */
 import { newest, post } from "../lib/api.js";
-import { h, place, route, update } from "../lib/dom.js";
+import { h, place, update } from "../lib/dom.js";
 import { money, timeLeft, words } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { table } from "../lib/table.js";
-import { badge, button, chips, empty, heading, refresh } from "../lib/widgets.js";
+import { badge, button, chips, empty, heading, refresh, sandboxLink } from "../lib/widgets.js";
 import { instructions } from "./connect.js";
 import { actions, create, hasEnded, open } from "./sandbox/actions.js";
 
@@ -31,16 +31,15 @@ function asTree(list) {
 }
 
 /** @param {Sandbox} sandbox @param {string} search */
-function matches({ id, name, image, backend, labels }, search) {
-  const text = [id, name, image, backend, ...Object.entries(labels).map((pair) => pair.join("="))].join(" ").toLowerCase();
+function matches({ id, name, image, backend, group, labels }, search) {
+  const text = [id, name, image, backend, group, ...Object.entries(labels).map((pair) => pair.join("="))].join(" ").toLowerCase();
   return search.toLowerCase().split(/\s+/).every((word) => text.includes(word));
 }
 
 /** @param {Row} row */
 function title({ id, name, depth }) {
-  const link = h("a", { href: route("sandboxes", id), title: name ?? id, class: name ? "" : "mono" }, name ?? id);
   const branch = depth > 0 && h("span", { class: "branch", role: "img", "aria-label": `fork, level ${depth}` });
-  const element = h("div", { class: "tree" }, branch, h("div", {}, link, name && h("div", { class: "mono muted fine" }, id)));
+  const element = h("div", { class: "tree" }, branch, h("div", {}, sandboxLink({ id, name }), name && h("div", { class: "mono muted fine" }, id)));
   element.style.marginLeft = `${Math.max(0, Math.min(depth, MAX_INDENT) - 1) * 1.25}rem`;
   return element;
 }
@@ -58,7 +57,7 @@ export function sandboxes({ account, signal }) {
   ], empty("No sandbox matches", "Try another search or filter."));
   const first = button("Create a sandbox", async () => open(await post("/v1/sandboxes")), "primary");
   const start = h("div", { class: "stack" }, empty("No sandboxes are running", "Make one to look around, or connect an agent and watch them appear.", h("br"), first), instructions());
-  const search = h("input", { type: "search", placeholder: "Search names, ids, images and labels", "aria-label": "Search", oninput: () => draw() });
+  const search = h("input", { type: "search", placeholder: "Search names, ids, images, groups and labels", "aria-label": "Search", oninput: () => draw() });
   const filter = h("select", { "aria-label": "Filter", onchange: refresh }, FILTERS.map(([value, text]) => h("option", { value }, text)));
   const [view, count] = [h("div"), h("span", { class: "muted" })];
   /** @type {Sandbox[]} */

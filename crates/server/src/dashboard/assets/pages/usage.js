@@ -3,11 +3,11 @@
 /** @import { Day, LedgerEntry, Visit } from "../types.js" */
 import { get, newest } from "../lib/api.js";
 import { barChart } from "../lib/chart.js";
-import { h, route } from "../lib/dom.js";
+import { h } from "../lib/dom.js";
 import { moment, money, span } from "../lib/format.js";
 import { live, paged } from "../lib/live.js";
 import { table } from "../lib/table.js";
-import { badge, card, empty, facts, heading } from "../lib/widgets.js";
+import { badge, card, empty, facts, heading, sandboxLink } from "../lib/widgets.js";
 
 const DAYS = 30;
 
@@ -28,7 +28,7 @@ function summary(used) {
 /** @param {LedgerEntry} entry */
 function subject({ sandbox_id: id, sandbox_name: name, note }) {
   if (!id) return note;
-  return [h("a", { class: name ? "" : "mono", href: route("sandboxes", id) }, name ?? id), name && h("div", { class: "mono muted fine" }, id)];
+  return [sandboxLink({ id, name }), name && h("div", { class: "mono muted fine" }, id)];
 }
 
 /** @param {Visit} visit */

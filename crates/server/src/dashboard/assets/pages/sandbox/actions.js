@@ -14,7 +14,7 @@ export const hasEnded = ({ status }) => ["deleting", "deleted", "failed"].includ
 export const open = ({ id }) => (location.hash = route("sandboxes", id));
 
 /** @param {string} label @param {string} name */
-const minutes = (label, name, max = 43200) => field(label, { name, type: "number", value: Math.min(15, max), min: 1, max, required: true });
+export const minutes = (label, name, max = 43200) => field(label, { name, type: "number", value: Math.min(15, max), min: 1, max, required: true });
 
 /** @param {string} text `key=value, key=value` */
 function parseLabels(text) {

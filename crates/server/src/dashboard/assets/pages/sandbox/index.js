@@ -5,7 +5,7 @@ import { get, url } from "../../lib/api.js";
 import { fill, h, route, update } from "../../lib/dom.js";
 import { bytes, moment, money, timeLeft, words } from "../../lib/format.js";
 import { live } from "../../lib/live.js";
-import { badge, chips, empty, facts } from "../../lib/widgets.js";
+import { badge, chips, empty, facts, sandboxLink } from "../../lib/widgets.js";
 import { actions, hasEnded } from "./actions.js";
 import { commands } from "./commands.js";
 import { files } from "./files.js";
@@ -20,7 +20,7 @@ import { snapshots } from "./snapshots.js";
 /** @type {Tab} */
 const terminal = ({ id }) => [
   h("iframe", { class: "terminal", title: "Terminal", src: url`/dashboard/terminal.html#${id}` }),
-  h("p", { class: "muted fine" }, "Shift+Tab leaves the terminal. Leaving this sandbox's page ends the shell and all that it started."),
+  h("p", { class: "muted fine" }, "Shift+Tab leaves the terminal. The shell keeps running when you leave this page, until you exit it."),
 ];
 
 /** @type {[name: string, title: string, tab: Tab, needsGuest: boolean][]} */
@@ -47,7 +47,9 @@ function summary(sandbox) {
     hasEnded(sandbox) ? ["Ended", moment(sandbox.deleted_at)] : ["Time left", timeLeft(sandbox)],
     ["Kept until", moment(sandbox.kept_until)],
     ["Cost", money(sandbox.cost_usd)],
-    ["Forked from", sandbox.parent_id && h("a", { class: "mono", href: route("sandboxes", sandbox.parent_id) }, sandbox.parent_id)],
+    ["Forked from", sandbox.parent_id && sandboxLink({ id: sandbox.parent_id, name: null })],
+    ["Group", sandbox.group && [h("a", { href: route("groups") }, sandbox.group), sandbox.hostnames.length > 0 && `, as ${sandbox.hostnames.join(", ")}`]],
+    ["Volumes", sandbox.volumes.length > 0 && sandbox.volumes.map(({ name, path, read_only }) => h("div", {}, h("a", { href: route("volumes") }, name), ` at ${path}`, read_only && ", read-only"))],
   ];
   return facts(known.filter(([, value]) => value));
 }
@@ -63,7 +65,7 @@ function notices({ status, end_reason, end_detail, memory_lost, pause_reason }) 
 }
 
 /**
- * A tab is made when first shown. Only the terminal is kept while hidden, since its shell would end.
+ * A tab is made when first shown. Only the terminal is kept while hidden, so that its screen stays whole.
  * @param {Sandbox} sandbox @param {string} first @param {AbortSignal} signal
  */
 function tabs(sandbox, first, signal) {
