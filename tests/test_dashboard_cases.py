@@ -66,10 +66,15 @@ def hold(page, pattern):
 @pytest.mark.slow
 def test_an_admin_edits_an_account_and_rescues_one_that_was_warned_of_its_last_key(server, user, page, dialog):
     visit(page, server, "keys", user.key)
+    other_tab = page.context.new_page()
+    other_tab.goto(f"{server.url}/#/connect")
+    expect(other_tab.get_by_role("heading", name="Connect")).to_be_visible()
     press(page, "Revoke")
     expect(dialog).to_contain_text("the account's last key")
     press(dialog, "Revoke")
-    expect(page.get_by_role("alert").first).to_contain_text("your key was revoked or has expired")
+    for tab in [page, other_tab]:
+        expect(tab.get_by_role("alert").first).to_contain_text("your key was revoked or has expired")
+    other_tab.close()
 
     visit(page, server, "admin")
     press(row(page, user.id), "Edit")

@@ -1,7 +1,7 @@
 // The frame around every page, and the choice of page from the address.
 
 /** @import { Child, OwnAccount, Visit } from "./types.js" */
-import { STORED_KEY, get, key, setKey } from "./lib/api.js";
+import { STORED_KEY, get, key, setKey, whySignedOut } from "./lib/api.js";
 import { fill, h, route } from "./lib/dom.js";
 import { moment } from "./lib/format.js";
 import { button, describe, door, empty } from "./lib/widgets.js";
@@ -78,8 +78,7 @@ function showAlone(page) {
   fill(root, page).querySelector("input")?.focus();
 }
 
-/** @param {string} [problem] Why the person was signed out. */
-async function navigate(problem) {
+async function navigate() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
   // One whose request is under way stays, to show how it went.
@@ -87,7 +86,7 @@ async function navigate(problem) {
   const [first, ...path] = pathParts();
   const name = first || "sandboxes";
   if (name === "welcome") return showAlone(await welcome(path[0] ?? "", navigate));
-  if (!key()) return showAlone(signIn(problem));
+  if (!key()) return showAlone(signIn(whySignedOut()));
   if (!account) {
     try {
       account = /** @type {OwnAccount} */ (await get("/v1/account", signal));
@@ -106,14 +105,13 @@ async function navigate(problem) {
   if (!main.contains(document.activeElement)) main.focus({ preventScroll: true });
 }
 
-/** @param {string} [problem] */
-function keyChanged(problem) {
+function keyChanged() {
   account = undefined;
-  navigate(problem);
+  navigate();
 }
 
-addEventListener("hashchange", () => navigate());
-addEventListener("sandlot:key", (event) => keyChanged(/** @type {CustomEvent} */ (event).detail));
+addEventListener("hashchange", navigate);
+addEventListener("sandlot:key", keyChanged);
 addEventListener("storage", (event) => ([STORED_KEY, null].includes(event.key) ? keyChanged() : applyTheme()));
 applyTheme();
 navigate();

@@ -4,17 +4,21 @@
 import { setClock } from "./clock.js";
 
 export const STORED_KEY = "sandlot.key";
+const STORED_REASON = "sandlot.signed_out";
 export const MAX_PAGES = 50;
 /** A connection that died in silence must not hold up a view for good. */
 const READ_TIMEOUT_MS = 60_000;
 
 export const key = () => localStorage.getItem(STORED_KEY);
+/** Stored, since another tab or the terminal's frame may have been the first to learn it. */
+export const whySignedOut = () => localStorage.getItem(STORED_REASON);
 
 /** @param {string | null} secret `null` signs out. @param {string} [reason] Why, if the person did not ask to. */
-export function setKey(secret, reason) {
+export function setKey(secret, reason = "") {
+  localStorage.setItem(STORED_REASON, reason);
   if (secret === null) localStorage.removeItem(STORED_KEY);
   else localStorage.setItem(STORED_KEY, secret);
-  dispatchEvent(new CustomEvent("sandlot:key", { detail: reason }));
+  dispatchEvent(new Event("sandlot:key"));
 }
 
 export class ApiError extends Error {

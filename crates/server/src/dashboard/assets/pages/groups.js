@@ -37,7 +37,7 @@ export function groups({ signal }) {
   const rows = table((/** @type {Row} */ group) => `${group.project_id} ${group.name}`, [
     ["Group", (group) => group.name],
     ["Project", (group) => group.project],
-    ["Members and host names", (group) => h("div", { class: "lines" }, group.sandboxes.map(member))],
+    ["Members", (group) => h("div", { class: "lines" }, group.sandboxes.map(member))],
     ["", (group) => h("div", { class: "row" }, button("Fork", () => fork(group), "small"), button("Destroy", () => destroy(group), "small danger")), "actions"],
   ], empty("No groups", "A sandbox joins one when it is made: ", h("code", {}, "sandlot create --group shop --hostname db")));
   const load = () => Promise.all([all("/v1/groups", signal), get("/v1/projects", signal)]);

@@ -76,7 +76,7 @@ export function keys({ account: { current_key }, signal }) {
   ];
   const keyRows = table((/** @type {Key} */ key) => key.id, [
     ["Name", (key) => [key.name ?? "Unnamed", " ", key.id === current_key.id && badge("", "this session")]],
-    ["Key", (key) => h("span", { class: "mono" }, `…${key.hint}`)],
+    ["Key", (key) => key.hint && h("span", { class: "mono" }, `…${key.hint}`)],
     ...shared,
   ], empty("No keys"));
   const grantRows = table((/** @type {Key} */ key) => key.id, [

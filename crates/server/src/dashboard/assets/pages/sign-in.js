@@ -6,7 +6,7 @@ import { h, route } from "../lib/dom.js";
 import { button, describe, door, toast } from "../lib/widgets.js";
 import { isConsentPage } from "./consent.js";
 
-/** @param {string} [problem] */
+/** @param {string | null} problem */
 export function signIn(problem) {
   const secret = field("API key", { name: "key", type: "password", required: true, pattern: "[ -~]+" });
   return door(
