@@ -2,7 +2,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["target/", "**/.venv/"] },
+  { ignores: ["target/", "**/.venv/", "sdk/typescript/"] },
   js.configs.recommended,
   { rules: { eqeqeq: "error", "prefer-const": "error" } },
   { files: ["**/*.mjs", "eslint.config.js"], languageOptions: { globals: globals.nodeBuiltin } },
