@@ -97,5 +97,10 @@ export async function unpack(chunks: AsyncIterable<Uint8Array>, directory: strin
   }
   await mkdir(directory, { recursive: true });
   const output = new Unpack({ cwd: directory, strict: true, preserveOwner: false, filter: (_, entry) => isKept(entry as ReadEntry) });
-  await pipeline(chunks, output as unknown as NodeJS.WritableStream);
+  await pipeline(asBuffers(chunks), output as unknown as NodeJS.WritableStream);
+}
+
+/** tar reads no other kind of bytes. */
+async function* asBuffers(chunks: AsyncIterable<Uint8Array>): Chunks {
+  for await (const { buffer, byteOffset, length } of chunks) yield Buffer.from(buffer, byteOffset, length);
 }

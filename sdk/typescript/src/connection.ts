@@ -120,7 +120,9 @@ export class Connection {
       for (;;) {
         const taken = await take(await events.next()).then((outcome) => ({ outcome }), (thrown: unknown) => ({ thrown }));
         if ("thrown" in taken) return taken;
-        if (taken.outcome !== undefined) return events.finish().then(() => ({ outcome: taken.outcome as T }));
+        if (taken.outcome === undefined) continue;
+        await events.finish();
+        return { outcome: taken.outcome };
       }
     };
     return this.retry(route, call, attempt).then((ended) => {

@@ -10,11 +10,13 @@ export class EventStream<Event> implements Disposable {
   readonly #decoder = new TextDecoder();
   readonly #unread: EventSourceMessage[] = [];
   readonly #parser = createParser({ onEvent: (event) => this.#unread.push(event) });
+  #endRead?: () => void;
 
   constructor(url: string, chunks: AsyncIterator<Uint8Array, void>, hangUp: AbortController) {
     this.#url = url;
     this.#chunks = chunks;
     this.#hangUp = hangUp;
+    hangUp.signal.addEventListener("abort", () => this.#endRead?.());
   }
 
   get isClosed(): boolean {
@@ -29,7 +31,7 @@ export class EventStream<Event> implements Disposable {
         if (message.event === "error") throw errorOfEvent(data as ErrorBody);
         return { event: message.event, data } as Event;
       }
-      const { done, value } = await this.#chunks.next();
+      const { done, value } = await this.#read();
       if (done) throw new UnreachableError(this.#url, new Error("it hung up before the end of a stream"));
       this.#parser.feed(this.#decoder.decode(value, { stream: true }));
     }
@@ -37,7 +39,16 @@ export class EventStream<Event> implements Disposable {
 
   /** After the last event. Reading to the end lets the connection be used again. */
   async finish(): Promise<void> {
-    await this.#chunks.next().catch(() => {});
+    await this.#read().catch(() => {});
+  }
+
+  /** Node's `fetch` can leave a read unsettled after an abort, so a hang-up ends it here. */
+  #read(): Promise<IteratorResult<Uint8Array, void>> {
+    return new Promise((resolve, reject) => {
+      this.#endRead = () => resolve({ done: true, value: undefined });
+      if (this.isClosed) this.#endRead();
+      else this.#chunks.next().then(resolve, reject);
+    });
   }
 
   close(): void {
