@@ -29,10 +29,15 @@ interface Sending extends Abortable {
   isSafe?: boolean;
 }
 
-export interface Call<R> extends Sending {
+export interface Call<R extends Route> extends Sending {
   path?: PathOf<R>;
   query?: QueryOf<R>;
   body?: BodyOf<R>;
+}
+
+interface Begun<Event> {
+  events: EventStream<Event>;
+  start: Extract<Event, { event: "start" }>;
 }
 
 /** A route, or else a URL that the server has signed, which gets no key. */
@@ -100,11 +105,11 @@ export class Connection {
   }
 
   /** Opens a stream that begins with `start`, and reads that. */
-  begin<R extends Route>(route: R, call: Call<R>, signal = call.signal) {
+  begin<R extends Route>(route: R, call: Call<R>, signal = call.signal): Promise<Begun<EventOf<R>>> {
     return this.retry(route, { ...call, signal }, async () => {
       const events = await this.events(route, call);
       try {
-        return { events, start: (await events.next()) as Extract<EventOf<R>, { event: "start" }> };
+        return { events, start: (await events.next()) as Begun<EventOf<R>>["start"] };
       } catch (error) {
         events.close();
         throw error;
