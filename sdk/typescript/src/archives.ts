@@ -3,9 +3,10 @@
 import { Buffer } from "node:buffer";
 import { createReadStream, createWriteStream } from "node:fs";
 import { lstat, mkdir, mkdtemp, readdir, readlink, rename, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import { dirname, join, posix } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { Header, type HeaderData, Pax, type ReadEntry, Unpack } from "tar";
+import { extract, Header, type HeaderData, Pax, type ReadEntry } from "tar";
 import { SandlotError, warn } from "./errors.js";
 
 const BLOCK_BYTES = 512;
@@ -96,11 +97,14 @@ export async function unpack(chunks: AsyncIterable<Uint8Array>, directory: strin
     return !leadsOut;
   }
   await mkdir(directory, { recursive: true });
-  const output = new Unpack({ cwd: directory, strict: true, preserveOwner: false, filter: (_, entry) => isKept(entry as ReadEntry) });
-  await pipeline(asBuffers(chunks), output as unknown as NodeJS.WritableStream);
-}
-
-/** tar reads no other kind of bytes. */
-async function* asBuffers(chunks: AsyncIterable<Uint8Array>): Chunks {
-  for await (const { buffer, byteOffset, length } of chunks) yield Buffer.from(buffer, byteOffset, length);
+  // By way of a file, so that a download that is cut off changes nothing.
+  const scratch = await mkdtemp(join(tmpdir(), "sandlot-download-"));
+  try {
+    const file = join(scratch, "archive");
+    await pipeline(chunks, createWriteStream(file));
+    const filter = (_: string, entry: unknown) => isKept(entry as ReadEntry);
+    await extract({ file, cwd: directory, strict: true, preserveOwner: false, filter });
+  } finally {
+    await rm(scratch, { recursive: true });
+  }
 }

@@ -69,7 +69,7 @@ export class Connection {
     const found: ItemOf<R>[] = [];
     let cursor: string | null = null;
     do {
-      const call = { query: { ...(query as object), limit: PAGE_SIZE, starting_after: cursor } } as Call<R>;
+      const call = { query: { ...query, limit: PAGE_SIZE, starting_after: cursor } } as Call<R>;
       const page = (await this.json(route, call)) as unknown as { data: ItemOf<R>[]; next_cursor: string | null };
       found.push(...page.data);
       cursor = page.next_cursor;

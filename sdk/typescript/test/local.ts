@@ -15,9 +15,9 @@ await client.local.prepare({ server_names: servers });
   await assert.rejects(local.initialize("missing"), { code: "ENOENT" });
 
   await using copies = await local.fork();
-  const copy = copies[0]!;
+  const copy = copies[0];
   const params = { name: "write_file", arguments: { path: "/data/out", content: "done" } };
-  const reply = await fetch(copy.urls.filesystem!, {
+  const reply = await fetch(copy.urls.filesystem, {
     method: "POST",
     headers: { "content-type": "application/json", accept: "application/json, text/event-stream" },
     body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params }),

@@ -48,7 +48,7 @@ const [child] = await sandbox.fork();
 await assert.rejects(new Client({ maxWaitMs: 0 }).sandboxes.create(), { code: "rate_limited", message: /max_sandboxes/ });
 faults.push(async (reply) => {
   assert.equal(reply.status, 429);
-  await child!.destroy();
+  await child.destroy();
   return reply;
 });
 await using admitted = await client.sandboxes.create();

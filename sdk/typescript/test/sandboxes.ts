@@ -16,7 +16,7 @@ const client = new Client();
   assert.deepEqual((await client.groups.get("shop")).map((each) => each.id), [db.id, app.id]);
   const copies = await client.groups.fork("shop", "trial");
   await db.files.write("page", "second");
-  assert.equal((await copies[1]!.run("curl -s db:8000/page")).stdout, "first");
+  assert.equal((await copies[1].run("curl -s db:8000/page")).stdout, "first");
   await client.groups.delete("trial");
   assert.deepEqual((await client.groups.list()).map((each) => each.name), ["shop"]);
 
