@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { CommandError, CommandLostError, Sandbox } from "sandlot";
-import { readUntil } from "./helpers.js";
+import { readUntil } from "./helpers.ts";
 
 await using sandbox = await Sandbox.create({ env: { A: "a" } });
 

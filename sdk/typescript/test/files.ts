@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { createReadStream } from "node:fs";
 import * as fs from "node:fs/promises";
 import { Client, type Files } from "sandlot";
-import { writeTree } from "./helpers.js";
+import { writeTree } from "./helpers.ts";
 
 const client = new Client();
 const volume = await client.volumes.create("sdk");

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { Client } from "sandlot";
-import { writeTree } from "./helpers.js";
+import { writeTree } from "./helpers.ts";
 
 let sentBytes = "";
 const client = new Client({

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { Client } from "sandlot";
-import { writeTree } from "./helpers.js";
+import { writeTree } from "./helpers.ts";
 
 const client = new Client();
 const servers = ["filesystem", "localmemory"];

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { inspect } from "node:util";
 import { Client, Sandbox } from "sandlot";
-import { readUntil, SERVE } from "./helpers.js";
+import { readUntil, SERVE } from "./helpers.ts";
 
 const client = new Client();
 {
