@@ -14,8 +14,9 @@ import pytest
 from clients.cli import logged_in
 from harness import Server, leaks, ok, until
 from harness.accounts import clear_account, new_account, refused
-from harness.images import Layout, busybox, load, route
+from harness.images import Layout, busybox, layer, load, route
 from harness.volumes import Volume
+from test_images_layers import LARGE, padding
 from test_stored_work import back_up
 
 GIB = 1 << 30
@@ -167,6 +168,22 @@ def test_a_fork_shares_it_a_roll_back_leaves_it_and_open_files_survive(server, v
     ok(volume.request("DELETE"))
     Volume(server)
     refused(server.api.post("/sandboxes", json={"snapshot_id": snapshot}), 404, "volume data", "deleted")
+
+
+@pytest.mark.slow("qemu")
+def test_an_image_of_several_mounted_layers_takes_a_volume(server, volume, tmp_path):
+    layers = [busybox(), layer(padding("base", 2 * LARGE)), layer(padding("top"))]
+    load(server.api, Layout(tmp_path / "layout").of(*layers), "stacked")
+    parent = server.create(image="stacked", volumes=[volume.at()])
+    start_holder(parent)
+
+    [child] = parent.fork()
+    parent.post("/pause")
+
+    assert order(child, "read line <&4; echo $line; ls /padding; echo child >made") == "two\nbase\ntop"
+    assert order(parent, "read line <&4; echo $line; cat made") == "two\nchild"
+    server.destroy_all()
+    ok(server.api.delete(route("stacked")))
 
 
 @pytest.mark.slow("qemu")

@@ -10,10 +10,11 @@ use std::path::Path;
 
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, unmount};
 use sandlot_protocol::link::{LAYERS_PATH, WRITE_LAYER_PATH};
+use sandlot_protocol::volumes::GVISOR_DIRECTORY;
 
 const NEW_ROOT: &str = "/.sandlot/root";
-/// What gVisor has mounted in the first root, and the new one needs too.
-const KEPT_MOUNTS: [&str; 3] = ["proc", "sys", "dev"];
+/// What gVisor has mounted in the first root, and the new one needs too. Only a guest for volumes has the last.
+const KEPT_MOUNTS: [&str; 4] = ["/proc", "/sys", "/dev", GVISOR_DIRECTORY];
 
 /// Does nothing in a guest of one layer.
 pub fn enter_root() -> io::Result<()> {
@@ -36,8 +37,10 @@ fn stack(layers: &[String]) -> io::Result<()> {
     let options = CString::new(format!("lowerdir={},upperdir={WRITE_LAYER_PATH}", layers.join(":")))?;
     mount("overlay", NEW_ROOT, "overlay", MountFlags::empty(), options.as_c_str())?;
     std::env::set_current_dir(NEW_ROOT)?;
-    for name in KEPT_MOUNTS {
-        mount_bind_recursive(format!("/{name}"), name)?;
+    for path in KEPT_MOUNTS.into_iter().filter(|path| Path::new(path).exists()) {
+        let target = format!("{NEW_ROOT}{path}");
+        fs::create_dir_all(&target)?;
+        mount_bind_recursive(path, target)?;
     }
     // This leaves the old root mounted over the new, from where it can be detached.
     rustix::process::pivot_root(".", ".")?;
