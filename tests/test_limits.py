@@ -1,5 +1,7 @@
 """Limits that hold from outside the guest, even against its root."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import leaks, ok, until
@@ -59,6 +61,25 @@ def test_a_host_that_runs_out_of_memory_is_named_as_the_cause(new_server):
     assert (execution["exit_code"], execution["out_of_memory"]) == (None, True), execution
     assert "the host ran out of memory" in execution["message"]
     assert "the host ran out of memory" in sandbox.get()["end_detail"]
+
+
+@pytest.mark.slow
+@pytest.mark.one_backend
+def test_a_host_that_stays_at_the_end_of_its_memory_ends_its_largest_sandbox(new_server):
+    if len(Path("/proc/swaps").read_text().splitlines()) > 1:
+        pytest.skip("this host can swap")
+    server = new_server()
+    small, large = server.create(), server.create(memory_mib=1024)
+    large.run("head -c 200M /dev/zero >/dev/shm/held")
+    with leaks.memory_capped(server.data_dir, 1024 << 20):
+        used_mib = 1024 - ok(server.api.get("/admin/host"))["memory_available_mib"]
+
+    # Enough that the kernel kills nothing.
+    with leaks.memory_capped(server.data_dir, (used_mib + 20) << 20):
+        until(lambda: large.get()["end_reason"] == "out_of_memory", "the large one to end")
+
+    assert "the host ran out of memory" in large.get()["end_detail"] and "its largest guest" in server.log()
+    assert small.run("echo unharmed") == "unharmed"
 
 
 @pytest.mark.one_backend

@@ -58,7 +58,8 @@ def test_everything_acknowledged_outlives_a_full_disk_and_exhausted_memory(backe
 
             until(lambda: server.api.get(f"{server.url}/healthz").is_success, "the server to recover")
             for client in clients:
-                assert not client.failure or (is_disk and "disk is full" in str(client.failure[1])), client.failure
+                excuse = "disk is full" if is_disk else "of memory available"
+                assert not client.failure or excuse in str(client.failure[1]), client.failure
                 client.verify(settled(client.user), victim=None)
             assert_consistent(server)
 

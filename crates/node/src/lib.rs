@@ -14,6 +14,7 @@ mod interface;
 mod launcher;
 pub mod link;
 mod machine;
+mod memory_guard;
 pub mod network;
 mod pacer;
 mod pool;

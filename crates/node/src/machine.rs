@@ -8,6 +8,7 @@ use bytes::Bytes;
 use rustix::process::Signal;
 use sandlot_core::failpoints;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::backend::{self, Freezer, GuestTraits};
 use crate::disk::WriteLayer;
@@ -33,6 +34,8 @@ pub struct Machine {
     pub write_layer: WriteLayer,
     /// Whether it is to stand still until the data disk has room. Its supervisor carries that out.
     pub held: watch::Sender<bool>,
+    /// Fires when it is to end because the host needs its memory. Its supervisor carries that out too.
+    pub evicted: CancellationToken,
 }
 
 pub fn new_token() -> String {
@@ -44,7 +47,8 @@ impl Machine {
         let traits = backend::guest_traits(&backend);
         let gate = Gate::new(slot.network.clone(), token, Some(slot.cgroup.clone()));
         let (write_layer, held) = (WriteLayer::of(&slot.dir, process.id(), traits), watch::Sender::new(false));
-        Self { guest: Guest::new(gate.clone()), slot, process, gate, backend, traits, write_layer, held }
+        let evicted = CancellationToken::new();
+        Self { guest: Guest::new(gate.clone()), slot, process, gate, backend, traits, write_layer, held, evicted }
     }
 
     /// Makes a copy its own machine: a new token, host name, clock and randomness.
@@ -142,11 +146,15 @@ impl Machine {
 impl Ending {
     /// Of a guest in which the host's kernel has killed a process.
     pub(crate) fn out_of_memory(cgroup: &Cgroup, resources: Resources) -> Self {
-        let detail = if cgroup.reached_memory_limit() {
-            format!("it ran out of memory; its limit is {} MiB", resources.memory_mib)
-        } else {
-            "the host ran out of memory and killed it; the sandbox was within its own limit".to_owned()
-        };
+        if !cgroup.reached_memory_limit() {
+            return Self::host_out_of_memory();
+        }
+        let detail = format!("it ran out of memory; its limit is {} MiB", resources.memory_mib);
+        Self { reason: EndReason::OutOfMemory, detail }
+    }
+
+    pub(crate) fn host_out_of_memory() -> Self {
+        let detail = "the host ran out of memory and killed it; the sandbox was within its own limit".to_owned();
         Self { reason: EndReason::OutOfMemory, detail }
     }
 }

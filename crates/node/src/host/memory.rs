@@ -23,6 +23,11 @@ pub fn read(cgroups: &[PathBuf]) -> Memory {
     cgroups.iter().fold(host, |memory, cgroup| memory.within(cgroup))
 }
 
+/// A host that can still swap is not out of memory, however little is available.
+pub fn has_free_swap() -> bool {
+    figure(&fs::read_to_string("/proc/meminfo").unwrap_or_default(), "SwapFree:") >= 1024
+}
+
 impl Memory {
     fn within(self, cgroup: &Path) -> Self {
         let text = |file| fs::read_to_string(cgroup.join(file)).unwrap_or_default();

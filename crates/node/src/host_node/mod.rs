@@ -24,6 +24,7 @@ use crate::guest::Guest;
 use crate::host::{self, Cgroups, Pins};
 use crate::launcher::Launcher;
 use crate::machine::Machine;
+use crate::memory_guard;
 use crate::network::{Gateway, LogEntry, Policy};
 use crate::provisioner::Provisioner;
 use crate::slot::Slots;
@@ -108,6 +109,9 @@ impl HostNode {
         node.0.calls.spawn(node.0.provisioner.clone().refill(node.0.background.clone()));
         let inner = node.0.clone();
         let guard = disk.guard(move || inner.table.machines());
+        node.0.calls.spawn(node.0.background.clone().run_until_cancelled_owned(guard));
+        let inner = node.0.clone();
+        let guard = memory_guard::watch(inner.launcher.clone(), move || inner.table.machines());
         node.0.calls.spawn(node.0.background.clone().run_until_cancelled_owned(guard));
         Ok(node)
     }

@@ -97,6 +97,7 @@ impl Supervisor {
                 biased;
                 () = destroy.cancelled() => return Exit::Destroyed,
                 () = machine.process.exited() => return Exit::Died(machine.cause_of_death()),
+                () = machine.evicted.cancelled() => return Exit::Died(Ending::host_out_of_memory()),
                 Ok(()) = held.changed() => {
                     probe = None;
                     let is_held = *held.borrow_and_update();
