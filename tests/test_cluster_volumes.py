@@ -5,6 +5,7 @@ import pytest
 from harness import ok, until
 from harness.accounts import clear_account, new_account, refused
 from harness.volumes import Volume
+from test_groups import fork, greet, greeting
 from test_volumes import order, start_holder
 
 
@@ -24,6 +25,43 @@ def test_every_call_and_every_sandbox_goes_to_the_volumes_node(ingress):
     assert {(ingress.node_of(sandbox), sandbox.read("/in/file")) for sandbox in made} == {(home, "shared")}
     refused(volumes[0].request("DELETE"), 409, "in use")
     clear_account(ingress, user.id)
+
+
+def test_a_group_comes_to_the_volumes_node_when_a_member_mounts_one(ingress):
+    volume = Volume(ingress)
+    home = volume.created["node"]
+    while ingress.node_of(db := ingress.create(group="shop", hostnames=["db"])) == home:
+        db.destroy()
+    greet(db, "moved")
+    idle = ingress.create(group="shop")
+    idle.post("/pause")
+
+    app = ingress.create(group="shop", volumes=[volume.at()])
+
+    until(lambda: db.get()["status"] == "running", "the member that ran to wake by itself")
+    assert (greeting(app, "db"), idle.get()["status"]) == ("moved", "paused")
+    late = ingress.create(group="shop")
+    assert {ingress.node_of(each) for each in [db, app, late, *fork(ingress, "shop", "copy")]} == {home}
+
+
+@pytest.mark.slow
+def test_a_group_with_a_volume_is_together_again_after_its_node_was_away(ingress, processes):
+    volume = Volume(ingress)
+    home = volume.created["node"]
+    db = greet(ingress.create(group="shop", hostnames=["db"], volumes=[volume.at()]), "back")
+    app = ingress.create(group="shop")
+
+    processes.drain(home)
+    try:
+        # These calls have the other node take them over.
+        assert db.get()["status"] == "paused" and app.get()["status"] in ("paused", "running")
+    finally:
+        processes.undrain(home)
+    ingress.await_nodes()
+
+    until(lambda: greeting(app, "db") == "back", "the group to come back")
+    db.run("echo back >/data/file")
+    assert {ingress.node_of(each) for each in [db, app]} == {home} and volume.read("file") == "back\n"
 
 
 @pytest.mark.slow

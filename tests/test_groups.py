@@ -61,15 +61,29 @@ def test_members_reach_each_other_by_name_with_the_internet_denied(server):
     assert [greeting(app, name) for name in ["db", "my_service", "API.internal"]] == ["from-db"] * 3
     assert [greeting(db, name) for name in ["app", "db"]] == ["from-app", "from-db"]
 
-    app.exec("cat < /dev/tcp/db/7001")
-    reasons = [each["reason"] for each in ok(app.request("GET", "/network/log"))["data"] if each["port"] == 7001]
-    assert reasons == ["nothing is listening on port 7001"]
+    def reasons():
+        return [each["reason"] for each in ok(app.request("GET", "/network/log"))["data"] if each["port"] == 7001]
+
+    app.run(": < /dev/tcp/db/7001")
+    until(lambda: reasons() == ["nothing is listening on port 7001"], reasons)
 
     # A change of the rules must not lose the group.
     ok(app.request("PUT", "/network", json={"deny": ["*"]}))
     db.post("/pause")
     assert greeting(app, "db") == "from-db"
     assert db.get()["status"] == "running"
+
+
+@one_backend
+def test_a_connection_to_a_new_member_waits_for_its_server(server):
+    app, db = server.create(group="shop"), server.create(group="shop", hostnames=["db"])
+    script = "until : </dev/tcp/db/7000; do :; done; exec 3<>/dev/tcp/db/7000; echo early >&3; touch sent"
+    app.exec(f"{script}; head -n 2 <&3 >draft; mv draft heard", background=True)
+    app.run("until [ -e sent ]; do sleep 0.05; done")
+
+    greet(db, "late")
+
+    assert app.run("until [ -e heard ]; do sleep 0.05; done; cat heard") == "late 0\n1"
 
 
 @one_backend

@@ -15,7 +15,9 @@ from clients.cli import logged_in
 from harness import Server, leaks, ok, until
 from harness.accounts import clear_account, new_account, refused
 from harness.images import Layout, busybox, layer, load, route
+from harness.runtimes import on_legacy_gvisor
 from harness.volumes import Volume
+from harness.waiting import STALL
 from test_images_layers import LARGE, padding
 from test_stored_work import back_up
 
@@ -48,8 +50,10 @@ def test_files_are_put_and_fetched_with_no_sandbox(server, volume):
     assert volume.request("GET", "/files/raw", params={"path": "deep/er/blob"}).content == content
     volume.write("note", "première", mode="640")
     volume.write("note", "seconde")
-    assert ok(volume.request("POST", "/files/mkdir", json={"path": "a/b"}))["type"] == "dir"
-    ok(volume.request("POST", "/files/move", json={"from": "note", "to": "new/note"}))
+    for status in [201, 200]:
+        made = ok(volume.request("POST", "/files/mkdir", json={"path": "a/b"}), status)
+        assert (made["type"], made["path"]) == ("dir", "/a/b")
+    assert ok(volume.request("POST", "/files/move", json={"from": "note", "to": "new/note"}))["path"] == "/new/note"
 
     found = ok(volume.request("GET", "/files/stat", params={"path": "new/note"}))
     assert (found["name"], found["type"], found["size_bytes"], found["mode"]) == ("note", "file", 7, "0640")
@@ -65,6 +69,33 @@ def test_files_are_put_and_fetched_with_no_sandbox(server, volume):
     refused(volume.request("PUT", "/files", json={"path": "a", "content": ""}), 400, "directory")
     refused(volume.request("DELETE", "/files", params={"path": "/", "recursive": True}), 400, "top")
     assert volume.names() == ["a", "new"]
+
+
+@pytest.mark.one_backend
+def test_the_file_routes_answer_as_a_sandboxes_do(server, volume):
+    def answer(target, method, suffix, **fields):
+        reply = target.request(method, suffix, **{"params" if method in ("GET", "DELETE") else "json": fields})
+        body = reply.json()
+        entries = [(each.get("type"), each.get("target_type")) for each in body.get("entries", [body])]
+        return reply.status_code, body.get("error", {}).get("code"), entries
+
+    sandbox = server.create(volumes=[volume.at()])
+    tree = r"mkdir -p t/dir/full; printf '\377' >t/file; ln -s dir t/link; ln -s none t/dangling; ln -s ../t/file t/up"
+    sandbox.run(f"{tree}; cd /data; {tree}")
+
+    for method, suffix, fields in [
+        ("GET", "/files", {"path": "t", "list": True}),
+        *(("GET", "/files/stat", {"path": f"t/{name}"}) for name in ["link", "up", "dangling", "none", "file/below"]),
+        *(("GET", "/files", {"path": f"t/{name}"}) for name in ["file", "dir", "none"]),
+        ("GET", "/files", {"path": "t/file", "list": True}),
+        ("GET", "/files", {"path": "t/file", "offset": 2**63}),
+        ("PUT", "/files", {"path": "t/dir", "content": ""}),
+        *(("POST", "/files/mkdir", {"path": f"t/{name}"}) for name in ["new/er", "new", "file", "file/below"]),
+        *(("POST", "/files/move", {"from": "t/file", "to": to}) for to in ["", "t/dir", "t/made/file", "t/again"]),
+        ("POST", "/files/move", {"from": "t/new", "to": "t/dir"}),
+        *(("DELETE", "/files", {"path": f"t/{name}"}) for name in ["dir", "link", "none"]),
+    ]:
+        assert answer(volume, method, suffix, **fields) == answer(sandbox, method, suffix, **fields), (suffix, fields)
 
 
 @pytest.mark.one_backend
@@ -208,6 +239,55 @@ def test_a_sandbox_wakes_although_what_it_held_was_moved_or_deleted(server, volu
         paused = sandbox.request("POST", "/pause")
     assert ok(paused)["status"] == "paused"
     assert sandbox.run("ls /data") == "rotated\nwork"
+
+
+@pytest.mark.slow("qemu")
+def test_a_file_that_a_sandbox_deleted_and_still_holds_survives_a_fork(server, volume):
+    parent = server.create(volumes=[volume.at()])
+    if on_legacy_gvisor(parent):
+        pytest.skip("gVisor's releases of 2024 cannot save a deleted file")
+    start_holder(parent)
+    order(parent, "rm kept log; mkdir ../other; cd ../other; rmdir ../other")
+    ok(volume.request("DELETE", "/files", params={"path": "work"}))
+    volume.write("other", "someone else's")
+    changed = ok(volume.request("GET", "/files/stat", params={"path": "/"}))
+
+    [child] = parent.fork()
+
+    assert order(child, "read line <&4; echo $line") == order(parent, "read line <&4; echo $line") == "two"
+    assert volume.names() == ["other"] and ok(volume.request("GET", "/files/stat", params={"path": "/"})) == changed
+    if server.backend == "gvisor":
+        child.post("/pause")
+        assert order(child, "read line <&4; echo $line") == "three"
+        # To save this, gVisor would take more memory than the sandbox may have.
+        order(child, "exec 5>/data/large; truncate -s 300M /data/large; rm /data/large")
+        refused(child.request("POST", "/pause"), 409, "deleted files", "still runs")
+        order(child, "exec 5>&-")
+        child.post("/pause")
+
+
+@pytest.mark.one_backend
+def test_a_process_that_holds_a_replaced_file_puts_off_a_deadlines_pause_but_not_a_shutdowns(new_server):
+    server = new_server(on_shutdown="pause")
+    if server.backend != "gvisor":
+        pytest.skip("a VM can always be saved")
+    volume = Volume(server)
+    sandbox = server.create(volumes=[volume.at()], on_deadline="pause", ttl_seconds=STALL)
+    start_holder(sandbox)
+    sandbox.exec("exec tail -f /dev/null", background=True)
+    volume.write("work/kept", "replaced")
+    assert sandbox.run("echo work >own; cat /data/work/kept") == "replaced"
+    deadline = sandbox.get()["expires_at"]
+
+    until(lambda: sandbox.get()["expires_at"] not in (deadline, None), "a later deadline")
+    billed = sandbox.get()["running_seconds"]
+    until(lambda: sandbox.get()["running_seconds"] > billed, "the time to be billed")
+    assert order(sandbox, "read line <&4; echo $line") == "two"
+
+    server.stop()
+    server.start(on_shutdown="destroy")
+    assert sandbox.get()["status"] == "paused"
+    assert sandbox.read("own") == "work\n" and sandbox.processes() == ["tail"]
 
 
 @pytest.mark.slow("qemu")

@@ -6,9 +6,9 @@ use anyhow::{Context, bail};
 use indicatif::HumanBytes;
 use sandlot_api::client::{Body, Client, Method};
 use sandlot_api::files::{
-    DeleteFile, FileDeleted, FileKind, FileListing, FileQuery, FileWritten, PathQuery, UploadQuery,
+    DeleteFile, FileDeleted, FileKind, FileListing, FileQuery, FileWritten, MakeDirectory, PathQuery, UploadQuery,
 };
-use sandlot_api::volumes::{CreateVolume, ListVolumes, MakeVolumeDirectory, Volume, VolumeMount};
+use sandlot_api::volumes::{CreateVolume, ListVolumes, Volume, VolumeMount};
 use sandlot_api::{Deleted, ProjectId};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
@@ -222,7 +222,7 @@ async fn upload(client: &Client, volume: &str, source: PathBuf, path: Option<Str
             continue;
         }
         let request = client.request(Method::POST, &["v1", "volumes", volume, "files", "mkdir"]);
-        client.send(request.json(&MakeVolumeDirectory { path: path.clone() })).await?;
+        client.send(request.json(&MakeDirectory { path: path.clone(), user: None })).await?;
         for entry in std::fs::read_dir(&source).with_context(|| cannot_read(&source))? {
             let entry = entry.with_context(|| cannot_read(&source))?;
             if entry.file_type().is_ok_and(|kind| kind.is_dir() || kind.is_file()) {

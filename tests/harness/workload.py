@@ -95,7 +95,7 @@ class Client:
 
     def join(self, sandbox):
         group = self.sandboxes[sandbox.id].group or self.new_name()
-        self.adopt(self.user.create(timeout_minutes=120, group=group, hostnames=[self.new_name()]), State())
+        self.create(sandbox, group=group, hostnames=[self.new_name()])
 
     def fork_group(self, sandbox):
         if 0 < len(self.members(sandbox.id)) <= MOST_SANDBOXES + 1 - len(self.sandboxes):
@@ -117,9 +117,9 @@ class Client:
     def doze(self, _):
         self.dozing = self.dozing or self.user.create(ttl_seconds=1, on_deadline="pause").id
 
-    def create(self, _):
+    def create(self, _, **body):
         volumes = self.random.choice([[], [{"name": "soak", "path": "/volume"}]])
-        self.adopt(self.user.create(timeout_minutes=120, volumes=volumes), State(has_volume=bool(volumes)))
+        self.adopt(self.user.create(timeout_minutes=120, volumes=volumes, **body), State(has_volume=bool(volumes)))
 
     def fork(self, sandbox):
         self.adopt(sandbox.fork(ttl_seconds=7200)[0], self.sandboxes[sandbox.id].state)

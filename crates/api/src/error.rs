@@ -78,7 +78,7 @@ pub enum ErrorCode {
     NotUtf8,
     /// The guest's user lacks the right.
     PermissionDenied,
-    /// The sandbox's own disk.
+    /// The sandbox's own disk, or a volume.
     DiskFull,
     /// A shell would have exited with 127.
     ProgramNotFound,

@@ -60,18 +60,3 @@ pub struct VolumeMount {
     #[serde(default)]
     pub read_only: bool,
 }
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct MakeVolumeDirectory {
-    /// Missing parents are made, and a directory that exists is no error.
-    pub path: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct MoveVolumeFile {
-    pub from: String,
-    /// Missing parents are made. A file or an empty directory that is there is replaced.
-    pub to: String,
-}

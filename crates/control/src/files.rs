@@ -4,6 +4,7 @@
 //! sandbox awake until its stream is dropped.
 
 mod entries;
+mod page;
 mod watch;
 
 use std::io;
@@ -14,16 +15,17 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use sandlot_accounts::Caller;
 use sandlot_api::files::{
-    ArchiveFormat, ArchiveQuery, ArchiveUnpacked, DeleteFile, Encoding, FileContent, FileDeleted, FileEntry, FileKind,
+    ArchiveFormat, ArchiveQuery, ArchiveUnpacked, DeleteFile, FileContent, FileDeleted, FileEntry, FileKind,
     FileListing, FileQuery, FileWritten, PathQuery, UploadQuery, WriteFile,
 };
-use sandlot_api::{ErrorCode, SandboxId, Timestamp};
+use sandlot_api::{SandboxId, Timestamp};
 use sandlot_core::input::{self, MAX_PATH_BYTES};
-use sandlot_core::utf8::{MAX_CHARACTER_BYTES, unfinished_end};
 use sandlot_core::{Error, Result};
 use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES};
 use sandlot_sandboxes::{AwakeSandbox, Sandboxes};
 
+pub(crate) use self::entries::entry_at;
+pub(crate) use self::page::FilePage;
 pub use self::watch::{Watch, WatchId};
 
 pub(crate) const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
@@ -100,44 +102,20 @@ impl Files {
 
     /// With a `limit`, one page of the file, which as text ends on a whole character.
     pub async fn read_file(&self, caller: &Caller, id: &SandboxId, query: FileQuery) -> Result<FileContent> {
-        let path = query.path.as_deref().ok_or_else(|| Error::invalid("path is required, unless list=true"))?;
-        let page = input::within("limit", query.limit, MAX_CHARACTER_BYTES as u64..=MAX_JSON_FILE_BYTES)?;
-        input::within("offset", Some(query.offset), 0..=i64::MAX.cast_unsigned())?;
-        let limit = page.unwrap_or(MAX_JSON_FILE_BYTES) as usize;
+        let (path, page) = FilePage::requested(&query)?;
         let target = self.target(caller, id, path, query.user.as_deref()).await?;
-        // One byte past the limit tells whether there is more.
         let read = target.call(|guest, actor, path| async move {
-            let mut download = guest.download_file(actor, path, query.offset, Some(limit as u64 + 1)).await?;
+            let mut download = guest.download_file(actor, path, page.offset, Some(page.bytes_to_read())).await?;
             let mut bytes = Vec::new();
-            while bytes.len() <= limit
+            while (bytes.len() as u64) < page.bytes_to_read()
                 && let Some(chunk) = download.try_next().await?
             {
                 bytes.extend_from_slice(&chunk);
             }
             Ok(bytes)
         });
-        let mut bytes = read.await?;
-        let has_more = bytes.len() > limit;
-        if has_more && page.is_none() {
-            return Err(too_large_for_json(&target.path, "read it with offset and limit, or with files/raw"));
-        }
-        bytes.truncate(limit);
-        if query.encoding == Encoding::Utf8 {
-            bytes.truncate(bytes.len() - if has_more { unfinished_end(&bytes) } else { 0 });
-            if let Err(error) = str::from_utf8(&bytes) {
-                let (path, offset) = (&target.path, query.offset + error.valid_up_to() as u64);
-                return Err(Error::invalid(format!("{path} is not UTF-8 at byte {offset}: use encoding=base64"))
-                    .with_code(ErrorCode::NotUtf8));
-            }
-        }
-        Ok(FileContent {
-            object: "file".into(),
-            path: target.path,
-            content: query.encoding.encode(&bytes),
-            bytes: bytes.len() as u64,
-            encoding: query.encoding,
-            next_offset: has_more.then_some(query.offset + bytes.len() as u64),
-        })
+        let bytes = read.await?;
+        page.content(target.path, bytes)
     }
 
     pub async fn list_files(&self, caller: &Caller, id: &SandboxId, query: FileQuery) -> Result<FileListing> {

@@ -9,6 +9,7 @@ use crate::{Error, Result};
 pub const MAX_PATH_BYTES: usize = 4095;
 /// Linux refuses to start a program with a longer argument or `NAME=value`.
 pub const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
+const MAX_PLAIN_NAME_BYTES: usize = 63;
 const MAX_TEXT_CHARS: usize = 256;
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_NAME_BYTES: usize = 63;
@@ -45,6 +46,18 @@ pub fn name(field: &str, text: &str) -> Result<String> {
 /// A [`name`] that may be left out or blank.
 pub fn optional_name(field: &str, text: Option<&str>) -> Result<Option<String>> {
     text.filter(|text| !text.trim().is_empty()).map(|text| name(field, text)).transpose()
+}
+
+/// A name that can stand in a route as it is, such as a group's or a volume's.
+pub fn plain_name(field: &str, text: &str) -> Result<String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if is_plain && text.len() <= MAX_PLAIN_NAME_BYTES && text.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+        return Ok(text.to_owned());
+    }
+    Err(Error::invalid(format!(
+        "{field} must be 1 to {MAX_PLAIN_NAME_BYTES} letters, digits and -_. with a letter or digit first, not {}",
+        quoted(text)
+    )))
 }
 
 pub fn label_name(field: &str, name: &str) -> Result<()> {

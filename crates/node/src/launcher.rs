@@ -97,6 +97,7 @@ impl Launcher {
     ) -> Result<SnapshotInfo> {
         self.require_backend(&machine.backend, "the sandbox was started")?;
         self.check_disk_to_save(machine, purpose)?;
+        self.volumes.check_before_save(machine).await?;
         let Machine { slot, process, .. } = machine;
         // What such a guest does outside a sandbox, before a claim or after a pause, would stay on its volumes.
         let has_volumes = volumes::has_mounts(&slot.dir);

@@ -33,3 +33,13 @@ impl Call for MountVolume {
     const ROUTE: &'static str = "/v1/volumes/mount";
     type Reply = ();
 }
+
+/// Kills each process that holds a deleted or replaced file of a volume, since gVisor may not save a guest that has one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KillHoldersOfDeleted {}
+
+impl Call for KillHoldersOfDeleted {
+    const ROUTE: &'static str = "/v1/volumes/kill-holders-of-deleted";
+    /// How many there were.
+    type Reply = usize;
+}

@@ -66,10 +66,14 @@ impl Sandboxes {
         if is_asleep && cannot_wake() && self.hand_over_if_unused(&live).await {
             return Ok(None);
         }
+        // The sweep is taking its group to the volumes.
+        if call.needs_room && live.status() == Status::Paused && self.is_parted_from_volumes(&live) {
+            return Ok(None);
+        }
         Ok(live.try_claim(Claim::RoutedCall).map(|claim| AcceptedCall { _sandbox: Some(claim), _room: None }))
     }
 
-    fn has_volumes_of(&self, live: &LiveSandbox) -> bool {
+    pub(crate) fn has_volumes_of(&self, live: &LiveSandbox) -> bool {
         let is_here = |id: &str| self.node.volumes().is_some_and(|volumes| volumes.contains(id));
         live.record().spec.volumes.iter().all(|mount| is_here(&mount.id))
     }

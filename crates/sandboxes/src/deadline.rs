@@ -3,10 +3,15 @@
 use std::sync::Arc;
 
 use sandlot_accounts::Account;
+use sandlot_api::ErrorKind;
 use sandlot_api::sandboxes::{OnDeadline, PauseReason};
-use sandlot_core::{Error, Result, clock};
+use sandlot_core::clock::{self, Millis, SECOND};
+use sandlot_core::{Error, Result};
 
 use crate::{LiveSandbox, Sandboxes, Spec};
+
+/// How far a deadline is put off when the sandbox's own processes keep it from pausing.
+const POSTPONEMENT: Millis = 60 * SECOND;
 
 /// Terms have no end, so they cannot go with a limit on the lifetime.
 pub(crate) fn check_allowed(spec: &Spec, account: &Account) -> Result<()> {
@@ -32,7 +37,18 @@ impl Sandboxes {
             return Ok(());
         }
         self.stop_moving(&live).await?;
-        self.pause(&live, &transition, PauseReason::Deadline).await
+        match self.pause(&live, &transition, PauseReason::Deadline).await {
+            // That may last, so the time is billed, or anyone could run for nothing.
+            Err(error) if live.is_held_up_by_volume(&error) => {
+                tracing::warn!(sandbox = %live.id, %error, "a sandbox's deadline is put off");
+                let postponed = self.change(&live, |record| record.postpone(POSTPONEMENT, clock::now())).await;
+                if postponed.as_ref().is_err_and(|error| error.kind() == ErrorKind::InsufficientCredits) {
+                    return self.pause_by_force(&live, &transition, PauseReason::Deadline).await;
+                }
+                postponed
+            }
+            outcome => outcome,
+        }
     }
 
     /// For a call that comes after the deadline but before the sweep, which would then pause the sandbox under it.

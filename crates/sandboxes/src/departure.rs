@@ -16,10 +16,10 @@ pub(crate) const CONCURRENT_DEPARTURES: usize = 4;
 /// How long a drain waits for a moment in which a sandbox has no call.
 const QUIET_WAIT: Duration = Duration::from_secs(20);
 /// After that, new calls are held, and those in progress get this long.
-const LAST_WAIT: Duration = Duration::from_secs(3);
+pub(crate) const LAST_WAIT: Duration = Duration::from_secs(3);
 
 impl LiveSandbox {
-    async fn wait_for_calls(&self, patience: Duration) {
+    pub(crate) async fn wait_for_calls(&self, patience: Duration) {
         let _ = timeout(patience, self.wait_for_state(|state| !state.has_routed_calls())).await;
     }
 }
@@ -29,8 +29,9 @@ impl Sandboxes {
     pub(crate) fn needs_relocating(&self, live: &LiveSandbox) -> bool {
         match live.status() {
             Status::Paused => {
+                let is_parted = self.is_parted_from_volumes(live);
                 let state = live.state();
-                self.peers.is_cordoned() || state.is_moving || state.needs_sharing
+                self.peers.is_cordoned() || is_parted || state.is_moving || state.needs_sharing
             }
             // A build cannot go on elsewhere, so it gets to finish.
             Status::Running => self.peers.is_cordoned() && live.kind != Kind::Build,
@@ -38,10 +39,12 @@ impl Sandboxes {
         }
     }
 
-    /// Takes the next step of a move: off a cordoned node, into the bucket, or back to running.
+    /// Takes the next step of a move: off a cordoned node, to its volumes, into the bucket, or back to running.
     pub(crate) async fn relocate(self: Arc<Self>, live: Arc<LiveSandbox>) -> Result<()> {
         if self.peers.is_cordoned() {
             return self.drain(&live).await;
+        } else if self.is_parted_from_volumes(&live) {
+            return self.return_to_volumes(&live).await;
         } else if !live.state().is_moving {
             let Ok(transition) = live.begin_transition().await else { return Ok(()) };
             return self.share_pause(&live, &transition).await;
@@ -91,13 +94,10 @@ impl Sandboxes {
 
     /// Pauses the sandbox and, if it is assigned to this node, gives it up. Another node wakes one that was running.
     pub(crate) async fn hand_over(self: &Arc<Self>, live: &Arc<LiveSandbox>, transition: &Transition) -> Result<()> {
-        let Some(node) = self.peers.node_name() else { return self.pause(live, transition, PauseReason::Server).await };
-        let was_running = live.status() == Status::Running;
-        live.update_state(|state| state.is_moving |= was_running);
-        let paused = self.pause(live, transition, PauseReason::Server).await;
-        let is_saved = self.holding_snapshot(live).is_some();
-        live.update_state(|state| state.is_moving &= is_saved);
-        paused?;
+        let Some(node) = self.peers.node_name() else {
+            return self.pause_by_force(live, transition, PauseReason::Server).await;
+        };
+        self.pause_to_move(live, transition).await?;
         let writing = live.writing.lock().await;
         live.check_alive()?;
         let is_moving = live.state().is_moving;
@@ -107,6 +107,20 @@ impl Sandboxes {
         self.forget(live).await;
         tracing::info!(sandbox = %live.id, "sandbox given up for another node");
         Ok(())
+    }
+
+    /// One that was running wakes again by itself, on whichever node then has it.
+    pub(crate) async fn pause_to_move(
+        self: &Arc<Self>,
+        live: &Arc<LiveSandbox>,
+        transition: &Transition,
+    ) -> Result<()> {
+        let was_running = live.status() == Status::Running;
+        live.update_state(|state| state.is_moving |= was_running);
+        let paused = self.pause_by_force(live, transition, PauseReason::Server).await;
+        let is_saved = self.holding_snapshot(live).is_some();
+        live.update_state(|state| state.is_moving &= is_saved);
+        paused
     }
 
     /// For a pause that the owner asks for during a move, which must not be undone by the wake that ends the move.
@@ -154,7 +168,7 @@ impl Sandboxes {
         Ok(())
     }
 
-    async fn forget(&self, live: &Arc<LiveSandbox>) {
+    pub(crate) async fn forget(&self, live: &Arc<LiveSandbox>) {
         for observer in self.observers() {
             observer.departed(live).await;
         }

@@ -33,13 +33,7 @@ impl Sandboxes {
         // A replay is answered even if the parent has ended since.
         self.record(caller, id, Access::Manage).await?;
         let key = match self.attempt(caller, idempotency_key, &("fork", id, &request)).await? {
-            Attempt::Replay(ids) => {
-                let mut value = Vec::new();
-                for id in ids {
-                    value.push(self.get_sandbox(caller, &id.into()).await?);
-                }
-                return Ok(Created { value, replayed: true });
-            }
+            Attempt::Replay(ids) => return self.replay_fork(caller, ids).await,
             Attempt::New(key) => key,
         };
         let parent = self.live(caller, id, Access::Manage).await?;
@@ -52,6 +46,14 @@ impl Sandboxes {
         plans.iter_mut().for_each(|plan| plan.lifetime = Some(lifetime));
         let children = self.fork_once(&parent, plans, request.memory.unwrap_or(true), key).await?;
         Ok(Created { value: self.once_started(&children).await, replayed: false })
+    }
+
+    pub(crate) async fn replay_fork(&self, caller: &Caller, ids: Vec<String>) -> Result<Created<Vec<Sandbox>>> {
+        let mut value = Vec::new();
+        for id in ids {
+            value.push(self.get_sandbox(caller, &id.into()).await?);
+        }
+        Ok(Created { value, replayed: true })
     }
 
     /// Waits for those that other nodes start.

@@ -42,6 +42,7 @@ impl Sandboxes {
         key: IdempotencyGuard,
         origin: BoxFuture<'static, Result<Origin>>,
     ) -> Result<Arc<LiveSandbox>> {
+        self.bring_group_to_volumes(&plan).await?;
         // Not detached, so that a caller who leaves the queue gets nothing.
         let (sandboxes, room) = (self.clone(), self.wait_for_room(std::slice::from_ref(&plan), 0).await?);
         self.tasks

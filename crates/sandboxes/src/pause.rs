@@ -10,9 +10,9 @@ use std::time::Duration;
 use sandlot_accounts::money::Micros;
 use sandlot_accounts::{Access, Caller, ledger};
 use sandlot_api::sandboxes::{EndReason, PauseReason, Sandbox, Status};
-use sandlot_api::{SandboxId, SnapshotId};
+use sandlot_api::{ErrorKind, SandboxId, SnapshotId};
 use sandlot_core::clock::{self, Millis};
-use sandlot_core::{Result, ids};
+use sandlot_core::{Error, Result, ids};
 use sandlot_node::{Origin, Purpose};
 
 use crate::live::Transition;
@@ -21,6 +21,7 @@ use crate::{LiveSandbox, Sandboxes, node_snapshot};
 
 pub(crate) const PAUSE_PREFIX: &str = "pause_";
 const FLUSH_RETRY: Duration = Duration::from_secs(2);
+const KILL_DEADLINE: Duration = Duration::from_secs(30);
 
 impl Sandboxes {
     /// Stops the clock, also of a sandbox that is paused already. Asking again changes nothing.
@@ -68,6 +69,26 @@ impl Sandboxes {
             self.store.flush().await?;
         }
         self.share_pause(live, transition).await
+    }
+
+    /// For a pause whose failure could cost the whole sandbox, or let it pass a limit. If processes are in its way,
+    /// they are killed.
+    pub(crate) async fn pause_by_force(
+        self: &Arc<Self>,
+        live: &Arc<LiveSandbox>,
+        transition: &Transition,
+        reason: PauseReason,
+    ) -> Result<()> {
+        match self.pause(live, transition, reason).await {
+            Err(error) if live.is_held_up_by_volume(&error) => {
+                let guest = self.node.guest(&live.node_id)?;
+                let killed = tokio::time::timeout(KILL_DEADLINE, guest.kill_holders_of_deleted_files()).await;
+                let Ok(Ok(killed @ 1..)) = killed else { return Err(error) };
+                tracing::warn!(sandbox = %live.id, killed, "killed the processes that kept a sandbox from pausing");
+                self.pause(live, transition, reason).await
+            }
+            outcome => outcome,
+        }
     }
 
     async fn record_pause(&self, live: &Arc<LiveSandbox>, bytes: u64, reason: PauseReason) -> Result<()> {
@@ -228,6 +249,15 @@ impl Sandboxes {
             Ok(())
         })
         .await
+    }
+}
+
+impl LiveSandbox {
+    /// Whether a pause failed as gVisor's does while a process holds a deleted file of a volume.
+    pub(crate) fn is_held_up_by_volume(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Conflict
+            && self.status() == Status::Running
+            && !self.record().spec.volumes.is_empty()
     }
 }
 

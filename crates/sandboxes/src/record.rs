@@ -219,6 +219,14 @@ impl SandboxRecord {
         Ok(())
     }
 
+    /// Gives a running sandbox whose deadline has passed a new one. The time in between stays free.
+    pub(crate) fn postpone(&mut self, by: Millis, now: Millis) -> Result<()> {
+        self.meter.stop(self.billed_until(now));
+        self.meter.running_since = Some(now);
+        self.stopped += self.deadline().map_or(0, |deadline| (now - deadline).max(0));
+        self.extend(by, now, 0)
+    }
+
     /// Reserves the next instalment, or what there is of it.
     pub(crate) fn top_up(&mut self, available: Micros) {
         self.meter.reserved += self.meter.price(INSTALMENT).min(available);

@@ -141,7 +141,7 @@ impl Sandboxes {
         let Ok(transition) = live.begin_transition().await else { return Ok(()) };
         if has_overgrown() {
             tracing::info!(sandbox = %live.id, "pausing a sandbox that grows past its account's max_stored_bytes");
-            self.pause(&live, &transition, PauseReason::StorageLimit).await?;
+            self.pause_by_force(&live, &transition, PauseReason::StorageLimit).await?;
         }
         Ok(())
     }

@@ -61,7 +61,8 @@ impl Sandboxes {
     pub(crate) async fn pause_after_visitors(self: Arc<Self>, live: Arc<LiveSandbox>) -> Result<()> {
         let Ok(transition) = live.begin_transition().await else { return Ok(()) };
         let Visited::Woken(left) = live.state().visited else { return Ok(()) };
-        self.pause(&live, &transition, PauseReason::Requested).await.inspect_err(|_| live.set_visited(Visited::No))?;
+        let paused = self.pause_by_force(&live, &transition, PauseReason::Requested).await;
+        paused.inspect_err(|_| live.set_visited(Visited::No))?;
         self.change(&live, |record| {
             record.give_back(left, clock::now(), self.keep_paused());
             Ok(())

@@ -64,7 +64,7 @@ pub struct Location {
     pub node: Option<String>,
     /// What it is paused into.
     pub snapshot: Option<String>,
-    /// The node that has its volumes, and so the only one that can run it.
+    /// The node that has its volumes or its group's, and so the only one that can run it.
     pub home: Option<String>,
 }
 
@@ -87,8 +87,9 @@ impl Locator {
         let mut query = store::query_as("SELECT revision, s.id, ");
         query.push(NODE_OF_SANDBOX_OR_GROUP).push(
             ", CASE WHEN s.status = 'paused' THEN s.pause_snapshot_id END,
-                 (SELECT v.node FROM sandbox_volumes m JOIN volumes v ON v.id = m.volume_id
-                  WHERE m.sandbox_id = s.id LIMIT 1)
+                 (SELECT v.node FROM sandboxes o JOIN sandbox_volumes m ON m.sandbox_id = o.id JOIN volumes v ON v.id = m.volume_id
+                  WHERE o.id = s.id OR o.project_id = s.project_id AND o.group_name = s.group_name AND o.ended_at IS NULL
+                  LIMIT 1)
              FROM cluster LEFT JOIN sandboxes s ON s.ended_at IS NULL AND s.id = ",
         );
         let signer = match subject {

@@ -9,7 +9,7 @@ use sandlot_node::guest::{Entry, Ticket};
 
 use super::{Files, entry_view};
 
-fn entry_at(path: String, entry: Entry) -> FileEntry {
+pub(crate) fn entry_at(path: String, entry: Entry) -> FileEntry {
     FileEntry { path: Some(path), ..entry_view(entry) }
 }
 

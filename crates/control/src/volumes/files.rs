@@ -8,18 +8,17 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use sandlot_accounts::Caller;
 use sandlot_api::files::{
-    DeleteFile, Encoding, FileContent, FileDeleted, FileEntry, FileListing, FileQuery, FileWritten, PathQuery,
-    UploadQuery, WriteFile,
+    DeleteFile, FileContent, FileDeleted, FileEntry, FileListing, FileQuery, FileWritten, MakeDirectory, MoveFile,
+    PathQuery, UploadQuery, WriteFile,
 };
-use sandlot_api::volumes::{MakeVolumeDirectory, MoveVolumeFile};
-use sandlot_core::utf8::{MAX_CHARACTER_BYTES, unfinished_end};
-use sandlot_core::{Error, Result, input};
+use sandlot_core::input::{self, MAX_PATH_BYTES};
+use sandlot_core::{Error, Result};
 use sandlot_node::volumes::Tree;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
 use super::Volumes;
-use crate::files::{Download, MAX_JSON_FILE_BYTES, entry_view, parse_mode, too_large_for_json};
+use crate::files::{Download, FilePage, MAX_JSON_FILE_BYTES, entry_at, entry_view, parse_mode, too_large_for_json};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -50,13 +49,18 @@ impl Target {
     }
 }
 
+fn absolute(field: &str, path: &str) -> Result<String> {
+    input::argument(field, path, MAX_PATH_BYTES)?;
+    Ok(format!("/{}", path.trim_start_matches('/')))
+}
+
 impl Volumes {
     async fn target(&self, caller: &Caller, name: &str, path: &str, user: Option<&str>) -> Result<Target> {
         let volume = self.find(caller, name).await?;
         if user.is_some() {
             return Err(Error::invalid("user: a volume has no users of its own; leave it out"));
         }
-        Ok(Target { tree: self.open(&volume).await?, path: path.to_owned() })
+        Ok(Target { tree: self.open(&volume).await?, path: absolute("path", path)? })
     }
 
     pub async fn write_file(&self, caller: &Caller, name: &str, request: WriteFile) -> Result<FileWritten> {
@@ -83,32 +87,16 @@ impl Volumes {
 
     /// With a `limit`, one page of the file, which as text ends on a whole character.
     pub async fn read_file(&self, caller: &Caller, name: &str, query: FileQuery) -> Result<FileContent> {
-        let path = query.path.as_deref().ok_or_else(|| Error::invalid("path is required, unless list=true"))?;
+        let (path, page) = FilePage::requested(&query)?;
         let target = self.target(caller, name, path, query.user.as_deref()).await?;
-        let page = input::within("limit", query.limit, MAX_CHARACTER_BYTES as u64..=MAX_JSON_FILE_BYTES)?;
-        let (limit, offset, encoding) = (page.unwrap_or(MAX_JSON_FILE_BYTES), query.offset, query.encoding);
         let read = target.call(move |tree, path| {
             let (mut file, mut bytes) = (tree.open_file(path)?, Vec::new());
-            // One byte past the limit tells whether there is more.
-            let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.take(limit + 1).read_to_end(&mut bytes));
+            let sought = file.seek(SeekFrom::Start(page.offset));
+            let read = sought.and_then(|_| file.take(page.bytes_to_read()).read_to_end(&mut bytes));
             read.map(|_| bytes).map_err(|error| Tree::explain(path, error))
         });
-        let mut bytes = read.await?;
-        let has_more = bytes.len() as u64 > limit;
-        if has_more && page.is_none() {
-            return Err(too_large_for_json(path, "read it with offset and limit, or with files/raw"));
-        }
-        bytes.truncate(limit as usize);
-        if encoding == Encoding::Utf8 {
-            bytes.truncate(bytes.len() - if has_more { unfinished_end(&bytes) } else { 0 });
-            if let Err(error) = str::from_utf8(&bytes) {
-                let at = offset + error.valid_up_to() as u64;
-                return Err(Error::invalid(format!("{path} is not UTF-8 at byte {at}: use encoding=base64")));
-            }
-        }
-        let (content, bytes) = (encoding.encode(&bytes), bytes.len() as u64);
-        let next_offset = has_more.then_some(offset + bytes);
-        Ok(FileContent { object: "file".into(), path: target.path, content, bytes, encoding, next_offset })
+        let bytes = read.await?;
+        page.content(target.path, bytes)
     }
 
     pub async fn download_file(&self, caller: &Caller, name: &str, query: PathQuery) -> Result<Download> {
@@ -132,16 +120,26 @@ impl Volumes {
 
     pub async fn stat_file(&self, caller: &Caller, name: &str, query: PathQuery) -> Result<FileEntry> {
         let target = self.target(caller, name, &query.path, query.user.as_deref()).await?;
-        target.call(Tree::stat).await.map(entry_view)
+        let entry = target.call(Tree::stat).await?;
+        Ok(entry_at(target.path, entry))
     }
 
-    pub async fn make_directory(&self, caller: &Caller, name: &str, request: MakeVolumeDirectory) -> Result<FileEntry> {
-        self.target(caller, name, &request.path, None).await?.call(Tree::make_directory).await.map(entry_view)
+    /// Also returns whether the directory is new.
+    pub async fn make_directory(
+        &self,
+        caller: &Caller,
+        name: &str,
+        request: MakeDirectory,
+    ) -> Result<(FileEntry, bool)> {
+        let target = self.target(caller, name, &request.path, request.user.as_deref()).await?;
+        let (entry, is_new) = target.call(Tree::make_directory).await?;
+        Ok((entry_at(target.path, entry), is_new))
     }
 
-    pub async fn move_file(&self, caller: &Caller, name: &str, request: MoveVolumeFile) -> Result<FileEntry> {
-        let target = self.target(caller, name, &request.from, None).await?;
-        target.call(move |tree, from| tree.move_file(from, &request.to)).await.map(entry_view)
+    pub async fn move_file(&self, caller: &Caller, name: &str, request: MoveFile) -> Result<FileEntry> {
+        let (from, to) = (absolute("from", &request.from)?, absolute("to", &request.to)?);
+        let target = self.target(caller, name, &from, request.user.as_deref()).await?;
+        target.call(move |tree, from| tree.move_file(from, &to).map(|entry| entry_at(to, entry))).await
     }
 
     pub async fn delete_file(&self, caller: &Caller, name: &str, query: DeleteFile) -> Result<FileDeleted> {

@@ -42,6 +42,5 @@ pub(crate) async fn of_snapshot(store: &Store, snapshot: &str) -> Result<Option<
     let spec: Option<Spec> =
         spec.try_map(|row| store::json_column(&row, "spec")).fetch_optional(store.reader()).await?;
     let Some(mount) = spec.and_then(|mut spec| spec.volumes.pop()) else { return Ok(None) };
-    let home = store::query_scalar("SELECT node FROM volumes WHERE id = $1 AND is_live AND node IS NOT NULL");
-    home.bind(mount.id).fetch_optional(store.reader()).await
+    sandlot_sandboxes::table::node_of_volume(store, &mount.id).await
 }

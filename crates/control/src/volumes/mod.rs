@@ -24,7 +24,6 @@ use sandlot_store::Store;
 pub use self::home::VolumeSubject;
 use self::table::VolumeRecord;
 
-const MAX_NAME_BYTES: usize = 63;
 const MAX_SIZE_GIB: u32 = 4096;
 const MAX_PER_PROJECT: usize = 1000;
 
@@ -52,12 +51,8 @@ impl Volumes {
 
     pub async fn create_volume(self: &Arc<Self>, caller: &Caller, request: CreateVolume) -> Result<Volume> {
         let owner = self.accounts.owner(caller, request.project_id.as_ref()).await?;
-        if !is_name(&request.name) || request.name.starts_with(ID_PREFIX) {
-            return Err(Error::invalid(format!(
-                "name must be 1 to {MAX_NAME_BYTES} letters, digits and -_. that begin with a letter or a digit, and \
-                 not with {ID_PREFIX}, but {} is not",
-                input::quoted(&request.name)
-            )));
+        if input::plain_name("name", &request.name)?.starts_with(ID_PREFIX) {
+            return Err(Error::invalid(format!("name must not begin with {ID_PREFIX}, as ids do")));
         }
         let volume = VolumeRecord {
             id: ids::ordered(ID_PREFIX),
@@ -175,7 +170,7 @@ impl Volumes {
     }
 
     async fn look_up(&self, owner: &Owner, name: &str) -> Result<Option<VolumeRecord>> {
-        if is_name(name) { table::find(&self.store, owner, name).await } else { Ok(None) }
+        if input::plain_name("name", name).is_ok() { table::find(&self.store, owner, name).await } else { Ok(None) }
     }
 
     async fn find(&self, caller: &Caller, name: &str) -> Result<VolumeRecord> {
@@ -186,12 +181,6 @@ impl Volumes {
     async fn open(&self, volume: &VolumeRecord) -> Result<Arc<Tree>> {
         Ok(self.node()?.open(&volume.id, false).await?)
     }
-}
-
-fn is_name(text: &str) -> bool {
-    text.len() <= MAX_NAME_BYTES
-        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
 fn no_such_volume(name: &str) -> Error {

@@ -10,9 +10,9 @@ use std::os::unix::fs::MetadataExt;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use sandlot_core::input::{self, MAX_PATH_BYTES};
-use sandlot_core::{Error, Result};
+use sandlot_core::{Error, ErrorCode, Result};
 
-use super::tree::{Found, NewFile, Rights, Tree, is_stale};
+use super::tree::{Found, NewFile, Rights, Tree, is_stale, unnamed_file};
 use crate::guest::{Entry, EntryKind, Listing, MAX_ENTRIES};
 
 /// What the API makes has no user of its own, so every user of a sandbox may change it.
@@ -46,24 +46,12 @@ fn split(path: &str) -> Result<(Vec<&str>, &[u8])> {
     Ok((parts, name.as_bytes()))
 }
 
-fn entry(name: String, found: &Found) -> Entry {
-    let kind = match FileType::from_raw_mode(found.metadata.mode()) {
+fn kind_of(found: &Found) -> EntryKind {
+    match FileType::from_raw_mode(found.metadata.mode()) {
         FileType::RegularFile => EntryKind::File,
         FileType::Directory => EntryKind::Dir,
         FileType::Symlink => EntryKind::Symlink,
         _ => EntryKind::Other,
-    };
-    let target = found.metadata.is_symlink().then(|| found.read_link().ok()).flatten();
-    Entry {
-        name,
-        kind,
-        size_bytes: found.metadata.len(),
-        mode: found.metadata.mode() & 0o7777,
-        modified_unix_seconds: found.metadata.mtime(),
-        target: target.map(|target| String::from_utf8_lossy(&target).into_owned()),
-        target_kind: None,
-        owner: Some(found.metadata.uid().to_string()),
-        group: Some(found.metadata.gid().to_string()),
     }
 }
 
@@ -73,13 +61,38 @@ impl Tree {
         let text = error.to_string();
         let message = format!("{path}: {}", text.split(" (os error ").next().unwrap_or(&text));
         match error.kind() {
-            ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle => Error::not_found(message),
+            ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle => {
+                Error::not_found(message).with_code(ErrorCode::FileNotFound)
+            }
             ErrorKind::CrossesDevices => Error::invalid(format!("{path}: a link in it leads out of the volume")),
-            ErrorKind::StorageFull => Error::conflict(format!("{path}: the volume is full")),
-            ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty | ErrorKind::WouldBlock => Error::conflict(message),
+            ErrorKind::StorageFull => {
+                Error::conflict(format!("{path}: the volume is full")).with_code(ErrorCode::DiskFull)
+            }
+            ErrorKind::AlreadyExists => Error::conflict(message).with_code(ErrorCode::FileExists),
+            ErrorKind::DirectoryNotEmpty => Error::conflict(message).with_code(ErrorCode::DirectoryNotEmpty),
+            ErrorKind::IsADirectory => Error::invalid(message).with_code(ErrorCode::IsADirectory),
+            ErrorKind::NotADirectory => Error::invalid(message).with_code(ErrorCode::NotADirectory),
+            ErrorKind::WouldBlock => Error::conflict(message),
             ErrorKind::ReadOnlyFilesystem => Error::unavailable(message),
             _ if error.raw_os_error() == Some(libc::EIO) => Error::unavailable(message),
             _ => Error::invalid(message),
+        }
+    }
+
+    /// `name` is the file's path from `dir`.
+    fn entry(&self, dir: &[&str], name: String, found: &Found) -> Entry {
+        let target = found.metadata.is_symlink().then(|| found.read_link().ok()).flatten();
+        let followed = target.as_ref().and_then(|_| self.resolve(&[dir, &[name.as_str()]].concat()).ok());
+        Entry {
+            name,
+            kind: kind_of(found),
+            size_bytes: found.metadata.len(),
+            mode: found.metadata.mode() & 0o7777,
+            modified_unix_seconds: found.metadata.mtime(),
+            target: target.map(|target| String::from_utf8_lossy(&target).into_owned()),
+            target_kind: followed.as_ref().map(kind_of),
+            owner: Some(found.metadata.uid().to_string()),
+            group: Some(found.metadata.gid().to_string()),
         }
     }
 
@@ -109,9 +122,10 @@ impl Tree {
 
     pub fn open_file(&self, path: &str) -> Result<File> {
         let found = self.resolve(&parts(path)?).map_err(|error| Self::explain(path, error))?;
-        if !found.metadata.is_file() {
-            let kind = if found.metadata.is_dir() { "a directory" } else { "not a regular file" };
-            return Err(Error::invalid(format!("{path} is {kind}")));
+        if found.metadata.is_dir() {
+            return Err(Self::explain(path, Errno::ISDIR.into()));
+        } else if !found.metadata.is_file() {
+            return Err(Error::invalid(format!("{path} is not a regular file")));
         }
         self.open(&found, OFlags::RDONLY).map_err(|error| Self::explain(path, error))
     }
@@ -122,13 +136,14 @@ impl Tree {
         let name = parts.pop();
         let dir = self.resolve(&parts);
         let found = if let Some(name) = name { dir.and_then(|dir| dir.child(name.as_bytes())) } else { dir };
-        Ok(entry(name.unwrap_or("/").to_owned(), &found.map_err(|error| Self::explain(path, error))?))
+        Ok(self.entry(&parts, name.unwrap_or("/").to_owned(), &found.map_err(|error| Self::explain(path, error))?))
     }
 
     /// At most [`MAX_ENTRIES`], sorted by name.
     pub fn list_directory(&self, path: &str, recursive: bool) -> Result<Listing> {
         let failed = |error| Self::explain(path, error);
-        let top = self.resolve(&parts(path)?).map_err(failed)?;
+        let parts = parts(path)?;
+        let top = self.resolve(&parts).map_err(failed)?;
         if !top.metadata.is_dir() {
             return Err(failed(Errno::NOTDIR.into()));
         }
@@ -147,7 +162,7 @@ impl Tree {
                     if recursive && found.metadata.is_dir() {
                         waiting.push_back((format!("{name}/"), found.inode));
                     }
-                    entries.push(entry(name, &found));
+                    entries.push(self.entry(&parts, name, &found));
                     true
                 })
             });
@@ -157,11 +172,15 @@ impl Tree {
         Ok(Listing { entries, truncated })
     }
 
-    /// With its parents. One that exists is no error.
-    pub fn make_directory(&self, path: &str) -> Result<Entry> {
-        let made = self.resolve_or_make(&parts(path)?).and_then(|dir| self.sync(&dir));
-        made.map_err(|error| Self::explain(path, error))?;
-        self.stat(path)
+    /// With its parents. Also returns whether it is new.
+    pub fn make_directory(&self, path: &str) -> Result<(Entry, bool)> {
+        let parts = parts(path)?;
+        let is_new = match self.resolve(&parts) {
+            Ok(old) if !old.metadata.is_dir() => return Err(Self::explain(path, Errno::EXIST.into())),
+            old => old.is_err(),
+        };
+        self.resolve_or_make(&parts).and_then(|dir| self.sync(&dir)).map_err(|error| Self::explain(path, error))?;
+        Ok((self.stat(path)?, is_new))
     }
 
     /// Makes the parents of `to`, and replaces a file or an empty directory there.
@@ -220,9 +239,7 @@ impl Tree {
             if dir.child(name).is_ok_and(|old| old.metadata.is_dir()) {
                 return Err(Errno::ISDIR.into());
             }
-            let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-            let file = rustix::fs::openat(&dir.file, ".", flags, Mode::RUSR | Mode::WUSR)?.into();
-            Ok(Draft { file, dir, path: path.to_owned() })
+            Ok(Draft { file: unnamed_file(&dir.file)?, dir, path: path.to_owned() })
         });
         draft.map_err(|error| Self::explain(path, error))
     }

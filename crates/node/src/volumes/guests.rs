@@ -22,6 +22,8 @@ use crate::transfer::unless_gone;
 use crate::{Context, Error, Result};
 
 const FILE: &str = "volumes.json";
+/// The deleted files that a gVisor guest has open may be one part in this many of its memory when it is saved.
+const MEMORY_PARTS: u64 = 64;
 
 /// Slots and snapshots store it, so a new field needs a default.
 #[derive(Default, Serialize, Deserialize)]
@@ -76,6 +78,21 @@ impl Volumes {
         }
         Record { mounts, names: None }.write(&slot.dir)?;
         if traits.runs_linux { restore.await } else { gofer::replace_during(slot, trees, names, restore).await }
+    }
+
+    /// gVisor saves the deleted files that a guest has open, and takes some twenty times their size in memory to do
+    /// it. Past the slot's limit, the host would kill the guest.
+    pub(crate) async fn check_before_save(&self, machine: &Machine) -> Result<()> {
+        let (dir, most) =
+            (machine.slot.dir.clone(), (u64::from(machine.slot.resources.memory_mib) << 20) / MEMORY_PARTS);
+        if !gofer::is_wanted(&dir) || blocking(move || gofer::deleted_bytes(&dir)).await? <= most {
+            return Ok(());
+        }
+        Err(Error::Incompatible(format!(
+            "gVisor cannot save a sandbox whose processes hold over {} MiB of deleted files of a volume: close them, \
+             and try again. The sandbox still runs",
+            most >> 20
+        )))
     }
 
     /// Puts beside a guest that has just been saved what [`Self::restore`] needs.

@@ -89,6 +89,12 @@ pub fn inode_at(dir: &File, name: &[u8]) -> Result<Inode> {
     }
 }
 
+/// A new file near `dir`, open for writing, that is gone once it is closed.
+pub fn unnamed_file(dir: &File) -> Result<File> {
+    Ok(rustix::fs::openat(dir, ".", OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)?
+        .into())
+}
+
 impl Found {
     pub fn new(file: File) -> Result<Self> {
         Ok(Self { inode: inode_at(&file, b"")?, metadata: file.metadata()?, file })
@@ -152,7 +158,8 @@ impl Tree {
 
     /// Fails with `ESTALE` if the file is gone.
     pub(super) fn find(&self, inode: Inode) -> Result<Found> {
-        Found::new(self.open_inode(inode, OFlags::PATH)?)
+        let file = self.open_inode(inode, OFlags::PATH)?;
+        Ok(Found { inode, metadata: file.metadata()?, file })
     }
 
     /// Of `flags`, only the access mode and `O_TRUNC` count.
@@ -178,6 +185,10 @@ impl Tree {
             rights.gid = dir.metadata.gid();
             rights.mode |= if made.metadata.is_dir() { libc::S_ISGID } else { 0 };
         }
+        self.give_rights(made, rights)
+    }
+
+    pub(super) fn give_rights(&self, made: Found, rights: Rights) -> Result<Found> {
         let mode = Some(rights.mode).filter(|_| !made.metadata.is_symlink());
         let times = Timestamps { last_access: UNCHANGED, last_modification: UNCHANGED };
         self.change(made, &Changes { size: None, uid: Some(rights.uid), gid: Some(rights.gid), mode, times })

@@ -6,18 +6,23 @@ use std::{fmt, io};
 
 use async_trait::async_trait;
 use sandlot_api::sandboxes::PauseReason;
-use sandlot_core::{Error, Result, clock};
+use sandlot_core::clock::{self, Millis, SECOND};
+use sandlot_core::{Error, Result};
+use sandlot_node::guest::{self, FailureKind, Guest};
 use sandlot_node::network::{Duplex, Group, Member, Policy};
-use tokio::io::copy_bidirectional_with_sizes;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::table;
 use crate::{AwakeSandbox, LiveSandbox, Sandboxes};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// A guest's look-ups make its node ask the database for members that have no node, but only this often.
 const GATHER_EVERY: Duration = Duration::from_secs(1);
+/// For how long after its start a member's servers are waited for.
+const STARTUP: Millis = 60 * SECOND;
+const REDIAL_EVERY: Duration = Duration::from_millis(200);
 
 /// The connections that one member has made to others.
 #[derive(Clone, Default)]
@@ -73,7 +78,7 @@ impl View {
         }
         let mut gathered_at = self.gathered_at.lock().await;
         if gathered_at.is_none_or(|at| at.elapsed() >= GATHER_EVERY) {
-            if let Err(error) = sandboxes.gather(&source, group).await {
+            if let Err(error) = sandboxes.whole_group(&source.owner, group).await {
                 tracing::warn!(sandbox = %source.id, %error, "could not take over the rest of a sandbox's group");
             }
             *gathered_at = Some(Instant::now());
@@ -97,19 +102,20 @@ impl Group for View {
         };
         let Outgoing { cut, open } = source.outgoing.lock().clone();
         let _open = open.token();
-        let relay = async {
-            let awake = sandboxes.wake_for_member(&source, &target).await?;
-            let connect = |guest: sandlot_node::guest::Guest| async move { guest.connect(port).await };
-            let mut server = sandboxes.call_guest(&target, awake.guest.clone(), connect).await?;
-            // A reset from either side is an ordinary way for a connection to end.
-            let _ = copy_bidirectional_with_sizes(client, &mut server, BUFFER_BYTES, BUFFER_BYTES).await;
-            Ok::<_, Error>(())
-        };
+        let relay = sandboxes.relay_to_member(&source, &target, port, client);
         tokio::select! {
             biased;
             () = cut.cancelled() => Err(io::Error::other("the group was being forked")),
             relayed = relay => relayed.map_err(|error| io::Error::other(error.to_string())),
         }
+    }
+}
+
+/// It can be cancelled and called again. Once `bytes` holds a buffer's worth, it reads no more and never returns.
+async fn read_until_closed(client: &mut dyn Duplex, bytes: &mut Vec<u8>) {
+    let room = BUFFER_BYTES.saturating_sub(bytes.len()) as u64;
+    if client.take(room).read_to_end(bytes).await.is_ok() && bytes.len() >= BUFFER_BYTES {
+        std::future::pending().await
     }
 }
 
@@ -126,9 +132,36 @@ impl Sandboxes {
         Some(Arc::new(View { sandboxes: self.this.clone(), source, gathered_at: Default::default() }))
     }
 
-    async fn gather(self: &Arc<Self>, member: &LiveSandbox, group: &str) -> Result<()> {
-        for id in table::unassigned(&self.store, &member.owner.project, group).await? {
-            self.take_over(&id).await?;
+    /// The gateway has accepted the client's connection already, so a loop such as `until nc -z db 5432` ends too soon.
+    /// So that what follows it works, a connection to a new member waits for its port, for as long as the client does.
+    async fn relay_to_member(
+        self: &Arc<Self>,
+        source: &LiveSandbox,
+        target: &Arc<LiveSandbox>,
+        port: u16,
+        client: &mut dyn Duplex,
+    ) -> Result<()> {
+        let connect = |guest: Guest| async move {
+            match guest.connect(port).await {
+                Err(guest::Error::Refused(failure)) if failure.kind == FailureKind::NotListening => Ok(Err(failure)),
+                outcome => outcome.map(Ok),
+            }
+        };
+        let mut early_bytes = Vec::new();
+        let (mut server, _awake) = loop {
+            let awake = self.wake_for_member(source, target).await?;
+            let failure = match self.call_guest(target, awake.guest.clone(), connect).await? {
+                Ok(server) => break (server, awake),
+                Err(failure) => failure,
+            };
+            let is_new = target.record().ready_at.is_some_and(|ready_at| clock::now() < ready_at + STARTUP);
+            if !is_new || timeout(REDIAL_EVERY, read_until_closed(client, &mut early_bytes)).await.is_ok() {
+                return Err(guest::Error::Refused(failure).into());
+            }
+        };
+        // A reset from either side is an ordinary way for a connection to end.
+        if server.write_all(&early_bytes).await.is_ok() {
+            let _ = copy_bidirectional_with_sizes(client, &mut server, BUFFER_BYTES, BUFFER_BYTES).await;
         }
         Ok(())
     }

@@ -11,10 +11,10 @@ use sandlot_accounts::{Caller, Created};
 use sandlot_api::SnapshotId;
 use sandlot_api::groups::{ForkGroup, GroupQuery};
 use sandlot_api::sandboxes::Sandbox;
-use sandlot_core::{Result, clock, ids};
+use sandlot_core::{Result, clock, ids, input};
 use sandlot_node::{Origin, Purpose};
 
-use super::{Membership, read_group_name};
+use super::Membership;
 use crate::launch::Batch;
 use crate::{Attempt, FORK_PREFIX, LiveSandbox, Sandboxes, node_snapshot, plan};
 
@@ -30,17 +30,11 @@ impl Sandboxes {
     ) -> Result<Created<Vec<Sandbox>>> {
         let owner = self.accounts.owner(caller, query.project_id.as_ref()).await?;
         let key = match self.attempt(caller, idempotency_key, &("fork group", &owner.project, name, &request)).await? {
-            Attempt::Replay(ids) => {
-                let mut value = Vec::new();
-                for id in ids {
-                    value.push(self.get_sandbox(caller, &id.into()).await?);
-                }
-                return Ok(Created { value, replayed: true });
-            }
+            Attempt::Replay(ids) => return self.replay_fork(caller, ids).await,
             Attempt::New(key) => key,
         };
         let members = self.whole_group(&owner, name).await?;
-        let group = read_group_name("name", &request.name)?;
+        let group = input::plain_name("name", &request.name)?;
         let account = self.accounts.get(&owner.account)?;
         let asked = plan::duration(("timeout_minutes", None), ("ttl_seconds", request.ttl_seconds))?;
         let plan_copy = |member: &Arc<LiveSandbox>| {
@@ -76,6 +70,10 @@ impl Sandboxes {
         let mut saves = Vec::new();
         for (index, isolation) in isolations.into_iter().enumerate().filter(|(index, _)| held[*index].is_none()) {
             let (member, snapshot) = (&members[index], node_snapshot(&temporary[index]));
+            // More would take the CPU from the saves, for which the members stand still.
+            if saves.len() < self.host.cpus as usize {
+                self.node.expect_children(&member.node_id, &snapshot, 1);
+            }
             saves.push(async move {
                 let saved = self.node.snapshot(&member.node_id, &snapshot, Purpose::Fork).await;
                 // Its new connections now wait for their target's transition.

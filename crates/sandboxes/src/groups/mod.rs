@@ -4,10 +4,12 @@
 //! Membership is part of the record and not of the spec, so neither a snapshot nor a single fork carries it over.
 //!
 //! In a cluster, all the members that have a node have the same one. `table` keeps that true, so that a connection
-//! never leaves its node. A paused member may have no node, and is then taken over when another member needs it.
+//! never leaves its node. A paused member may have no node, and is then taken over when another member needs it. A group
+//! with a volume belongs on that volume's node, and `moving` takes it there.
 
 mod connections;
 mod fork;
+mod moving;
 pub mod table;
 
 use std::collections::BTreeMap;
@@ -25,7 +27,6 @@ use sandlot_node::network::host_name;
 pub(crate) use self::connections::Outgoing;
 use crate::{LiveSandbox, SandboxRecord, Sandboxes};
 
-const MAX_NAME_BYTES: usize = 63;
 const MAX_HOSTNAMES: usize = 16;
 
 /// The message of a call that did nothing, and that a replica should send to the group's node.
@@ -60,19 +61,8 @@ impl Membership {
                 hostnames.push(name);
             }
         }
-        Ok(Some(Arc::new(Self { group: read_group_name("group", group)?, hostnames })))
+        Ok(Some(Arc::new(Self { group: input::plain_name("group", group)?, hostnames })))
     }
-}
-
-fn read_group_name(field: &str, text: &str) -> Result<String> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if is_plain && text.len() <= MAX_NAME_BYTES && text.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-        return Ok(text.to_owned());
-    }
-    Err(Error::invalid(format!(
-        "{field} must be 1 to {MAX_NAME_BYTES} letters, digits and -_. with a letter or digit first, not {}",
-        input::quoted(text)
-    )))
 }
 
 fn read_hostname(text: &str) -> Result<String> {
@@ -140,7 +130,7 @@ impl Sandboxes {
     }
 
     async fn member_records(&self, owner: &Owner, name: &str) -> Result<Vec<SandboxRecord>> {
-        let name = read_group_name("name", name).map_err(|_| no_such(name))?;
+        let name = input::plain_name("name", name).map_err(|_| no_such(name))?;
         table::members(self.store.reader(), &owner.project, &name).await
     }
 

@@ -1,11 +1,13 @@
 //! The columns `group_name` and `hostnames` of the table `sandboxes`.
 
-use sandlot_api::{AccountId, ProjectId, SandboxId};
+use std::sync::Arc;
+
+use sandlot_api::{AccountId, ProjectId};
 use sandlot_core::{Error, Result};
 use sandlot_store::{self as store, Executor, Store, Transaction};
 
 use super::GROUP_IS_ELSEWHERE;
-use crate::{Plan, SandboxRecord};
+use crate::{LiveSandbox, Plan, SandboxRecord};
 
 const MAX_MEMBERS: usize = 64;
 
@@ -39,13 +41,27 @@ pub(super) async fn all_members(
     members.bind(account.as_str()).bind(project.map(ProjectId::as_str)).fetch_all(store.reader()).await
 }
 
-/// The members that no node has.
-pub(super) async fn unassigned(store: &Store, project: &ProjectId, group: &str) -> Result<Vec<SandboxId>> {
-    let free = store::query(
-        "SELECT id FROM sandboxes WHERE project_id = $1 AND group_name = $2 AND ended_at IS NULL AND node IS NULL",
-    );
-    let free = free.bind(project.as_str()).bind(group).try_map(|row| store::id_column(&row, "id"));
-    free.fetch_all(store.reader()).await
+/// Gives paused members to the node `to`. Returns false, and changes nothing, unless they are all that `from` has.
+pub(super) async fn reassign(
+    store: &Store,
+    members: &[Arc<LiveSandbox>],
+    from: Option<&str>,
+    to: &str,
+) -> Result<bool> {
+    let Some((first, membership)) = members.first().and_then(|first| Some((first, first.group.as_ref()?))) else {
+        return Ok(false);
+    };
+    let (project, mut transaction) = (&first.owner.project, store.begin().await?);
+    lock(&mut transaction, project, &membership.group, None).await?;
+    for member in members {
+        let is_moving = member.state().is_moving;
+        let give = store::query("UPDATE sandboxes SET node = $3, wakes = $4 WHERE id = $1 AND node = $2");
+        give.bind(member.id.as_str()).bind(from).bind(to).bind(is_moving).execute(&mut transaction).await?;
+    }
+    if !lock(&mut transaction, project, &membership.group, Some(to)).await? {
+        return Ok(false);
+    }
+    transaction.commit().await.map(|()| true)
 }
 
 /// Keeps others from adding to the group or placing it until the transaction ends. Returns whether `node` may have

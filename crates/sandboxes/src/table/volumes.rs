@@ -1,7 +1,7 @@
 //! The table `sandbox_volumes`, which says what each sandbox mounts.
 
 use sandlot_core::{Error, Result};
-use sandlot_store::{self as store, Transaction};
+use sandlot_store::{self as store, Store, Transaction};
 
 use crate::SandboxRecord;
 
@@ -19,6 +19,12 @@ pub(crate) async fn claim_volumes(transaction: &mut Transaction, record: &Sandbo
         }
     }
     Ok(())
+}
+
+/// `None` on a single host, and for a volume that has been deleted.
+pub async fn node_of_volume(store: &Store, volume: &str) -> Result<Option<String>> {
+    let node = store::query_scalar("SELECT node FROM volumes WHERE id = $1 AND is_live AND node IS NOT NULL");
+    node.bind(volume).fetch_optional(store.reader()).await
 }
 
 /// Any one sandbox that mounts the volume and has not ended.

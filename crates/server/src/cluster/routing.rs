@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Replica;
 use super::placement::{Fleet, Node, Preference};
-use super::target::{Need, Target};
+use super::target::Target;
 use crate::error::{ApiError, ApiResult};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -63,8 +63,7 @@ impl Replica {
     pub(super) async fn route(&self, target: &Target, attempts: &Attempts) -> Result<Option<Route>, Error> {
         let (subject, needs_room, template, snapshot) = match target {
             Target::Sandbox { subject, wakes } => (Some(subject), *wakes, None, None),
-            Target::New { template, snapshot, group } => (group.as_ref(), true, *template, snapshot.as_ref()),
-            Target::Volume { need, .. } => (None, *need == Need::RoomForSandbox, None, None),
+            Target::New { template, snapshot, group, .. } => (group.as_ref(), true, *template, snapshot.as_ref()),
             _ => (None, false, None, None),
         };
         let mut location = self.locator.locate(subject).await?;
@@ -79,16 +78,19 @@ impl Replica {
             _ => None,
         };
         let may_choose = !attempts.insists && tried.len() < MAX_OFFERS;
-        let needs_a_node = location.sandbox.is_some() || matches!(target, Target::New { .. } | Target::Volume { .. });
+        let needs_a_node = location.sandbox.is_some() || matches!(target, Target::New { .. });
         let needs_room = needs_room && needs_a_node;
         let any = |seed| fleet.pick(seed, tried).map(|node| (node, false));
         let home = match (target, snapshot) {
-            (Target::Volume { subject, .. }, _) => self.locator.home_of_volume(subject).await?,
+            (Target::Volume { subject, .. } | Target::New { volume: Some(subject), .. }, _) => {
+                self.locator.home_of_volume(subject).await?
+            }
             (_, Some(snapshot)) => self.locator.home_of_snapshot(snapshot).await?,
-            _ => location.home.clone(),
+            _ => None,
         };
+        let home = home.or(location.home.clone());
         let away = home.as_ref().filter(|home| serving(&fleet, home).is_none());
-        if let Some(away) = away.filter(|_| needs_room || matches!(target, Target::Volume { need: Need::Disk, .. })) {
+        if let Some(away) = away.filter(|_| needs_room || matches!(target, Target::Volume { needs_disk: true, .. })) {
             return Err(Error::unavailable(format!("the project's volumes are on node {away}, which is not serving")));
         }
         let chosen = match (location.node.as_ref().or(home.as_ref().filter(|_| away.is_none())), target) {

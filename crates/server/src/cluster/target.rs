@@ -30,11 +30,14 @@ pub(super) enum Target {
         snapshot: Option<String>,
         /// If a node has a part of this group, only that node will do.
         group: Option<Subject>,
+        /// Otherwise only this volume's node will.
+        volume: Option<VolumeSubject>,
     },
     /// For the node that has the volume. `seed` chooses one for a project that has none yet.
     Volume {
         subject: VolumeSubject,
-        need: Need,
+        /// Otherwise another node can stand in.
+        needs_disk: bool,
         seed: u64,
     },
     /// For the node that the operator named.
@@ -42,15 +45,6 @@ pub(super) enum Target {
     /// For the same node each time, which has the pull in progress or the build cache.
     Steady(u64),
     Any,
-}
-
-/// What a call needs of a volume's node.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Need {
-    /// Another node can stand in.
-    Nothing,
-    Disk,
-    RoomForSandbox,
 }
 
 /// The fields of a body, or of a tool's arguments, that matter here.
@@ -140,24 +134,18 @@ impl Target {
             |subject: Option<Subject>, wakes| subject.map_or(Self::Any, |subject| Self::Sandbox { subject, wakes });
         let in_token = || sandbox_in_token(&id).map(|id| Subject::Sandbox(id.to_string()));
         let group = || Subject::of_group(key(head), parameter(head, "project_id"), id.clone());
-        let volume = |name: &str, project: &Value, need| {
+        let volume = |name: &str, project: &Value, needs_disk| {
             let key = key(head);
-            Self::Volume { subject: VolumeSubject::new(key, name, text(project)), need, seed: hash(key) }
+            Self::Volume { subject: VolumeSubject::new(key, name, text(project)), needs_disk, seed: hash(key) }
         };
         let fields = || serde_json::from_slice::<Fields>(body).unwrap_or_default();
         match routing {
             Routing::AnyNode => Self::Any,
-            Routing::Create => {
-                let fields = fields();
-                match text(&fields.volumes[0]["name"]) {
-                    Some(name) => volume(name, &fields.project_id, Need::RoomForSandbox),
-                    None => Self::of_create(&fields, head),
-                }
-            }
+            Routing::Create => Self::of_create(&fields(), head),
             // The body of a call on a volume may be anyone's file.
-            Routing::Volume if id.is_empty() => volume("", &fields().project_id, Need::Disk),
-            Routing::Volume => volume(&id, &Value::Null, Need::Disk),
-            Routing::VolumeRecord => volume(&id, &Value::Null, Need::Nothing),
+            Routing::Volume if id.is_empty() => volume("", &fields().project_id, true),
+            Routing::Volume => volume(&id, &Value::Null, true),
+            Routing::VolumeRecord => volume(&id, &Value::Null, false),
             Routing::Group => own(Some(group()), true),
             Routing::GroupAtRest => own(Some(group()), false),
             Routing::Sandbox => own(Some(Subject::Sandbox(id)), true),
@@ -172,7 +160,12 @@ impl Target {
                 let request: Value = serde_json::from_slice(body).unwrap_or_default();
                 let template = text(&request["templateID"]).filter(|name| *name != e2b::BASE_TEMPLATE);
                 let snapshot = template.filter(|name| name.starts_with(sandlot_api::SnapshotId::PREFIX));
-                Self::New { template: template.map(hash), snapshot: snapshot.map(str::to_owned), group: None }
+                Self::New {
+                    template: template.map(hash),
+                    snapshot: snapshot.map(str::to_owned),
+                    group: None,
+                    volume: None,
+                }
             }
             Routing::E2bSandbox => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), true),
             Routing::E2bSandboxAtRest => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), false),
@@ -186,9 +179,13 @@ impl Target {
         let Fields { snapshot_id, image, size, cpus, memory_mib, disk_gib, server_names, benchmark, .. } = fields;
         let choices = [snapshot_id, image, size, cpus, memory_mib, disk_gib, server_names, benchmark];
         let template = choices.iter().any(|choice| !choice.is_null()).then(|| hash(&json!(choices).to_string()));
-        let project = text(&fields.project_id).map(str::to_owned);
-        let group = text(&fields.group).map(|name| Subject::of_group(key(head), project, name.to_owned()));
-        Self::New { template, snapshot: text(snapshot_id).map(str::to_owned), group }
+        let project = text(&fields.project_id);
+        let volume = text(&fields.volumes[0]["name"]).map(|name| VolumeSubject::new(key(head), name, project));
+        let group =
+            text(&fields.group).map(|name| Subject::of_group(key(head), project.map(str::to_owned), name.to_owned()));
+        // A guest with volumes may have a template of its own, which is of no use to other creates.
+        let template = template.filter(|_| volume.is_none());
+        Self::New { template, snapshot: text(snapshot_id).map(str::to_owned), group, volume }
     }
 
     fn of_tool(Message { params }: Message, head: &Parts) -> Self {
@@ -249,7 +246,10 @@ mod tests {
     #[test]
     fn a_template_is_named_by_what_it_depends_on_alone() {
         let create = |body| target("POST /v1/sandboxes", body);
-        assert_eq!(create(r#"{"name": "a"}"#), Target::New { template: None, snapshot: None, group: None });
+        assert_eq!(
+            create(r#"{"name": "a"}"#),
+            Target::New { template: None, snapshot: None, group: None, volume: None }
+        );
         assert_eq!(create(r#"{"image": "x", "name": "a"}"#), tool("create_sandbox", json!({"image": "x"})));
         assert_ne!(create(r#"{"image": "x"}"#), create(r#"{"image": "x", "size": "large"}"#));
     }

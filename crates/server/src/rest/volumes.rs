@@ -5,9 +5,10 @@ use axum::extract::State;
 use axum::response::Response;
 use http::StatusCode;
 use sandlot_api::files::{
-    DeleteFile, FileDeleted, FileEntry, FileQuery, FileWritten, PathQuery, UploadQuery, WriteFile,
+    DeleteFile, FileDeleted, FileEntry, FileQuery, FileWritten, MakeDirectory, MoveFile, PathQuery, UploadQuery,
+    WriteFile,
 };
-use sandlot_api::volumes::{CreateVolume, ListVolumes, MakeVolumeDirectory, MoveVolumeFile, Volume};
+use sandlot_api::volumes::{CreateVolume, ListVolumes, Volume};
 use sandlot_api::{Deleted, Page};
 use utoipa_axum::routes;
 
@@ -179,29 +180,33 @@ async fn stat_volume_file(
 /// Make a directory in a volume
 #[utoipa::path(post, path = "/v1/volumes/{name}/files/mkdir", tag = "volumes",
     params(("name" = String, Path, description = "The volume's name or id")),
-    request_body = MakeVolumeDirectory,
-    responses((status = 200, description = "The directory", body = FileEntry)),
+    request_body = MakeDirectory,
+    responses(
+        (status = 201, description = "The new directory", body = FileEntry),
+        (status = 200, description = "It was there already", body = FileEntry),
+    ),
 )]
 async fn make_volume_directory(
     State(state): State<AppState>,
     Auth(caller): Auth,
     Path(name): Path<String>,
-    Json(request): Json<MakeVolumeDirectory>,
-) -> ApiResult<Json<FileEntry>> {
-    Ok(Json(state.control.volumes.make_directory(&caller, &name, request).await?))
+    Json(request): Json<MakeDirectory>,
+) -> ApiResult<(StatusCode, Json<FileEntry>)> {
+    let (entry, is_new) = state.control.volumes.make_directory(&caller, &name, request).await?;
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(entry)))
 }
 
 /// Move a volume's file or directory
 #[utoipa::path(post, path = "/v1/volumes/{name}/files/move", tag = "volumes",
     params(("name" = String, Path, description = "The volume's name or id")),
-    request_body = MoveVolumeFile,
+    request_body = MoveFile,
     responses((status = 200, description = "What is now at `to`", body = FileEntry)),
 )]
 async fn move_volume_file(
     State(state): State<AppState>,
     Auth(caller): Auth,
     Path(name): Path<String>,
-    Json(request): Json<MoveVolumeFile>,
+    Json(request): Json<MoveFile>,
 ) -> ApiResult<Json<FileEntry>> {
     Ok(Json(state.control.volumes.move_file(&caller, &name, request).await?))
 }

@@ -228,7 +228,7 @@ impl Backend for Gvisor {
         match String::from_utf8_lossy(&finished.stderr) {
             _ if finished.status.success() => Ok(()),
             complaint if complaint.contains("no space left") => Err(Error::DiskFull),
-            complaint if complaint.contains("dentries can") => Err(Error::Incompatible(
+            complaint if complaint.contains("gofer.dentry") => Err(Error::Incompatible(
                 "gVisor cannot save a sandbox while a process holds a file or directory of a volume that has been \
                  deleted or replaced: close it, and try again. The sandbox still runs"
                     .to_owned(),

@@ -51,6 +51,8 @@ pub struct Descriptors {
     by_number: HashMap<u64, Descriptor>,
     last_number: u64,
     pub names: HashMap<Name, Named>,
+    /// The files of which the guest itself has removed a name.
+    unlinked: HashSet<Place>,
 }
 
 impl Descriptors {
@@ -71,9 +73,20 @@ impl Descriptors {
         self.by_number.remove(&number)
     }
 
+    /// For a name that the guest has removed or replaced.
+    pub fn unlink(&mut self, name: &Name) {
+        self.unlinked.extend(self.names.remove(name).map(|named| Place { inode: named.inode, ..name.0 }));
+    }
+
+    /// Each of those files that the guest still has open.
+    pub fn open_unlinked(&self) -> HashMap<Place, Arc<File>> {
+        let unlinked = self.by_number.values().filter(|descriptor| self.unlinked.contains(&descriptor.place));
+        unlinked.filter_map(|descriptor| Some((descriptor.place, descriptor.file.clone()?))).collect()
+    }
+
     /// Call it before a name is added.
     pub fn limit_names(&mut self) {
-        if self.names.len() > 2 * self.by_number.len() + SPARE_NAMES {
+        if self.names.len() + self.unlinked.len() > 2 * self.by_number.len() + SPARE_NAMES {
             self.forget_unheld_names();
         }
     }
@@ -81,5 +94,6 @@ impl Descriptors {
     pub fn forget_unheld_names(&mut self) {
         let held: HashSet<_> = self.by_number.values().map(|descriptor| descriptor.place).collect();
         self.names.retain(|(dir, _), named| held.contains(&Place { inode: named.inode, ..*dir }));
+        self.unlinked.retain(|place| held.contains(place));
     }
 }

@@ -3,7 +3,7 @@
 //! The guest's kernel gets the host's descriptor of each regular file that it opens, and reads, writes and maps
 //! that by itself. It never gets one of a directory.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io::{ErrorKind, Result};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +16,7 @@ use rustix::io::Errno;
 
 use super::descriptors::{Descriptor, Descriptors, Named, Names, Place, TOP};
 use crate::volumes::message::{Reply, Request, errno_of};
-use crate::volumes::tree::{Changes, Found, NewFile, ROOT, Rights, Tree, UNCHANGED, inode_at, is_stale};
+use crate::volumes::tree::{Changes, Found, NewFile, ROOT, Rights, Tree, UNCHANGED, inode_at, is_stale, unnamed_file};
 
 const ERROR: u16 = 0;
 const MOUNT: u16 = 1;
@@ -78,6 +78,8 @@ pub struct Server {
     descriptors: Mutex<Descriptors>,
     /// Until the first [`WALK_STAT`], which begins each use of a path and is no part of a restore.
     is_restoring: AtomicBool,
+    /// Keeps what [`Self::remake`] made until the guest has opened it again.
+    remade: Mutex<Vec<File>>,
 }
 
 /// Where a walk has got to. Nothing is found at [`TOP`], nor where the file is gone.
@@ -100,6 +102,12 @@ impl Server {
         let mut descriptors = self.descriptors.lock();
         descriptors.forget_unheld_names();
         descriptors.names.clone().into_iter().collect()
+    }
+
+    /// The size of the files that the guest has deleted and still has open.
+    pub fn deleted_bytes(&self) -> u64 {
+        let files = self.descriptors.lock().open_unlinked().into_values();
+        files.filter_map(|file| file.metadata().ok()).filter(|file| file.nlink() == 0).map(|file| file.len()).sum()
     }
 
     pub fn answer(&self, kind: u16, request: Request<'_>) -> Answer {
@@ -146,15 +154,32 @@ impl Server {
     /// now. In place of a deleted directory it takes the new one of that name. Any other file that is gone stays gone,
     /// and each use of it fails with `ESTALE`.
     fn step_again(&self, from: &Position, name: &[u8]) -> Result<Position> {
-        let gone = Position { place: Place { inode: 0, ..from.place }, found: None };
         let Some(named) = self.descriptors.lock().names.get(&(from.place, name.to_vec())).copied() else {
-            return Ok(self.step(from, name)?.unwrap_or(gone));
+            return Ok(self.step(from, name)?.unwrap_or(from.place.gone()));
         };
         let old = self.position(Place { inode: named.inode, ..from.place })?;
         if named.is_directory && old.found.as_ref().is_none_or(|dir| dir.metadata.nlink() == 0) {
             return Ok(self.step(from, name)?.filter(Position::is_directory).unwrap_or(old));
         }
         Ok(old)
+    }
+
+    /// A restore makes again each file and directory that the guest had deleted while it was open, opens it, and
+    /// deletes it. These get no name in the volume, where other sandboxes would see it or the directory may be gone.
+    fn remake(&self, dir: Place, name: &[u8], is_directory: bool, rights: Rights) -> Result<Position> {
+        let name = (dir, name.to_vec());
+        // The guest then makes up another.
+        if self.descriptors.lock().names.contains_key(&name) {
+            return Err(Errno::EXIST.into());
+        }
+        if is_directory {
+            self.descriptors.lock().names.insert(name, Named { inode: dir.gone().place.inode, is_directory: false });
+            return Ok(dir.gone());
+        }
+        let tree = self.tree(dir)?;
+        let made = tree.give_rights(Found::new(unnamed_file(tree.root())?)?, rights)?;
+        self.remade.lock().push(made.file.try_clone()?);
+        Ok(dir.beside(made))
     }
 
     /// Gives the guest a descriptor of an entry of `dir`.
@@ -226,9 +251,11 @@ impl Server {
                 reply.counted(&self.file(request)?.2.read_link()?);
             }
             UNLINK => {
-                let ((place, _, dir), flags, name) = (self.file(request)?, request.u32()?, request.counted()?);
-                dir.unlink(name, flags != 0)?;
-                self.descriptors.lock().names.remove(&(place, name.to_vec()));
+                let (place, flags, name) = (self.descriptor(request)?.place, request.u32()?, request.counted()?);
+                if !self.is_restoring.load(Ordering::SeqCst) {
+                    self.tree(place)?.find(place.inode)?.unlink(name, flags != 0)?;
+                }
+                self.descriptors.lock().unlink(&(place, name.to_vec()));
             }
             RENAME | RENAME_WITH_FLAGS => self.rename(kind, request)?,
             LIST => self.list(request, reply)?,
@@ -263,7 +290,9 @@ impl Server {
     }
 
     fn walk_stat(&self, request: &mut Request<'_>, reply: &mut Reply) -> Result<()> {
-        self.is_restoring.store(false, Ordering::SeqCst);
+        if self.is_restoring.swap(false, Ordering::SeqCst) {
+            self.remade.lock().clear();
+        }
         let ((mut at, names), mut stats, mut count) = (self.begin_walk(request)?, Reply::default(), 0);
         for name in names {
             // An empty name stands for the start itself.
@@ -292,7 +321,7 @@ impl Server {
     }
 
     fn make(&self, kind: u16, request: &mut Request<'_>, answer: &mut Answer) -> Result<()> {
-        let ((place, tree, dir), uid, gid) = (self.file(request)?, request.u32()?, request.u32()?);
+        let (place, uid, gid) = (self.descriptor(request)?.place, request.u32()?, request.u32()?);
         let mode = if kind == SYMLINK { 0 } else { u32::from(request.u64()? as u16) };
         let flags = if kind == CREATE { request.u32()? } else { 0 };
         if kind == MKNOD {
@@ -308,10 +337,13 @@ impl Server {
             MKDIR => NewFile::Directory,
             _ => NewFile::Node(FileType::RegularFile),
         };
-        let made = place.beside(tree.make(&dir, name, new, Rights { mode, uid, gid })?);
-        if !self.is_restoring.load(Ordering::SeqCst) {
+        let (tree, rights) = (self.tree(place)?, Rights { mode, uid, gid });
+        let made = if self.is_restoring.load(Ordering::SeqCst) {
+            self.remake(place, name, kind == MKDIR, rights)?
+        } else {
             self.descriptors.lock().limit_names();
-        }
+            place.beside(tree.make(&tree.find(place.inode)?, name, new, rights)?)
+        };
         self.hand_out(&mut answer.reply, place, name, &made)?;
         if kind == CREATE { self.open(&made, flags, answer) } else { Ok(()) }
     }
@@ -321,10 +353,14 @@ impl Server {
         let (name, new_name) = (request.counted()?, request.counted()?);
         let flags = if kind == RENAME_WITH_FLAGS { request.u32()? } else { 0 };
         from_dir.rename(name, &to_dir, new_name, flags)?;
-        let (old, new, names) = ((from, name.to_vec()), (to, new_name.to_vec()), &mut self.descriptors.lock().names);
-        let (moved, replaced) = (names.remove(&old), names.remove(&new));
+        let (old, new, mut descriptors) = ((from, name.to_vec()), (to, new_name.to_vec()), self.descriptors.lock());
+        if flags != libc::RENAME_EXCHANGE {
+            descriptors.unlink(&new);
+        }
+        let names = &mut descriptors.names;
+        let (moved, exchanged) = (names.remove(&old), names.remove(&new));
         names.extend(moved.map(|moved| (new, moved)));
-        names.extend(replaced.filter(|_| flags == libc::RENAME_EXCHANGE).map(|replaced| (old, replaced)));
+        names.extend(exchanged.map(|exchanged| (old, exchanged)));
         Ok(())
     }
 
@@ -357,6 +393,11 @@ impl Place {
     /// Another file of the same volume.
     fn beside(self, found: Found) -> Position {
         Position { place: Self { inode: found.inode, ..self }, found: Some(found) }
+    }
+
+    /// A file of the same volume that no longer exists.
+    fn gone(self) -> Position {
+        Position { place: Self { inode: 0, ..self }, found: None }
     }
 }
 

@@ -139,6 +139,11 @@ pub(super) fn names(slot_dir: &Path) -> Result<Names> {
     send(slot_dir, &Order::TellNames, &[])
 }
 
+/// It blocks.
+pub(super) fn deleted_bytes(slot_dir: &Path) -> Result<u64> {
+    send(slot_dir, &Order::TellDeletedBytes, &[])
+}
+
 fn send<T: DeserializeOwned>(slot_dir: &Path, order: &Order, descriptors: &[BorrowedFd<'_>]) -> Result<T> {
     let exchange = || -> io::Result<T> {
         let mut server = at_socket(slot_dir, UnixStream::connect)?;

@@ -33,6 +33,7 @@ pub enum Order {
         names: Option<Names>,
     },
     TellNames,
+    TellDeletedBytes,
 }
 
 /// Standard input is the socket on which orders come. The process must have no other thread yet.
@@ -82,17 +83,18 @@ fn obey(server: &Arc<Server>, mut daemon: UnixStream) -> io::Result<()> {
     let reply = match serde_json::from_slice(&order)? {
         Order::Attach { id } => {
             server.attach(id, Tree::at(descriptor?)?);
-            None
+            serde_json::to_vec(&())
         }
         Order::Serve { names } => {
             names.into_iter().for_each(|names| server.begin_restore(names));
             let (server, guest) = (server.clone(), UnixStream::from(descriptor?));
             std::thread::Builder::new().spawn(move || channel::serve_socket(&server, &guest))?;
-            None
+            serde_json::to_vec(&())
         }
-        Order::TellNames => Some(server.names()),
+        Order::TellNames => serde_json::to_vec(&server.names()),
+        Order::TellDeletedBytes => serde_json::to_vec(&server.deleted_bytes()),
     };
-    daemon.write_all(&serde_json::to_vec(&reply)?)
+    daemon.write_all(&reply?)
 }
 
 /// Reads the byte that comes before each order.

@@ -2,6 +2,8 @@
 //!
 //! Each such relay has a thread of its own, since any other of the agent's may be waiting for the volume.
 
+mod holders;
+
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::fs::{self, File, OpenOptions};
@@ -21,7 +23,9 @@ use parking_lot::{Condvar, Mutex};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 use sandlot_protocol::ports::TUNNEL_PROTOCOL;
-use sandlot_protocol::volumes::{GVISOR_DIRECTORY, MAX_MESSAGE_BYTES, MountVolume, REQUESTS_ROUTE, RESERVED_PATHS};
+use sandlot_protocol::volumes::{
+    GVISOR_DIRECTORY, KillHoldersOfDeleted, MAX_MESSAGE_BYTES, MountVolume, REQUESTS_ROUTE, RESERVED_PATHS,
+};
 use sandlot_protocol::{Failure, FailureKind};
 
 use crate::error::{About, Result, off_thread};
@@ -43,6 +47,12 @@ pub fn routes() -> Router {
     Router::new()
         .route(&format!("{REQUESTS_ROUTE}/{{id}}"), get(connect))
         .call(|mounts: Mounts, call: MountVolume| off_thread(move || mount_volume(&mounts, call)))
+        .call(|mounts: Mounts, _: KillHoldersOfDeleted| {
+            off_thread(move || {
+                let mount_points: Vec<_> = mounts.lock().values().map(|(path, _)| path.clone()).collect();
+                Ok(holders::kill(&mount_points))
+            })
+        })
         .with_state(Mounts::default())
 }
 
