@@ -3,25 +3,30 @@
 
 import { setClock } from "./clock.js";
 
-const STORED_KEY = "sandlot.key";
+export const STORED_KEY = "sandlot.key";
+const STORED_REASON = "sandlot.signed_out";
 export const MAX_PAGES = 50;
 /** A connection that died in silence must not hold up a view for good. */
 const READ_TIMEOUT_MS = 60_000;
 
 export const key = () => localStorage.getItem(STORED_KEY);
+/** Stored, since another tab or the terminal's frame may have been the first to learn it. */
+export const whySignedOut = () => localStorage.getItem(STORED_REASON);
 
 /** @param {string | null} secret `null` signs out. @param {string} [reason] Why, if the person did not ask to. */
-export function setKey(secret, reason) {
+export function setKey(secret, reason = "") {
+  localStorage.setItem(STORED_REASON, reason);
   if (secret === null) localStorage.removeItem(STORED_KEY);
   else localStorage.setItem(STORED_KEY, secret);
-  dispatchEvent(new CustomEvent("sandlot:key", { detail: reason }));
+  dispatchEvent(new Event("sandlot:key"));
 }
 
 export class ApiError extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
+  /** @param {number} status @param {string} message @param {string} [code] */
+  constructor(status, message, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -33,7 +38,7 @@ const unreachable = () => new ApiError(0, "The server cannot be reached.");
 /** Signs out if it is the stored key that was refused. @param {number} status @param {any} problem @param {string | null} usedKey */
 function failure(status, problem, usedKey) {
   if (status === 401 && usedKey && usedKey === key()) setKey(null, "You were signed out, because your key was revoked or has expired.");
-  return new ApiError(status, problem?.error?.message ?? problem?.detail ?? `The server answered ${status}.`);
+  return new ApiError(status, problem?.error?.message ?? problem?.detail ?? `The server answered ${status}.`, problem?.error?.code);
 }
 
 /** A template tag that makes each value one segment or parameter. @param {TemplateStringsArray} parts @param {(string | number)[]} values */
