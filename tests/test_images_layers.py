@@ -138,6 +138,15 @@ def test_a_step_stores_what_it_changed_in_directories_that_it_had_not_read_and_n
     assert sum(files_on_disk(server, image).values()) - sum(before.values()) < 100 << 10
 
 
+def test_a_write_through_a_memory_map_reaches_the_image(server):
+    def write(path):
+        return f"""RUN python -c 'import mmap; f = open("{path}", "r+b"); mmap.mmap(f.fileno(), 0)[:3] = b"new"'"""
+
+    steps = ["FROM default", "COPY --chown=user copied .", "RUN mkdir d && echo -n old >d/made && ln d/made linked"]
+    ok(build(server.api, "\n".join([*steps, write("copied"), write("d/made")]), entry("copied", "old")))
+    assert server.create(image="built").run("cat copied d/made linked") == "newnewnew"
+
+
 def test_a_small_layer_does_not_undo_what_the_agent_sets_up(server, tmp_path):
     files = [entry("etc/resolv.conf", "nameserver 192.0.2.1\n"), entry("etc/hosts", "192.0.2.2 own\n")]
     load(server.api, Layout(tmp_path / "it").of(busybox(), layer(*files)), "named")
@@ -164,6 +173,27 @@ def test_a_layer_is_stored_and_counted_once_and_goes_with_its_last_image(server,
     assert len(files_of(api, "b")["padding/base"][1]) == LARGE
     ok(api.delete(route("b")))
     assert stored_bytes(api) == 0
+
+
+@pytest.mark.one_backend
+def test_a_merged_copy_keeps_its_holes_and_counts_for_as_long_as_it_is_in_use(server, tmp_path):
+    # The FIFO keeps the top layer from being copied into the guest, and the two are small enough to be merged.
+    layout = Layout(tmp_path / "it").of(
+        busybox(), layer(entry("zeros", bytes(64 << 20)), entry("p", kind=tarfile.FIFOTYPE))
+    )
+    account = new_account(server, credit_usd=1)
+    layers = sum(files_on_disk(server, load(account.api, layout, "holes")).values())
+    sandbox = account.create(image="holes")
+    [merged] = Runtime(sandbox).slot.glob("root*")
+    assert merged.stat().st_blocks * 512 <= layers < 32 << 20
+    assert sandbox.run("tr -d '\\0' </zeros | wc -c; wc -c </zeros").split() == ["0", str(64 << 20)]
+    snapshots = [sandbox.post("/snapshots") for _ in range(2)]
+    sandbox.destroy()
+    assert stored_bytes(account.api) == 2 * layers + sum(each["size_bytes"] for each in snapshots)
+    for each in snapshots:
+        ok(account.api.delete(f"/snapshots/{each['id']}"))
+    assert stored_bytes(account.api) == layers
+    clear_account(server, account.id)
 
 
 @pytest.mark.one_backend
@@ -205,6 +235,12 @@ def test_a_bad_layer_or_a_kill_leaves_nothing_and_spares_the_layers_that_are_sha
         archive = Layout(tmp_path / str(index)).of(*base, layer(entry("good")), bad).tar()
         assert "layer 4 of 4" in refusal(server.api.post("/images/import?name=bad", content=archive), status)
         assert stored(server) == {kept["id"]}
+
+    # Each of these layers would hold the file again.
+    links = [layer(link(f"link-{index}", "zeros")) for index in range(8)]
+    archive = Layout(tmp_path / "links").of(*base, layer(entry("zeros", bytes(64 << 20))), *links).tar()
+    assert "limit of 512 MiB" in refusal(server.api.post("/images/import?name=bad", content=archive), 413)
+    assert stored(server) == {kept["id"]}
 
     archive = Layout(tmp_path / "cut").of(*base, *(layer(padding(index)) for index in range(12))).tar()
     with server.api.stream("POST", "/images/import?name=cut&stream=true", content=archive) as events:

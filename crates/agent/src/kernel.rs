@@ -16,6 +16,8 @@ pub struct Kernel {
     pub signals_terminal_resize: bool,
     /// When a directory of the image is renamed, its overlay copies up all that the directory holds.
     pub copies_up_moved_directories: bool,
+    /// A write through a memory map changes none of the file's times.
+    pub hides_mapped_writes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +34,7 @@ const LINUX: Kernel = Kernel {
     reuses_ports_after_restore: true,
     signals_terminal_resize: true,
     copies_up_moved_directories: false,
+    hides_mapped_writes: false,
 };
 
 const GVISOR: Kernel = Kernel {
@@ -42,6 +45,7 @@ const GVISOR: Kernel = Kernel {
     reuses_ports_after_restore: false,
     signals_terminal_resize: false,
     copies_up_moved_directories: true,
+    hides_mapped_writes: true,
 };
 
 impl Kernel {

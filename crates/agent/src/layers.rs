@@ -6,23 +6,25 @@
 
 mod apply;
 mod archive;
+mod mapped_writes;
+mod marks;
 mod mounts;
 mod scan;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::Router;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use sandlot_protocol::Failure;
 use sandlot_protocol::layers::{ApplyLayers, Changes, FillMount, Mark, MountAll, ReadDisk, ReadMount, UnmountAll};
 use sandlot_protocol::transfers::{Pull, Pulled, Push, Pushed};
 
+use self::mapped_writes::MappedWrites;
+use self::marks::Marks;
 use self::mounts::Mounts;
-use self::scan::{Directory, Scanner};
+use self::scan::Scanner;
 use crate::error::{Result, off_thread};
 use crate::processes::{self, Processes};
 use crate::transfers::{ChunkWriter, Transfers};
@@ -36,15 +38,12 @@ struct Layers {
     processes: Arc<Processes>,
     transfers: Transfers,
     booted_at: SystemTime,
-    /// The state of the files at each mark that the node may still ask about.
-    marks: Mutex<BTreeMap<u32, Directory>>,
-    /// As the first mark was asked for.
-    skips_image: OnceLock<bool>,
+    marks: Mutex<Option<Marks>>,
     mounts: Mutex<Mounts>,
 }
 
 pub fn routes(processes: Arc<Processes>, transfers: Transfers) -> Router {
-    let (marks, skips_image, mounts) = Default::default();
+    let (marks, mounts) = Default::default();
     Router::new()
         .exchange(apply_layers)
         .call(mark)
@@ -54,7 +53,7 @@ pub fn routes(processes: Arc<Processes>, transfers: Transfers) -> Router {
         .call(mount_all)
         .exchange(read_mount)
         .call(unmount_all)
-        .with_state(Arc::new(Layers { processes, transfers, booted_at: SystemTime::now(), marks, skips_image, mounts }))
+        .with_state(Arc::new(Layers { processes, transfers, booted_at: SystemTime::now(), marks, mounts }))
 }
 
 impl Layers {
@@ -64,6 +63,8 @@ impl Layers {
 
     fn scanner(&self, skips_image: bool) -> Result<Scanner> {
         let untouched_before = self.processes.kernel()?.copies_up_moved_directories.then_some(self.booted_at);
+        // The boot was the template's, maybe days ago. If the clock has been set back past it, changes would look older.
+        let untouched_before = untouched_before.filter(|&boot| boot <= SystemTime::now());
         Ok(Scanner {
             left_out: LEFT_OUT.map(PathBuf::from).into(),
             untouched_before,
@@ -80,9 +81,9 @@ async fn apply_layers(layers: Arc<Layers>, push: Push<ApplyLayers>, bytes: Bytes
 async fn mark(layers: Arc<Layers>, call: Mark) -> Result<()> {
     off_thread(move || {
         let mut marks = layers.marks.lock();
-        if marks.is_empty() {
-            let skips_image = *layers.skips_image.get_or_init(|| call.skips_image);
-            marks.insert(0, layers.scanner(skips_image)?.scan(Path::new("/"), None)?);
+        if marks.is_none() {
+            let mapped_writes = layers.processes.kernel()?.hides_mapped_writes.then(MappedWrites::new).transpose()?;
+            *marks = Some(Marks::new(layers.scanner(call.skips_image)?, mapped_writes)?);
         }
         Ok(())
     })
@@ -93,13 +94,7 @@ async fn changes(layers: Arc<Layers>, pull: Pull<Changes>, _: Bytes) -> Result<(
     let transfers = layers.transfers.clone();
     let export = move |Changes { since }, output: &mut ChunkWriter| {
         layers.kill_processes()?;
-        let (root, mut marks) = (Path::new("/"), layers.marks.lock());
-        marks.retain(|&mark, _| mark == since);
-        let before = marks.get(&since).ok_or_else(|| Failure::internal("the mark is unknown"))?;
-        let after = layers.scanner(layers.skips_image.get() == Some(&true))?.scan(root, Some(before))?;
-        archive::write(root, Some(before), &after, output)?;
-        marks.insert(since.saturating_add(1), after);
-        Ok(())
+        layers.marks.lock().as_mut().ok_or_else(marks::unknown)?.write_changes(since, output)
     };
     transfers.pull(pull, export).await
 }

@@ -35,7 +35,7 @@ struct Writer<'a, W: Write> {
 }
 
 impl<W: Write> Writer<'_, W> {
-    /// Without `before`, the directory held what the image has there, if anything.
+    /// `before` is `None` for a directory that the earlier scan did not read, and for all below it.
     fn directory(&mut self, directory: &Path, before: Option<&Directory>, after: &Directory) -> Result<()> {
         match before {
             Some(before) if std::ptr::eq(before, after) => return Ok(()),
