@@ -115,6 +115,8 @@ impl Draft {
     fn write_layer(&mut self) -> Result<()> {
         let Some(id) = self.top.clone() else { return Ok(()) };
         let changes = (!self.layers.is_empty()).then(|| self.tree.changes());
+        // Or each of many tiny layers could store a huge file again, just by linking to it.
+        self.tree.count_bytes(changes.as_ref().map_or(0, |changes| changes.repeated_bytes))?;
         let (next, path) = (self.path(NEXT_FILE), self.path(&file_name(self.layers.len())));
         let (inodes, spool) = self.tree.parts();
         if changes.as_ref().is_none_or(|changes| changes.names > 0) {

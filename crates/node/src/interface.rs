@@ -27,6 +27,11 @@ pub trait Node: Send + Sync + 'static {
 
     fn images(&self) -> Arc<sandlot_image::Store>;
 
+    /// The disk space that guests and snapshots of these images hold in merged copies of their layers.
+    fn merged_bytes(&self, _images: &[ImageId]) -> u64 {
+        0
+    }
+
     /// `None` if the node has no disk for them.
     fn volumes(&self) -> Option<Arc<Volumes>> {
         None

@@ -2,7 +2,7 @@
 //!
 //! A template is named by the topmost layer that it mounts, so all images with that layer share it.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use sandlot_core::KeyedLock;
-use sandlot_image::{ImageId, Layer, merge};
+use sandlot_image::{ImageId, Layer, merge, small_layers};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
@@ -103,20 +103,24 @@ impl Templates {
         if run.len() == 1 {
             return blocking(move || pins.pin(&layers[run.start].path)).await;
         }
-        let identity =
-            format!("{:?} to {}", layers[..run.start].last().map(|below| below.id.as_str()), layers[run.end - 1].id);
+        let identity = identity_of(&layers, &run);
         let _merging = self.making.lock(&identity).await;
         self.launcher.check_room()?;
         blocking(move || pins.pin_new(&identity, |file| merge::write(&layers, run, file).map_err(from_images))).await
     }
 
-    fn merged_bytes(&self, layers: &[Layer]) -> u64 {
-        self.runs(layers)
-            .into_iter()
-            .filter(|run| run.len() > 1)
-            .flat_map(|run| &layers[run])
-            .map(|layer| layer.bytes)
-            .sum()
+    /// The most that each merged copy of these layers takes, by its identity.
+    fn merged_copies(&self, layers: &[Layer]) -> HashMap<String, u64> {
+        let copy = |run| (identity_of(layers, &run), layers[run].iter().map(|layer| layer.bytes).sum());
+        self.runs(layers).into_iter().filter(|run| run.len() > 1).map(copy).collect()
+    }
+
+    /// See [`crate::Node::merged_bytes`].
+    pub fn merged_bytes(&self, images: &[ImageId]) -> u64 {
+        let images = images.iter().flat_map(|id| self.images.get(id));
+        let copies: HashMap<_, _> =
+            images.flat_map(|image| self.merged_copies(small_layers::split(&image.layers).0)).collect();
+        copies.values().sum()
     }
 
     async fn save(&self, machine: &Machine, name: &str) -> Result<()> {
@@ -134,15 +138,15 @@ impl Templates {
         let idle = |name: &str| self.snapshots.path(name).metadata().ok()?.modified().ok()?.elapsed().ok();
         let mut by_use: Vec<_> = self.snapshots.names().into_iter().map(|name| (idle(&name), name)).collect();
         by_use.sort();
-        let (mut counted, mut merged_bytes) = (HashSet::new(), 0);
+        let mut copies = HashMap::new();
         for (rank, (idle, name)) in by_use.into_iter().enumerate() {
             let image: Option<ImageId> =
                 name.strip_prefix(&self.fingerprint).and_then(|rest| rest.rsplit('-').next()?.parse().ok());
             let layers = image.as_ref().and_then(|image| self.images.layers_up_to(image));
-            let own_bytes = layers.as_ref().map_or(0, |layers| self.merged_bytes(layers));
-            // The templates of an image at several sizes share their copies.
-            merged_bytes += if counted.insert(image) { own_bytes } else { 0 };
-            let is_too_large = own_bytes > 0 && merged_bytes > MAX_MERGED_BYTES.max(own_bytes);
+            let own = self.merged_copies(layers.as_deref().unwrap_or_default());
+            let own_bytes: u64 = own.values().sum();
+            copies.extend(own);
+            let is_too_large = own_bytes > 0 && copies.values().sum::<u64>() > MAX_MERGED_BYTES.max(own_bytes);
             if rank >= MAX_TEMPLATES || idle > Some(UNUSED_FOR) || is_too_large || layers.is_none() {
                 self.snapshots.delete(&name).await?;
             }
@@ -154,6 +158,11 @@ impl Templates {
         })
         .await
     }
+}
+
+/// The same for every image that has this run of layers.
+fn identity_of(layers: &[Layer], run: &Range<usize>) -> String {
+    format!("{:?} to {}", layers[..run.start].last().map(|below| below.id.as_str()), layers[run.end - 1].id)
 }
 
 fn from_images(error: sandlot_image::Error) -> Error {

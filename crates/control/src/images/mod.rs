@@ -86,7 +86,10 @@ impl Observer for Images {
 #[async_trait]
 impl StorageUser for Images {
     async fn stored_bytes(&self, account: &AccountId) -> Result<u64> {
-        Ok(table::bytes_of(&self.store, account).await? + self.node.images().build_cache_bytes(&scope(account)))
+        // A merged copy that is in use cannot be evicted.
+        let merged = self.node.merged_bytes(&table::in_use(&self.store, account).await?);
+        let cache = self.node.images().build_cache_bytes(&scope(account));
+        Ok(table::bytes_of(&self.store, account).await? + merged + cache)
     }
 }
 

@@ -146,6 +146,17 @@ pub(super) async fn nameless(store: &Store, account: Option<&AccountId>, before:
     parse_ids(query.bind(account.map(AccountId::as_str)).bind(before).fetch_all(store.reader()).await?)
 }
 
+/// Those of the account that a sandbox, a snapshot or a start command's template runs on.
+pub(super) async fn in_use(store: &Store, account: &AccountId) -> Result<Vec<ImageId>> {
+    let query = store::query_scalar(
+        "SELECT id FROM images WHERE account_id = $1 AND id IN (
+            SELECT image_id FROM sandboxes WHERE account_id = $1 AND ended_at IS NULL
+            UNION SELECT image_id FROM snapshots WHERE account_id = $1
+            UNION SELECT image_id FROM templates WHERE account_id = $1)",
+    );
+    parse_ids(query.bind(account.as_str()).fetch_all(store.reader()).await?)
+}
+
 /// For an image that has no name. The database refuses it if another node has just given it one.
 pub(super) async fn delete(store: &Store, id: &ImageId) -> Result<()> {
     store::query("DELETE FROM images WHERE id = $1").bind(id.as_str()).execute(store.writer()).await.map(drop)

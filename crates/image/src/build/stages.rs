@@ -53,6 +53,8 @@ impl<H: Host> Builder<'_, H> {
         self.images = plan.images;
         for stage in plan.stages {
             let mut blueprint = self.blueprint_of(&stage.base);
+            // No quota counts temporary images, so a build holds only that of the stage at hand.
+            self.built.iter_mut().for_each(|earlier| earlier.written = None);
             for PlannedStep { line, title, action } in stage.steps {
                 number += 1;
                 progress.say(format!("[{number}/{total}] line {line}: {title}"));

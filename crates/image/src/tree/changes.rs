@@ -22,6 +22,8 @@ pub(crate) struct Changes {
     pub inodes: Vec<Inode>,
     /// How many names are written or removed, those inside a removed directory too.
     pub names: usize,
+    /// The size of the files that a layer below holds too.
+    pub repeated_bytes: u64,
 }
 
 impl Inode {
@@ -78,6 +80,11 @@ impl Tree {
             comparison.compare_roots();
         }
         let Comparison { mut changes, copies, .. } = comparison;
+        for id in copies.keys().filter(|id| id.index() < self.baseline.inodes) {
+            if let Content::File(data) = &self.inode(*id).content {
+                changes.repeated_bytes += data.size;
+            }
+        }
         let added = (self.baseline.inodes..self.inodes.len()).map(|index| InodeId(index as u32));
         let hidden = added.filter(|id| !copies.contains_key(id)).map(|id| self.inode(id));
         changes.inodes.extend(hidden.filter(|inode| !inode.is_directory()).cloned());
@@ -96,7 +103,8 @@ struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     fn new(tree: &'a Tree, relinked: HashSet<InodeId>) -> Self {
-        let changes = Changes { inodes: vec![Inode::directory(tree.inode(ROOT).attributes)], names: 0 };
+        let changes =
+            Changes { inodes: vec![Inode::directory(tree.inode(ROOT).attributes)], names: 0, repeated_bytes: 0 };
         Self { tree, relinked, copies: HashMap::new(), changes }
     }
 

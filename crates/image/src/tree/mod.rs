@@ -282,7 +282,7 @@ impl Tree {
             return Ok(self.touch(directory, name, existing));
         }
         match &inode.content {
-            Content::File(extent) => self.bytes = self.bytes_with(extent.size)?,
+            Content::File(extent) => self.count_bytes(extent.size)?,
             Content::Symlink(target) if target.is_empty() || target.len() > MAX_PATH_BYTES || target.contains(&0) => {
                 return Err(Error::Invalid("a symbolic link has no valid target".into()));
             }
@@ -318,6 +318,12 @@ impl Tree {
     pub fn keep(&mut self, reader: impl Read, size: u64) -> Result<Content> {
         self.bytes_with(size)?;
         self.spool.append(reader, size).map(Content::File)
+    }
+
+    /// Counts data against the limit that is no new file's.
+    pub fn count_bytes(&mut self, size: u64) -> Result<()> {
+        self.bytes = self.bytes_with(size)?;
+        Ok(())
     }
 
     fn bytes_with(&self, size: u64) -> Result<u64> {

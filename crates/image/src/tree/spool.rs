@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use rustix::fs::SeekFrom;
+
 use crate::error::Context;
 use crate::{Error, Result};
 
@@ -29,6 +31,12 @@ impl Extent {
         let mut bytes = vec![0; self.size as usize];
         self.read_exact(&mut bytes).context("reading an image")?;
         Ok(bytes)
+    }
+
+    /// Only [`Spool::append`] makes holes, and none in a file of one chunk.
+    fn has_hole(&self) -> bool {
+        let first_hole = || rustix::fs::seek(&self.file, SeekFrom::Hole(self.offset));
+        self.size > CHUNK_BYTES as u64 && first_hole().is_ok_and(|hole| hole < self.offset + self.size)
     }
 
     pub fn has_same_bytes(&self, other: &Self) -> Result<bool> {
@@ -89,6 +97,10 @@ impl Spool {
     pub fn take_in(&mut self, extent: &Extent) -> Result<u64> {
         if Arc::ptr_eq(&extent.file, &self.file) {
             return Ok(extent.offset);
+        }
+        // The kernel's copy would fill it with zeros, for which the quota has not counted.
+        if extent.has_hole() {
+            return self.append(extent.clone(), extent.size).map(|copy| copy.offset);
         }
         let start = self.end;
         // Whole blocks, which the kernel can share between the files where it has reflinks.

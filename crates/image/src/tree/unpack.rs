@@ -182,8 +182,7 @@ impl Tree {
             return Err(Error::TooLarge(format!("more than the limit of {} MiB of names", MAX_TEXT_BYTES >> 20)));
         }
         // The list counts as data, or a small archive could unpack to endless ones.
-        self.bytes = self.bytes.saturating_add(list.size());
-        self.limits.check_bytes(self.bytes)?;
+        self.count_bytes(list.size())?;
         let mut names = Vec::new();
         list.read_to_end(&mut names).map_err(corrupt)?;
         if let Some(entries) = self.find(directory).and_then(|directory| self.entries_mut(directory)) {

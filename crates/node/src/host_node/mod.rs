@@ -193,6 +193,10 @@ impl Node for HostNode {
         self.0.images.clone()
     }
 
+    fn merged_bytes(&self, images: &[ImageId]) -> u64 {
+        self.0.provisioner.templates.merged_bytes(images)
+    }
+
     fn volumes(&self) -> Option<Arc<Volumes>> {
         Some(self.0.launcher.volumes.clone())
     }
