@@ -10,7 +10,7 @@ use sandlot_sandboxes::SandboxImage;
 
 use crate::catalogue::Server;
 use crate::mail::MailAccount;
-use crate::{run_helper, servers};
+use crate::{servers, user};
 
 /// Long polls that a server gets to list its tools.
 const LISTING_POLLS: usize = 15;
@@ -31,9 +31,8 @@ impl Startup {
     }
 
     pub async fn run(self, guest: &Guest) -> Result<()> {
-        if !self.directories.is_empty() {
-            let mkdir = ["mkdir", "--parents", "--"].map(String::from);
-            run_helper(guest, mkdir.into_iter().chain(self.directories).collect()).await?;
+        for directory in &self.directories {
+            guest.make_directory(&user(), directory, Ticket(rand::random())).await?;
         }
         try_join_all(self.launches.into_iter().map(|launch| list_tools(guest, launch))).await.map(drop)
     }
