@@ -182,5 +182,8 @@ def test_data_is_replaced_dumped_forked_and_reset(cloud):
 
     assert (height(cloud), height(child)) == ("3", "8")
     assert ok(keyless.get(f"{child.access['storage_url']}/plans/old/a.json")) == {"é": 1}
+    [listed] = ok(keyless.get(f"{child.access['storage_url']}/storage/v1/b/plans/o"))["items"]
+    assert listed["mediaLink"].startswith(f"{child.access['storage_url']}/"), "Google's clients download from there"
+    assert ok(keyless.get(listed["mediaLink"])) == {"é": 1}
     ok(local.request("POST", "/reset"))
     assert not any(local.dump_data(NAME).values())

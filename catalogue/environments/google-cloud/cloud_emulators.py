@@ -8,13 +8,13 @@ from typing import Any
 
 import cloud_compute
 import cloud_logging
+import cloud_storage
 import duckdb
 import uvicorn
 from cloud_records import Failure, answer_failure
 from cloud_settings import HOME, PORT, PROJECT, STORAGE_PORT, STORAGE_URL
 from gcp_storage_emulator import server as storage_server
 from gcp_storage_emulator import settings as storage_settings
-from gcp_storage_emulator.handlers import buckets
 from local_bigquery import app
 from local_bigquery.engine import database
 from local_bigquery.jobs import load, storage
@@ -73,20 +73,8 @@ def adapt_bigquery() -> None:
         (BIGQUERY / "gcs/objects").symlink_to(OBJECTS)
 
 
-def insert_bucket(request: Any, response: Any, store: Any) -> None:
-    """The emulator's own handler drops every setting but the name."""
-    name = request.data.get("name")
-    if name and (bucket := buckets.create_bucket(name, store)):
-        store.create_bucket(name, buckets._patch_bucket(bucket, request.data))
-        response.json(bucket)
-    else:
-        buckets.insert(request, response, store)
-
-
 def run() -> None:
-    for _, handlers in storage_server.HANDLERS:
-        if handlers.get("POST") is buckets.insert:
-            handlers["POST"] = insert_bucket
+    cloud_storage.adapt()
     objects = storage_server.create_server("127.0.0.1", STORAGE_PORT, data_dir=str(OBJECTS.parent))
     adapt_bigquery()
     database.connection()
