@@ -184,7 +184,7 @@ def test_a_merged_copy_keeps_its_holes_and_counts_for_as_long_as_it_is_in_use(se
     account = new_account(server, credit_usd=1)
     layers = sum(files_on_disk(server, load(account.api, layout, "holes")).values())
     sandbox = account.create(image="holes")
-    [merged] = Runtime(sandbox).slot.glob("root*")
+    [merged] = server.slot(sandbox.id)[0].glob("root*")
     assert merged.stat().st_blocks * 512 <= layers < 32 << 20
     assert sandbox.run("tr -d '\\0' </zeros | wc -c; wc -c </zeros").split() == ["0", str(64 << 20)]
     snapshots = [sandbox.post("/snapshots") for _ in range(2)]
