@@ -24,8 +24,8 @@ pub struct Entry {
     access: (u32, u32, u32),
     modified: (i64, i64),
     changed: (i64, i64),
-    /// The inode number and the size.
-    identity: (u64, u64),
+    /// The inode number, the size and the count of links. On gVisor, a new link leaves the change time as it was.
+    identity: (u64, u64, u64),
     /// It is known to be just what the image has at its path, with all that it holds.
     pub is_from_image: bool,
     /// `None` unless it is a directory that was read. Two scans share those that were not read again.
@@ -90,7 +90,7 @@ impl Scanner {
                 access: (metadata.mode(), metadata.uid(), metadata.gid()),
                 modified: (metadata.mtime(), metadata.mtime_nsec()),
                 changed,
-                identity: (metadata.ino(), metadata.size()),
+                identity: (metadata.ino(), metadata.size(), metadata.nlink()),
                 is_from_image,
                 contents,
             };
