@@ -109,6 +109,25 @@ def test_a_limit_is_waited_out_for_as_long_as_the_client_allows(server, caplog):
         clear_account(server, account.id)
 
 
+def test_a_quota_is_not_waited_for(server, caplog):
+    account = new_account(server, credit_usd=5, limits={"max_stored_bytes": 1 << 20})
+    try:
+        with pytest.raises(sandlot.RateLimitError, match="max_stored_bytes") as refusal:
+            sandlot.Client(server.url, account.key, max_wait=20).volumes.create("large", size_gib=1)
+        assert refusal.value.code == "quota_exceeded" and not caplog.text
+    finally:
+        clear_account(server, account.id)
+
+
+def test_a_429_that_a_callback_raises_does_not_run_the_cell_again(box):
+    def refuse(_):
+        raise sandlot.RateLimitError("another call's", 429, "rate_limited")
+
+    with pytest.raises(sandlot.RateLimitError, match="another call's"):
+        box.run_code("echo ran >> runs; echo out", language="bash", on_stdout=refuse)
+    assert box.files.read("runs") == "ran\n"
+
+
 @pytest.mark.slow
 def test_a_create_waits_out_a_pull(new_server, tmp_path, caplog):
     (tmp_path / "registry").mkdir()

@@ -52,7 +52,7 @@ pub(crate) async fn insert_as_made_by(transaction: &mut Transaction, caller: &Ca
         return Err(Error::forbidden(format!("a key cannot make one that {shortfall}")));
     }
     if key_table::usable(&mut *transaction, &key.account).await?.len() >= MAX_KEYS {
-        return Err(Error::limit(format!("an account may have {MAX_KEYS} keys: revoke some")));
+        return Err(Error::quota(format!("an account may have {MAX_KEYS} keys: revoke some")));
     }
     key_table::insert(transaction, &key).await?;
     Ok(key)

@@ -60,7 +60,7 @@ impl Accounts {
         if others.iter().any(|other| other.name == name) {
             return Err(Error::conflict(format!("there is already a project named {}", input::quoted(&name))));
         } else if others.len() >= MAX_PROJECTS {
-            return Err(Error::limit(format!("an account may have {MAX_PROJECTS} projects: delete some")));
+            return Err(Error::quota(format!("an account may have {MAX_PROJECTS} projects: delete some")));
         }
         let (id, now) = (ids::ordered(ProjectId::PREFIX), clock::now());
         insert(&mut transaction, account, &id, &name, now).await?;

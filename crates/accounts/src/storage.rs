@@ -17,7 +17,7 @@ pub trait StorageUser: Send + Sync {
 }
 
 pub fn over_storage(stored: u64, most: u64) -> Error {
-    Error::limit(format!(
+    Error::quota(format!(
         "the account stores {stored} bytes, and this would pass its limit (max_stored_bytes = {most}): \
          destroy sandboxes, delete their files, snapshots, volumes or images, or ask an admin to raise it"
     ))

@@ -87,6 +87,8 @@ pub enum ErrorCode {
     StdinClosed,
     /// The sandbox was started by an earlier release, whose agent lacks the call.
     AgentOutdated,
+    /// A limit that waiting does not lift.
+    QuotaExceeded,
     InvalidRequest,
     Unauthorized,
     InsufficientCredits,

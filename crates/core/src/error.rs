@@ -52,6 +52,11 @@ impl Error {
         Self::new(ErrorKind::RateLimited, message)
     }
 
+    /// A limit that waiting does not lift: something has to be deleted, or the limit raised.
+    pub fn quota(message: impl Into<String>) -> Self {
+        Self::limit(message).with_code(ErrorCode::QuotaExceeded)
+    }
+
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::ServiceUnavailable, message)
     }

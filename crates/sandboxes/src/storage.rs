@@ -187,7 +187,7 @@ impl Sandboxes {
             return Ok(DiskWatch { bytes: None, ..*live.disk_watch.lock() });
         }
         if self.pending_storage(&account.id).overdraft.load(Ordering::SeqCst) > MAX_OVERDRAFT {
-            return Err(Error::limit(format!(
+            return Err(Error::quota(format!(
                 "the sandbox stays paused: the account is over max_stored_bytes, and its sandboxes have grown by \
                  {} GiB more since. Destroy sandboxes or delete snapshots or images, or ask an admin to raise the limit",
                 MAX_OVERDRAFT >> 30

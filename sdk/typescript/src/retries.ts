@@ -30,7 +30,8 @@ export async function retrying<T>(attempt: () => Promise<T>, patience: Patience)
 
   function waitAfter(error: unknown): number | null {
     // A 429 was refused before it had any effect.
-    if (error instanceof APIError && error.status === 429) return error.retryAfterMs ?? DEFAULT_RETRY_AFTER_MS;
+    const isBusy = error instanceof APIError && error.status === 429 && error.code !== "quota_exceeded";
+    if (isBusy) return error.retryAfterMs ?? DEFAULT_RETRY_AFTER_MS;
     if (!isSafe) return null;
     if (error instanceof UnreachableError) return backOff(hasAnswered ? MAX_RECONNECTS : MAX_QUICK_RETRIES);
     const isOutage = error instanceof APIError && [502, 503, 504].includes(error.status);

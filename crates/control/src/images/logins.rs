@@ -47,7 +47,7 @@ impl Images {
         let count = store::query_scalar("SELECT COUNT(*) FROM registry_logins WHERE account_id = $1");
         let count: i64 = count.bind(account.as_str()).fetch_one(&mut transaction).await?;
         if count > MAX_LOGINS {
-            return Err(Error::limit(format!("the account has {MAX_LOGINS} registries, which is the limit")));
+            return Err(Error::quota(format!("the account has {MAX_LOGINS} registries, which is the limit")));
         }
         self.store.commit_durably(transaction).await?;
         Ok(view((registry, username)))

@@ -134,7 +134,7 @@ impl Images {
             table::set_name(&mut transaction, account, &name.to_string(), image, source).await?;
         }
         if table::count_names_of_account(&mut transaction, account).await? > MAX_NAMES {
-            return Err(Error::limit(format!("the account has {MAX_NAMES} images, which is the limit: remove some")));
+            return Err(Error::quota(format!("the account has {MAX_NAMES} images, which is the limit: remove some")));
         }
         self.store.commit_durably(transaction).await
     }

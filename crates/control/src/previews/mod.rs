@@ -83,7 +83,7 @@ impl Previews {
             (Some(port), Some(private)) if private != port.is_private() => port.with_privacy(private),
             (Some(port), _) => return Ok(port.clone()),
             (None, _) if open.len() >= MAX_PORTS_PER_SANDBOX => {
-                return Err(Error::limit(format!(
+                return Err(Error::quota(format!(
                     "the sandbox is at its limit of {MAX_PORTS_PER_SANDBOX} exposed ports"
                 )));
             }

@@ -103,7 +103,7 @@ impl Volumes {
         if others.iter().any(|other| other.name == new.name) {
             Err(Error::conflict(format!("the project has a volume {} already", new.name)))
         } else if others.len() >= MAX_PER_PROJECT {
-            Err(Error::limit(format!("a project can have at most {MAX_PER_PROJECT} volumes: delete one")))
+            Err(Error::quota(format!("a project can have at most {MAX_PER_PROJECT} volumes: delete one")))
         } else if others.iter().any(|other| other.node != new.node) {
             Err(Error::unavailable("the project's first volume has just been made on another node: try again"))
         } else {

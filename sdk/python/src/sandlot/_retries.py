@@ -45,7 +45,7 @@ class Retries:
     def _wait(self, error: APIError | UnreachableError) -> float | None:
         if isinstance(error, UnreachableError):
             return self._back_off(self._max_reconnects) if self._is_safe or not error.was_sent else None
-        if error.status == 429:
+        if error.status == 429 and error.code != "quota_exceeded":
             return error.retry_after or DEFAULT_RETRY_AFTER
         if error.status in (502, 503, 504) and self._is_safe:
             return error.retry_after or self._back_off(MAX_QUICK_RETRIES)

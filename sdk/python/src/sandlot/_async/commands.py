@@ -207,7 +207,9 @@ async def run(
     except APIError as error:
         if error.code != "program_not_found":
             raise
-        return missing_program(sandbox_id, command if isinstance(command, str) else shlex.join(command), error)
+        result = missing_program(sandbox_id, command if isinstance(command, str) else shlex.join(command), error)
+        await notify(callbacks["stderr"], result.stderr)
+        return result
     # A stream leaves this once it has a gap or is too long. The server's excerpt then stands for it.
     whole = {"stdout": bytearray(), "stderr": bytearray()}
     async with running:

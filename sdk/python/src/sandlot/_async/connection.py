@@ -55,6 +55,19 @@ class AsyncConnection:
                     raise
             await sleep(wait)
 
+    async def persist_stream(self, attempt: Callable[[], Events], *, is_safe: bool) -> Events:
+        """Likewise for a stream, from its start. What the reader raises is no reason to repeat it."""
+        retries = Retries(self.max_wait, is_safe=is_safe, has_answered=self.settings.url in _answered)
+        while True:
+            try:
+                async with aclosing(attempt()) as events:
+                    async for event in events:
+                        yield event
+            except (errors.APIError, errors.UnreachableError) as error:
+                if (wait := retries.wait_after(error)) is None:
+                    raise
+                await sleep(wait)
+
     async def call(
         self,
         method: str,

@@ -15,7 +15,7 @@ from .._archives import LocalPath
 from .._http import route
 from ..errors import NotFoundError
 from .commands import OnText
-from .connection import AsyncConnection, Fields
+from .connection import AsyncConnection, Events, Fields
 from .runtime import in_thread, notify
 
 
@@ -31,18 +31,18 @@ async def follow_job(
 ) -> Any:
     """The result of a pull, an import, a build or a commit."""
 
-    async def attempt() -> Any:
+    def attempt() -> Events:
         if file:
             file.seek(0)
-        async with aclosing(connection.events("POST", path, body, query=query, content=file)) as events:
-            while True:
-                name, data = await anext(events)
-                if name == "result":
-                    return data
-                if name == "log":
-                    await notify(on_log, types.ImageLog.model_validate(data).data)
+        return connection.events("POST", path, body, query=query, content=file)
 
-    return await connection.persist(attempt, is_safe=is_safe)
+    async with aclosing(connection.persist_stream(attempt, is_safe=is_safe)) as events:
+        while True:
+            name, data = await anext(events)
+            if name == "result":
+                return data
+            if name == "log":
+                await notify(on_log, types.ImageLog.model_validate(data).data)
 
 
 class AsyncImages:

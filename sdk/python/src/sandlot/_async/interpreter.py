@@ -9,23 +9,23 @@ from typing_extensions import Unpack
 from .. import params, types
 from .._http import route
 from .._results import Cell
-from .connection import AsyncConnection, Fields
+from .connection import AsyncConnection, Events, Fields
 from .runtime import notify
 
 
 async def run_cell(
     connection: AsyncConnection, sandbox: str, body: Fields, callbacks: Mapping[str, Callable[[Any], object] | None]
 ) -> Cell:
-    async def attempt() -> Cell:
-        async with aclosing(connection.events("POST", f"{sandbox}/code", {**body, "stream": True})) as events:
-            while True:
-                name, data = await anext(events)
-                if name == "exit":
-                    return Cell.model_validate(data)
-                if name in callbacks:
-                    await notify(callbacks[name], data["data"])
+    def attempt() -> Events:
+        return connection.events("POST", f"{sandbox}/code", {**body, "stream": True})
 
-    return await connection.persist(attempt, is_safe=False)
+    async with aclosing(connection.persist_stream(attempt, is_safe=False)) as events:
+        while True:
+            name, data = await anext(events)
+            if name == "exit":
+                return Cell.model_validate(data)
+            if name in callbacks:
+                await notify(callbacks[name], data["data"])
 
 
 class AsyncContexts:

@@ -56,6 +56,19 @@ class Connection:
                     raise
             sleep(wait)
 
+    def persist_stream(self, attempt: Callable[[], Events], *, is_safe: bool) -> Events:
+        """Likewise for a stream, from its start. What the reader raises is no reason to repeat it."""
+        retries = Retries(self.max_wait, is_safe=is_safe, has_answered=self.settings.url in _answered)
+        while True:
+            try:
+                with closing(attempt()) as events:
+                    for event in events:
+                        yield event
+            except (errors.APIError, errors.UnreachableError) as error:
+                if (wait := retries.wait_after(error)) is None:
+                    raise
+                sleep(wait)
+
     def call(
         self,
         method: str,

@@ -16,7 +16,7 @@ from .._archives import LocalPath
 from .._http import route
 from ..errors import NotFoundError
 from .commands import OnText
-from .connection import Connection, Fields
+from .connection import Connection, Events, Fields
 from .runtime import in_thread, notify
 
 
@@ -32,18 +32,18 @@ def follow_job(
 ) -> Any:
     """The result of a pull, an import, a build or a commit."""
 
-    def attempt() -> Any:
+    def attempt() -> Events:
         if file:
             file.seek(0)
-        with closing(connection.events("POST", path, body, query=query, content=file)) as events:
-            while True:
-                name, data = next(events)
-                if name == "result":
-                    return data
-                if name == "log":
-                    notify(on_log, types.ImageLog.model_validate(data).data)
+        return connection.events("POST", path, body, query=query, content=file)
 
-    return connection.persist(attempt, is_safe=is_safe)
+    with closing(connection.persist_stream(attempt, is_safe=is_safe)) as events:
+        while True:
+            name, data = next(events)
+            if name == "result":
+                return data
+            if name == "log":
+                notify(on_log, types.ImageLog.model_validate(data).data)
 
 
 class Images:

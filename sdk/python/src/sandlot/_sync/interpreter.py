@@ -10,23 +10,23 @@ from typing_extensions import Unpack
 from .. import params, types
 from .._http import route
 from .._results import Cell
-from .connection import Connection, Fields
+from .connection import Connection, Events, Fields
 from .runtime import notify
 
 
 def run_cell(
     connection: Connection, sandbox: str, body: Fields, callbacks: Mapping[str, Callable[[Any], object] | None]
 ) -> Cell:
-    def attempt() -> Cell:
-        with closing(connection.events("POST", f"{sandbox}/code", {**body, "stream": True})) as events:
-            while True:
-                name, data = next(events)
-                if name == "exit":
-                    return Cell.model_validate(data)
-                if name in callbacks:
-                    notify(callbacks[name], data["data"])
+    def attempt() -> Events:
+        return connection.events("POST", f"{sandbox}/code", {**body, "stream": True})
 
-    return connection.persist(attempt, is_safe=False)
+    with closing(connection.persist_stream(attempt, is_safe=False)) as events:
+        while True:
+            name, data = next(events)
+            if name == "exit":
+                return Cell.model_validate(data)
+            if name in callbacks:
+                notify(callbacks[name], data["data"])
 
 
 class Contexts:

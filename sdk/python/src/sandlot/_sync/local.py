@@ -114,16 +114,15 @@ class LocalSandboxes:
         *,
         benchmark: str | None = None,
         test_account_email: str | None = None,
-        ttl_seconds: int | None = None,
+        ttl_seconds: int | None = 7200,
     ) -> LocalSandbox:
-        """It lives for two hours, or for `ttl_seconds`. The first acquire of a set of servers installs them."""
+        """With `ttl_seconds=None` it lives until it is released. The first acquire of some servers installs them."""
         body = {
             "server_names": server_names if isinstance(server_names, str) else [*server_names],
-            "benchmark": benchmark,
-            "test_account_email": test_account_email,
+            **given({"benchmark": benchmark, "test_account_email": test_account_email}),
             "ttl_seconds": ttl_seconds,
         }
-        return LocalSandbox(self._connection, self._connection.call("POST", "/local-sandbox", given(body)))
+        return LocalSandbox(self._connection, self._connection.call("POST", "/local-sandbox", body))
 
     def get(self, sandbox_id: str) -> LocalSandbox:
         reply = self._connection.call("GET", route("local-sandbox", sandbox_id))
