@@ -39,7 +39,7 @@ def test_the_default_image_has_its_tools_and_nothing_of_the_host_that_built_it(s
     sandbox.run("for tool in python pip node npm git curl cc c++ make ps; do command -v $tool || exit; done")
     sandbox.run("tmux -V && rsync --version && pkg-config --version && nano --version && uv --version && uvx --version")
     sandbox.run("test -w ~/.local/lib")  # npx fails unless the folders of its prefix exist.
-    assert sandbox.exec("command -v sudo")["exit_code"] != 0
+    sandbox.run("command -v sudo && ! sudo -n true")
     assert "stale" not in sandbox.run("python -v -c 'import json' 2>&1")
     assert (
         sandbox.run("find /etc/apt/sources.list.d /etc/apt/auth.conf.d /usr/local/share/ca-certificates -type f") == ""

@@ -1,5 +1,7 @@
 //! Files and directories in a sandbox.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use jiff::Timestamp;
@@ -128,6 +130,9 @@ pub struct FileEntry {
     /// The absolute path. Left out in a listing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// Only E2B's clients set and see it.
+    #[serde(skip)]
+    pub metadata: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -11,7 +11,7 @@ use sandlot_store::{Role, Store};
 
 use crate::build_sandbox::BuildSandboxes;
 use crate::creation::Creation;
-use crate::e2b::{E2bSandboxes, E2bSecrets};
+use crate::e2b::{E2bGrants, E2bSandboxes, E2bSecrets, E2bTemplates};
 use crate::executions::Executions;
 use crate::files::Files;
 use crate::images::Images;
@@ -49,6 +49,8 @@ pub struct Control {
     pub reports: Reports,
     pub e2b_sandboxes: Arc<E2bSandboxes>,
     pub e2b_secrets: E2bSecrets,
+    pub e2b_templates: Arc<E2bTemplates>,
+    pub e2b_grants: E2bGrants,
 }
 
 impl Control {
@@ -89,6 +91,8 @@ impl Control {
         let creation = Creation::new(&services, &sandboxes, &policies, &snapshots, &images, &volumes);
         let reports = Reports::new(&services, &sandboxes);
         let (e2b_sandboxes, e2b_secrets) = (E2bSandboxes::new(&services, &sandboxes), E2bSecrets::new(&services));
+        let (e2b_templates, e2b_grants) =
+            (E2bTemplates::new(&services, &sandboxes, &images), E2bGrants::new(&services));
         Ok(Arc::new(Self {
             services,
             accounts,
@@ -110,6 +114,8 @@ impl Control {
             reports,
             e2b_sandboxes,
             e2b_secrets,
+            e2b_templates,
+            e2b_grants,
         }))
     }
 

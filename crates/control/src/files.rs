@@ -21,13 +21,16 @@ use sandlot_api::{ErrorCode, SandboxId, Timestamp};
 use sandlot_core::input::{self, MAX_PATH_BYTES};
 use sandlot_core::utf8::{MAX_CHARACTER_BYTES, unfinished_end};
 use sandlot_core::{Error, Result};
-use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES};
+use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES, Metadata};
 use sandlot_sandboxes::{AwakeSandbox, Sandboxes};
 
 pub use self::watch::{Watch, WatchId};
 
 pub(crate) const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
-const MAX_MODE: u32 = 0o7777;
+/// Keys and values together. A VM's disk has one block for all extended attributes of a file.
+const MAX_METADATA_BYTES: usize = 2048;
+const MAX_METADATA_KEYS: usize = 32;
+pub(crate) const MAX_MODE: u32 = 0o7777;
 
 /// Bytes of a file or archive that exists and may be read.
 pub type Download = BoxStream<'static, Result<Bytes>>;
@@ -171,9 +174,24 @@ impl Files {
         query: UploadQuery,
         body: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<FileWritten> {
+        self.upload_with_metadata(caller, id, query, None, body).await
+    }
+
+    /// `metadata` replaces all that the file had.
+    pub async fn upload_with_metadata(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        query: UploadQuery,
+        metadata: Option<Metadata>,
+        body: impl Stream<Item = io::Result<Bytes>>,
+    ) -> Result<FileWritten> {
         let mode = parse_mode(query.mode.as_deref())?;
+        let bytes = metadata.iter().flatten().map(|(key, value)| key.len() + value.len()).sum();
+        input::within("the bytes of metadata", Some(bytes), 0..=MAX_METADATA_BYTES)?;
+        input::within("the keys of metadata", metadata.as_ref().map(Metadata::len), 0..=MAX_METADATA_KEYS)?;
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
-        let uploaded = target.awake.guest.upload_file(&target.actor, &target.path, mode, body);
+        let uploaded = target.awake.guest.upload_file(&target.actor, &target.path, mode, metadata, body);
         let bytes = caller.unless_cut_off(uploaded).await?.map_err(|error| target.explain(error))?;
         Ok(target.written(bytes))
     }
@@ -227,6 +245,7 @@ pub(crate) fn entry_view(entry: Entry) -> FileEntry {
         owner: entry.owner,
         group: entry.group,
         path: None,
+        metadata: entry.metadata,
     }
 }
 

@@ -180,6 +180,11 @@ impl Store {
         Ok(Tree::new(files::nameless(&self.directory(scope))?, self.limits(scope)))
     }
 
+    /// For what a build is sent before it begins. Not even a crash leaves it behind.
+    pub fn nameless_file(&self, scope: &Scope) -> Result<fs::File> {
+        files::nameless(&self.directory(scope))
+    }
+
     /// Turns a directory that holds an account's image into that image, with the layers that others have stored meanwhile.
     pub(crate) fn publish(&self, directory: &Path, layers: &[Layer], id: &ImageId, config: &Config) -> Result<Image> {
         // Before the lock, since this can take long.

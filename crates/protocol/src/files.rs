@@ -1,5 +1,7 @@
 //! Files and archives. Every call has its actor's rights and no more.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::transfers::{Sink, Source};
@@ -7,6 +9,9 @@ use crate::{Actor, Call, Ticket};
 
 /// The most entries in a listing.
 pub const MAX_ENTRIES: u32 = 10_000;
+
+/// Names and values that are kept with a file, as extended attributes.
+pub type Metadata = BTreeMap<String, String>;
 
 /// A regular file from `offset` to its end, whatever size it claims. Symlinks are followed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +34,9 @@ pub struct WriteFile {
     pub path: String,
     /// By default an existing file keeps its mode, and a new one gets 0644.
     pub mode: Option<u32>,
+    /// Replaces all that the file had. Agents before version 3 ignore it.
+    #[serde(default)]
+    pub metadata: Option<Metadata>,
 }
 
 impl Sink for WriteFile {
@@ -98,6 +106,8 @@ pub struct Entry {
     pub owner: Option<String>,
     #[serde(default)]
     pub group: Option<String>,
+    #[serde(default, skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -82,7 +82,7 @@ pub fn hourly_rate(sizes: &[Size], name: &str, resources: Resources) -> Micros {
     named.or_else(|| fitting().map(rate).min()).or_else(|| sizes.iter().map(rate).max()).unwrap_or_default()
 }
 
-fn holds(size: &Size, resources: Resources) -> bool {
+pub fn holds(size: &Size, resources: Resources) -> bool {
     size.cpus >= resources.cpus && size.memory_mib >= resources.memory_mib && size.disk_gib >= resources.disk_gib
 }
 

@@ -34,6 +34,8 @@ pub(crate) enum Routing {
     ToolCall,
     /// The same node for all calls with one key, which has the pull in progress or the build cache.
     SameNodeForKey,
+    /// The same node for all calls with one first parameter, which has a build's uploads and its log.
+    SameNodeForName,
     /// The same node for everyone.
     OneNode,
     /// The node that `?node=` names, or else as `OneNode`.
@@ -44,6 +46,8 @@ pub(crate) enum Routing {
     E2bSandboxAtRest,
     /// As `Sandbox`, by the host, a header or a URL's signature.
     E2bEnvd,
+    /// As `Volume`, by its id alone, since the call has no key.
+    E2bVolumeFiles,
 }
 
 pub(crate) struct Rule {

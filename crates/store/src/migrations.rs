@@ -25,6 +25,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("processes and e2b", include_str!("../migrations/0015_processes_and_e2b.sql")),
     ("cpu wait", include_str!("../migrations/0016_cpu_wait.sql")),
     ("oauth", include_str!("../migrations/0017_oauth.sql")),
+    ("e2b templates", include_str!("../migrations/0018_e2b_templates.sql")),
 ];
 /// What one database alone adds to the migration of the same name.
 type Additions = &'static [(&'static str, &'static str)];

@@ -10,7 +10,7 @@ use sandlot_protocol::files::{Entry, EntryKind, Listing, MAX_ENTRIES};
 use crate::error::{About, Result};
 use crate::users::Names;
 
-/// Names and targets together.
+/// Names, targets and metadata together.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
 pub fn list(root: &Path, recursive: bool, limit: u32) -> Result<Listing> {
@@ -30,6 +30,7 @@ pub fn list(root: &Path, recursive: bool, limit: u32) -> Result<Listing> {
             let Ok(metadata) = child.metadata() else { continue };
             let entry = describe(&child.path(), &name, &metadata, &owners);
             text_bytes += entry.name.len() + entry.target.as_ref().map_or(0, String::len);
+            text_bytes += entry.metadata.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
             if listing.entries.len() >= limit.min(MAX_ENTRIES) as usize || text_bytes > MAX_TEXT_BYTES {
                 listing.truncated = true;
                 break 'walk;
@@ -81,5 +82,6 @@ fn describe(path: &Path, name: &Path, metadata: &Metadata, owners: &Owners) -> E
         target: target.map(|target| target.to_string_lossy().into_owned()),
         owner: Some(owners.users.of(metadata.uid())),
         group: Some(owners.groups.of(metadata.gid())),
+        metadata: if metadata.is_file() { super::metadata::read(path) } else { Default::default() },
     }
 }

@@ -1,6 +1,7 @@
 //! File calls. Each runs on a thread that has the actor's ids, so the kernel decides what it may do.
 
 mod list;
+mod metadata;
 mod pack;
 mod rename;
 mod unpack;
@@ -60,7 +61,11 @@ pub fn routes(transfers: Transfers) -> Router {
                     return Err(Failure::invalid(format!("{}: names a directory, not a file", call.path))
                         .because(Cause::IsADirectory));
                 }
-                at(&call.actor, &call.path, |path| write::write(path, call.mode, body))
+                at(&call.actor, &call.path, |path| {
+                    write::write(path, call.mode, body)?;
+                    let replaced = call.metadata.as_ref().map_or(Ok(()), |new| metadata::replace(path, new));
+                    replaced.about(format!("the metadata of {}", path.display()))
+                })
             };
             files.transfers.push(push, bytes, consume).await
         })

@@ -13,7 +13,7 @@ use sandlot_accounts::{Access, Accounts, Caller};
 use sandlot_api::sandboxes::{ListSandboxes, Sandbox, Status};
 use sandlot_api::{ErrorCode, ErrorKind, SandboxId};
 use sandlot_core::clock::{self, SECOND};
-use sandlot_core::{Error, Result, ids, input};
+use sandlot_core::{Error, Result, Tasks, ids, input};
 use sandlot_node::guest::AGENT_PORT;
 use sandlot_peers::Peers;
 use sandlot_sandboxes::{LiveSandbox, Observer, Sandboxes, Services};
@@ -22,7 +22,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+use super::sudo;
 use super::table::{self, Token};
+use crate::images::is_built_in;
 use crate::previews::{OpenPort, UnlistedPorts};
 
 const MAX_REGISTRATION_BYTES: usize = 128 << 10;
@@ -40,12 +42,24 @@ pub struct Registration {
     /// The network settings in E2B's form, to be shown again as they were given.
     pub network: Value,
     pub allows_internet: Option<bool>,
+    /// A call into it, or a visit to a port, wakes it from any pause.
+    #[serde(default)]
+    pub resumes_on_use: bool,
 }
 
 impl Registration {
     pub fn check(&self) -> Result<()> {
         if to_json(self)?.len() > MAX_REGISTRATION_BYTES {
             return Err(Error::invalid(format!("metadata and network must be at most {MAX_REGISTRATION_BYTES} bytes")));
+        }
+        Ok(())
+    }
+
+    fn admit_visitor(&self, token: Option<&str>) -> Result<()> {
+        if self.traffic_token.as_ref().is_some_and(|wanted| !token.is_some_and(|shown| is_same(wanted, shown))) {
+            return Err(Error::forbidden(
+                "this sandbox's ports need its traffic access token in E2B-Traffic-Access-Token",
+            ));
         }
         Ok(())
     }
@@ -84,6 +98,9 @@ fn is_same(secret: &str, shown: &str) -> bool {
 pub enum Proof {
     Token(String),
     SignedUrl(SignedUrl),
+    /// What a visitor of its ports shows: the traffic token, if it has one. The call counts as that of the last key
+    /// that connected.
+    Visitor(Option<String>),
     None,
 }
 
@@ -92,8 +109,8 @@ pub struct Admitted {
     pub caller: Caller,
     pub id: SandboxId,
     pub template: String,
-    pub image: String,
-    pub workdir: String,
+    /// Work starts in the user's home, and not in the image's working directory.
+    pub starts_at_home: bool,
 }
 
 /// To E2B's clients, a sandbox that the server paused by itself still runs: any call wakes it.
@@ -114,26 +131,59 @@ pub struct E2bSandboxes {
     store: Store,
     peers: Arc<dyn Peers>,
     accounts: Arc<Accounts>,
+    tasks: Tasks,
     sandboxes: Arc<Sandboxes>,
     ports: Mutex<HashMap<SandboxId, UnlistedPorts>>,
 }
 
 impl E2bSandboxes {
     pub(crate) fn new(services: &Services, sandboxes: &Arc<Sandboxes>) -> Arc<Self> {
-        let Services { store, peers, accounts, .. } = services.clone();
-        let this = Arc::new(Self { store, peers, accounts, sandboxes: sandboxes.clone(), ports: Mutex::default() });
+        let Services { store, peers, accounts, tasks, .. } = services.clone();
+        let this =
+            Arc::new(Self { store, peers, accounts, tasks, sandboxes: sandboxes.clone(), ports: Mutex::default() });
         sandboxes.add_observer(&this);
         this
     }
 
     /// For a sandbox that the caller has just made. Returns the caller's token for it.
-    pub async fn register(&self, caller: &Caller, id: &SandboxId, registration: &Registration) -> Result<String> {
+    ///
+    /// A sandbox that cannot be registered is destroyed, since its maker could never reach it.
+    pub async fn register(
+        self: &Arc<Self>,
+        caller: &Caller,
+        made: &Sandbox,
+        registration: &Registration,
+    ) -> Result<String> {
+        let (this, caller, made, registration) = (self.clone(), caller.clone(), made.clone(), registration.clone());
+        self.tasks
+            .detach(async move {
+                let both = tokio::join!(this.record(&caller, &made.id, &registration), this.allow_sudo(&caller, &made));
+                let token = both.1.and(both.0);
+                if token.is_err() {
+                    let _ = this.sandboxes.destroy_sandbox(&caller, &made.id).await;
+                }
+                token
+            })
+            .await
+    }
+
+    async fn record(&self, caller: &Caller, id: &SandboxId, registration: &Registration) -> Result<String> {
         let owner = self.sandboxes.unended_record(caller, id, Access::Manage).await?.owner;
         let (mut transaction, vault) = (self.store.begin().await?, self.peers.vault());
         table::insert(&mut transaction, vault, (id, &owner.account), registration).await?;
         let token = table::token(&mut transaction, vault, id, caller.identity().1).await?;
         transaction.commit().await?;
         Ok(token)
+    }
+
+    /// A template has had this since its build, and a copy of a sandbox is left as that was.
+    async fn allow_sudo(&self, caller: &Caller, made: &Sandbox) -> Result<()> {
+        let is_copy = made.parent_id.is_some() || made.snapshot_id.is_some();
+        // A repeated create may find it paused, and must not wake it.
+        if is_copy || made.status != Status::Running || !is_built_in(&made.image) || caller.require_root().is_err() {
+            return Ok(());
+        }
+        sudo::allow(&self.sandboxes.enter(caller, &made.id).await?).await
     }
 
     /// A sandbox that has ended, or was not made through the door, is not found.
@@ -170,16 +220,21 @@ impl E2bSandboxes {
         }
     }
 
-    /// Checks no credential. A paused sandbox is not found, as in E2B.
+    fn is_paused(&self, live: &LiveSandbox) -> bool {
+        is_paused(&live.record().view(self.sandboxes.host()))
+    }
+
+    /// Checks no credential. As in E2B, a paused sandbox is not found unless it resumes on use.
     async fn running(&self, id: &SandboxId) -> Result<(Arc<LiveSandbox>, Registration)> {
-        let live = self.sandboxes.find_live(id).filter(|live| !is_paused(&live.record().view(self.sandboxes.host())));
-        let live = live.ok_or_else(|| no_such(id))?;
-        Ok((live, table::find(&self.store, self.peers.vault(), id).await?.ok_or_else(|| no_such(id))?))
+        let live = self.sandboxes.find_live(id).ok_or_else(|| no_such(id))?;
+        let registration = table::find(&self.store, self.peers.vault(), id).await?;
+        let registration = registration.filter(|registration| registration.resumes_on_use || !self.is_paused(&live));
+        Ok((live, registration.ok_or_else(|| no_such(id))?))
     }
 
     /// Needs no credential, and does not count as activity.
     pub async fn check_running(&self, id: &SandboxId) -> Result<()> {
-        self.running(id).await.map(drop)
+        if self.is_paused(&self.running(id).await?.0) { Err(no_such(id)) } else { Ok(()) }
     }
 
     /// Only a signed URL may leave the sandbox unnamed.
@@ -197,6 +252,10 @@ impl E2bSandboxes {
                 return Err(unauthorized("signature is already expired"));
             }
             (Proof::SignedUrl(url), _) => url.find_token(store, vault, id).await?,
+            (Proof::Visitor(shown), Some(_)) => {
+                named.iter().try_for_each(|(_, registration)| registration.admit_visitor(shown.as_deref()))?;
+                table::find_token(store, vault, id, |_| true).await?
+            }
             _ => None,
         };
         let token = token
@@ -207,8 +266,8 @@ impl E2bSandboxes {
             None => self.running(&token.sandbox).await?,
         };
         let spec = live.record().spec;
-        let (image, workdir) = (spec.image.name.clone(), spec.image.workdir.clone());
-        Ok(Admitted { caller, id: token.sandbox, template: registration.template, image, workdir })
+        let starts_at_home = is_built_in(&spec.image.name) || spec.image.workdir.trim_matches('/').is_empty();
+        Ok(Admitted { caller, id: token.sandbox, template: registration.template, starts_at_home })
     }
 
     /// Lets a visitor in to one port. `name` is the first label of its host name.
@@ -217,11 +276,7 @@ impl E2bSandboxes {
         if number == AGENT_PORT {
             return Err(Error::forbidden(format!("port {number} is Sandlot's own")));
         }
-        if registration.traffic_token.is_some_and(|wanted| !token.is_some_and(|shown| is_same(&wanted, shown))) {
-            return Err(Error::forbidden(
-                "this sandbox's ports need its traffic access token in E2B-Traffic-Access-Token",
-            ));
-        }
+        registration.admit_visitor(token)?;
         let mut ports = self.ports.lock();
         // Under the lock, so that no entry is made after the sandbox's end has removed it.
         live.check_alive()?;

@@ -109,6 +109,11 @@ fn own_name(field: &str, name: &str) -> Result<Reference> {
         .ok_or_else(|| Error::invalid(format!("{field}: `{DEFAULT}` is built in and cannot change")))
 }
 
+/// Takes the name that a sandbox has for its image.
+pub(crate) fn is_built_in(name: &str) -> bool {
+    [DEFAULT, interpreter::NAME].contains(&name)
+}
+
 pub fn for_sandbox(name: String, image: &image::Image) -> SandboxImage {
     let config = image.config.clone();
     let user = config.user.unwrap_or_else(|| "root".to_owned());

@@ -42,6 +42,12 @@ impl Images {
             .await
     }
 
+    /// Removes a name, if it is there. An image that has no other goes once nothing needs it.
+    pub(crate) async fn release_name(&self, account: &AccountId, name: &str) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        table::delete_name(&self.store, account, &own_name("name", name)?.to_string()).await
+    }
+
     /// Removes what can be pulled or run again, and with `all` every image that nothing needs.
     pub async fn prune_images(self: &Arc<Self>, caller: &Caller, request: PruneImages) -> Result<Pruned> {
         let (images, account) = (self.clone(), caller.whole_account()?.clone());

@@ -33,6 +33,17 @@ impl Images {
         name: &str,
         start: Option<StartCommand>,
     ) -> Result<Image> {
+        self.set_start_command_at(caller, name, start, self.sandboxes.choose_size(&Default::default())?.resources).await
+    }
+
+    /// The same with the size at which it is tried.
+    pub(crate) async fn set_start_command_at(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: &str,
+        start: Option<StartCommand>,
+        resources: Resources,
+    ) -> Result<Image> {
         let (images, account, name) = (self.clone(), caller.whole_account()?.clone(), own_name("name", name)?);
         // The trial's guest outlasts a caller who hangs up, so its place must too.
         self.tasks
@@ -43,7 +54,6 @@ impl Images {
                     check(&start)?;
                     images.peers.copies().fetch_image(&named.image.id).await?;
                     let _place = images.sandboxes.hold_place(&account).await?;
-                    let resources = images.sandboxes.choose_size(&Default::default())?.resources;
                     made = Some(
                         images.run_job(&account, images.template(&account, &named, start, resources, false)).await?,
                     );

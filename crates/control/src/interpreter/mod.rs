@@ -20,7 +20,8 @@ use sandlot_sandboxes::{AwakeSandbox, Sandboxes};
 pub use self::running::{Event, RunningCell};
 
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
-const TIMEOUT_MS: RangeInclusive<u64> = 1000..=86_400_000;
+pub const MAX_TIMEOUT_MS: u64 = 86_400_000;
+const TIMEOUT_MS: RangeInclusive<u64> = 1000..=MAX_TIMEOUT_MS;
 const MAX_CODE_BYTES: usize = 4 << 20;
 const MAX_NAME_BYTES: usize = 64;
 
@@ -40,6 +41,17 @@ impl Interpreter {
 
     /// Returns once the kernel has the cell, so that a refusal comes before any output.
     pub async fn start_cell(&self, caller: &Caller, id: &SandboxId, request: RunCode) -> Result<RunningCell> {
+        self.start_cell_in(caller, id, request, None).await
+    }
+
+    /// The same with the directory in which a context starts if the cell has to make it.
+    pub async fn start_cell_in(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        request: RunCode,
+        cwd: Option<&str>,
+    ) -> Result<RunningCell> {
         let RunCode { code, language, context, timeout_ms, env, .. } = request;
         if code.len() > MAX_CODE_BYTES {
             return Err(Error::too_large(format!("code is over {} MiB: put data in a file", MAX_CODE_BYTES >> 20)));
@@ -49,7 +61,7 @@ impl Interpreter {
         input::env(&env)?;
         let timeout_ms = input::within("timeout_ms", timeout_ms, TIMEOUT_MS)?.unwrap_or(DEFAULT_TIMEOUT_MS);
         let awake = self.sandboxes.enter(caller, id).await?;
-        let (language, defaults) = (language.map(for_agent), defaults(&awake, None, None).await?);
+        let (language, defaults) = (language.map(for_agent), defaults(&awake, None, cwd).await?);
         let run = Run { ticket: Ticket(rand::random()), context, language, defaults, code, env, timeout_ms };
         RunningCell::start(self.sandboxes.clone(), caller.clone(), awake, &run).await
     }

@@ -19,9 +19,16 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
 use super::Volumes;
-use crate::files::{Download, MAX_JSON_FILE_BYTES, entry_view, parse_mode, too_large_for_json};
+use crate::files::{Download, MAX_JSON_FILE_BYTES, MAX_MODE, entry_view, parse_mode, too_large_for_json};
 
 const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Rights {
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub mode: Option<u32>,
+}
 
 /// One path of an open volume.
 struct Target {
@@ -137,6 +144,13 @@ impl Volumes {
 
     pub async fn make_directory(&self, caller: &Caller, name: &str, request: MakeVolumeDirectory) -> Result<FileEntry> {
         self.target(caller, name, &request.path, None).await?.call(Tree::make_directory).await.map(entry_view)
+    }
+
+    /// Changes those that are given.
+    pub async fn set_rights(&self, caller: &Caller, name: &str, path: &str, rights: Rights) -> Result<FileEntry> {
+        let (Rights { uid, gid, mode }, target) = (rights, self.target(caller, name, path, None).await?);
+        input::within("mode", mode, 0..=MAX_MODE)?;
+        target.call(move |tree, path| tree.set_rights(path, uid, gid, mode)).await.map(entry_view)
     }
 
     pub async fn move_file(&self, caller: &Caller, name: &str, request: MoveVolumeFile) -> Result<FileEntry> {

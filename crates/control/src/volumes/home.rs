@@ -8,7 +8,8 @@ use sandlot_store::{self as store, Store};
 /// How a request names a volume, or the project of a new one. Nothing in it has been checked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VolumeSubject {
-    key_digest: String,
+    /// `None` if the request has a token in place of a key.
+    key_digest: Option<String>,
     /// A name or an id.
     volume: String,
     project: Option<String>,
@@ -18,11 +19,18 @@ impl VolumeSubject {
     pub fn new(key: &str, volume: &str, project: Option<&str>) -> Self {
         // PostgreSQL takes no NUL, and no name has one.
         let text = |text: &str| text.replace('\0', " ");
-        Self { key_digest: ids::digest(key.trim()), volume: text(volume), project: project.map(text) }
+        Self { key_digest: Some(ids::digest(key.trim())), volume: text(volume), project: project.map(text) }
+    }
+
+    pub fn of_id(id: &str) -> Self {
+        Self { key_digest: None, ..Self::new("", id, None) }
     }
 
     /// `None` if the project has no volume yet.
     pub(crate) async fn home(&self, store: &Store) -> Result<Option<String>> {
+        if self.key_digest.is_none() {
+            return of_volume(store, &self.volume).await;
+        }
         let home = store::query_scalar(
             "SELECT v.node FROM api_keys k JOIN accounts a ON a.id = k.account_id
              JOIN volumes v ON v.account_id = a.id AND v.is_live AND v.node IS NOT NULL
@@ -42,6 +50,10 @@ pub(crate) async fn of_snapshot(store: &Store, snapshot: &str) -> Result<Option<
     let spec: Option<Spec> =
         spec.try_map(|row| store::json_column(&row, "spec")).fetch_optional(store.reader()).await?;
     let Some(mount) = spec.and_then(|mut spec| spec.volumes.pop()) else { return Ok(None) };
+    of_volume(store, &mount.id).await
+}
+
+async fn of_volume(store: &Store, id: &str) -> Result<Option<String>> {
     let home = store::query_scalar("SELECT node FROM volumes WHERE id = $1 AND is_live AND node IS NOT NULL");
-    home.bind(mount.id).fetch_optional(store.reader()).await
+    home.bind(id).fetch_optional(store.reader()).await
 }

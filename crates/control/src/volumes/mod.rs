@@ -21,6 +21,7 @@ use sandlot_peers::Peers;
 use sandlot_sandboxes::{Observer, Sandboxes, Services};
 use sandlot_store::Store;
 
+pub use self::files::Rights;
 pub use self::home::VolumeSubject;
 use self::table::VolumeRecord;
 

@@ -13,10 +13,10 @@ use crate::store::image_id;
 use crate::{Config, Image, Progress, Result, Scope, Store, files};
 
 /// Names the cached bootstrap. Raise the revision when the packages, exclusions or script change.
-const BASE_LAYER: &str = "debian-13-r2";
+const BASE_LAYER: &str = "debian-13-r3";
 const PACKAGES: &str = "bash,bzip2,ca-certificates,curl,file,g++,gcc,git,iproute2,jq,less,libc6-dev,make,nano,netbase,\
     nodejs,npm,openssh-client,passwd,patch,pkgconf,procps,python-is-python3,python3,python3-dev,python3-pip,\
-    python3-venv,ripgrep,rsync,sqlite3,tmux,tzdata,unzip,wget,xz-utils,zip";
+    python3-venv,ripgrep,rsync,sqlite3,sudo,tmux,tzdata,unzip,wget,xz-utils,zip";
 /// Debian 13 has no uv, so it comes from its makers' wheels. The hashes are of those for x86-64 and ARM64.
 const UV_REQUIREMENT: &str = "uv==0.14.0 \
     --hash=sha256:db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66 \

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, TryStreamExt, stream};
-use sandlot_protocol::files::{List, MakeDirectory, Move, Pack, ReadFile, Remove, Stat, Unpack, WriteFile};
+use sandlot_protocol::files::{List, MakeDirectory, Metadata, Move, Pack, ReadFile, Remove, Stat, Unpack, WriteFile};
 
 use super::client::new_ticket;
 use super::{Actor, Download, Entry, Error, Failure, FailureKind, Guest, Listing, MAX_ENTRIES, Result, Ticket};
@@ -35,7 +35,7 @@ impl Guest {
 
     /// Like [`Self::upload_file`], for bytes at hand.
     pub async fn write_file(&self, actor: &Actor, path: &str, mode: Option<u32>, content: Bytes) -> Result<u64> {
-        self.upload_file(actor, path, mode, stream::iter([Ok(content)])).await
+        self.upload_file(actor, path, mode, None, stream::iter([Ok(content)])).await
     }
 
     /// Returns the file's size. Parents are made; after a failure an existing file is intact.
@@ -44,9 +44,10 @@ impl Guest {
         actor: &Actor,
         path: &str,
         mode: Option<u32>,
+        metadata: Option<Metadata>,
         body: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<u64> {
-        self.upload(WriteFile { actor: actor.clone(), path: path.into(), mode }, body).await
+        self.upload(WriteFile { actor: actor.clone(), path: path.into(), mode, metadata }, body).await
     }
 
     /// A tar of a directory, rooted at `.`.

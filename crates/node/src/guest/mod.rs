@@ -33,7 +33,7 @@ pub use sandlot_protocol::executions::{
     Command, ExecutionId, Exit, HEAD_BYTES, MAX_STDIN_BYTES, MAX_WAIT_MS, Outcome, Program, Read, Running, TAIL_BYTES,
     TerminalSize, Until,
 };
-pub use sandlot_protocol::files::{Entry, EntryKind, Listing, MAX_ENTRIES};
+pub use sandlot_protocol::files::{Entry, EntryKind, Listing, MAX_ENTRIES, Metadata};
 pub use sandlot_protocol::link::AGENT_PORT;
 pub use sandlot_protocol::system::{Renew, Setup, Status};
 pub use sandlot_protocol::watches::{Change, ChangeKind};

@@ -117,7 +117,7 @@ async fn an_upload_repeats_only_the_chunk_that_was_in_flight_when_the_link_was_s
         after.reply(200, &json!({"done": true}), b"").await;
     };
     let (actor, body) = (Actor::default(), stream::iter([Ok(Bytes::from(vec![0; CHUNK_BYTES + 5]))]));
-    let (sent, ()) = tokio::join!(guest.upload_file(&actor, "file", None, body), agent);
+    let (sent, ()) = tokio::join!(guest.upload_file(&actor, "file", None, None, body), agent);
     assert_eq!(sent.unwrap(), CHUNK_BYTES as u64 + 5);
 }
 

@@ -7,12 +7,12 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Timestamps};
 use rustix::io::Errno;
 use sandlot_core::input::{self, MAX_PATH_BYTES};
 use sandlot_core::{Error, Result};
 
-use super::tree::{Found, NewFile, Rights, Tree, is_stale};
+use super::tree::{Changes, Found, NewFile, Rights, Tree, UNCHANGED, is_stale};
 use crate::guest::{Entry, EntryKind, Listing, MAX_ENTRIES};
 
 /// What the API makes has no user of its own, so every user of a sandbox may change it.
@@ -64,6 +64,7 @@ fn entry(name: String, found: &Found) -> Entry {
         target_kind: None,
         owner: Some(found.metadata.uid().to_string()),
         group: Some(found.metadata.gid().to_string()),
+        metadata: Default::default(),
     }
 }
 
@@ -161,6 +162,18 @@ impl Tree {
     pub fn make_directory(&self, path: &str) -> Result<Entry> {
         let made = self.resolve_or_make(&parts(path)?).and_then(|dir| self.sync(&dir));
         made.map_err(|error| Self::explain(path, error))?;
+        self.stat(path)
+    }
+
+    /// Changes those that are given. A link is followed.
+    pub fn set_rights(&self, path: &str, uid: Option<u32>, gid: Option<u32>, mode: Option<u32>) -> Result<Entry> {
+        let times = Timestamps { last_access: UNCHANGED, last_modification: UNCHANGED };
+        let changes = Changes { size: None, uid, gid, mode, times };
+        let changed = self.resolve(&parts(path)?).and_then(|found| self.change(found, &changes));
+        // The whole volume is flushed, since a pipe or a socket cannot be opened for that.
+        changed
+            .and_then(|_| Ok(rustix::fs::syncfs(self.open(&self.resolve(&[])?, OFlags::RDONLY)?)?))
+            .map_err(|error| Self::explain(path, error))?;
         self.stat(path)
     }
 

@@ -74,7 +74,7 @@ impl Replica {
                 return self.problem().map_or(Ok(health.into_response()), |problem| Err(unavailable(problem)));
             }
             Routing::ToolCall => self.read_message(&head, body).await?,
-            Routing::Create => Payload::up_to(body, KEPT_BYTES).await?,
+            Routing::Create | Routing::E2bCreate => Payload::up_to(body, KEPT_BYTES).await?,
             _ => Payload::if_short(body, KEPT_BYTES).await?,
         };
         let is_repeatable = [Method::GET, Method::HEAD].contains(&head.method) && preview.is_none();

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
+use sandlot_api::e2b::{E2B_KEY_PREFIX, KEY_PREFIX};
 use sandlot_control::cluster::Subject;
+use sandlot_control::e2b::templates::BASE_TEMPLATE;
 use sandlot_control::volumes::VolumeSubject;
 use sandlot_environments::sandbox_in_token;
 use serde::Deserialize;
@@ -92,8 +94,10 @@ fn text(value: &Value) -> Option<&str> {
     value.as_str().map(str::trim).filter(|text| !text.is_empty())
 }
 
-fn key(head: &Parts) -> &str {
-    key_of(&head.headers).unwrap_or_default()
+/// In the spelling whose digest is stored.
+fn key(head: &Parts) -> String {
+    let key = key_of(&head.headers).unwrap_or_default();
+    key.strip_prefix(E2B_KEY_PREFIX).map_or_else(|| key.to_owned(), |hex| format!("{KEY_PREFIX}{hex}"))
 }
 
 fn parameter(head: &Parts, wanted: &str) -> Option<String> {
@@ -139,9 +143,9 @@ impl Target {
         let own =
             |subject: Option<Subject>, wakes| subject.map_or(Self::Any, |subject| Self::Sandbox { subject, wakes });
         let in_token = || sandbox_in_token(&id).map(|id| Subject::Sandbox(id.to_string()));
-        let group = || Subject::of_group(key(head), parameter(head, "project_id"), id.clone());
+        let group = || Subject::of_group(&key(head), parameter(head, "project_id"), id.clone());
         let volume = |name: &str, project: &Value, need| {
-            let key = key(head);
+            let key = &key(head);
             Self::Volume { subject: VolumeSubject::new(key, name, text(project)), need, seed: hash(key) }
         };
         let fields = || serde_json::from_slice::<Fields>(body).unwrap_or_default();
@@ -167,16 +171,21 @@ impl Target {
             Routing::Token => own(in_token(), true),
             Routing::TokenAtRest => own(in_token(), false),
             Routing::ToolCall => serde_json::from_slice(body).map_or(Self::Any, |call| Self::of_tool(call, head)),
-            Routing::SameNodeForKey => Self::Steady(hash(key(head))),
+            Routing::SameNodeForKey => Self::Steady(hash(&key(head))),
+            Routing::SameNodeForName => Self::Steady(hash(&id.to_lowercase())),
             Routing::E2bCreate => {
                 let request: Value = serde_json::from_slice(body).unwrap_or_default();
-                let template = text(&request["templateID"]).filter(|name| *name != e2b::BASE_TEMPLATE);
+                if let Some(name) = text(&request["volumeMounts"][0]["name"]) {
+                    return volume(name, &Value::Null, Need::RoomForSandbox);
+                }
+                let template = text(&request["templateID"]).filter(|name| *name != BASE_TEMPLATE);
                 let snapshot = template.filter(|name| name.starts_with(sandlot_api::SnapshotId::PREFIX));
                 Self::New { template: template.map(hash), snapshot: snapshot.map(str::to_owned), group: None }
             }
             Routing::E2bSandbox => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), true),
             Routing::E2bSandboxAtRest => own(Some(Subject::Sandbox(e2b::own_id(&id).to_string())), false),
             Routing::E2bEnvd => own(e2b::envd_subject(head), true),
+            Routing::E2bVolumeFiles => Self::Volume { subject: VolumeSubject::of_id(&id), need: Need::Disk, seed: 0 },
             Routing::OneNode => Self::Steady(0),
             Routing::NamedNode => parameter(head, "node").map_or(Self::Steady(0), Self::Node),
         }
@@ -187,7 +196,7 @@ impl Target {
         let choices = [snapshot_id, image, size, cpus, memory_mib, disk_gib, server_names, benchmark];
         let template = choices.iter().any(|choice| !choice.is_null()).then(|| hash(&json!(choices).to_string()));
         let project = text(&fields.project_id).map(str::to_owned);
-        let group = text(&fields.group).map(|name| Subject::of_group(key(head), project, name.to_owned()));
+        let group = text(&fields.group).map(|name| Subject::of_group(&key(head), project, name.to_owned()));
         Self::New { template, snapshot: text(snapshot_id).map(str::to_owned), group }
     }
 

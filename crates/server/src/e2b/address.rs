@@ -11,7 +11,9 @@ use sandlot_control::e2b::SignedUrl;
 
 use crate::Urls;
 
-const ENVD_PORT: u16 = 49983;
+/// The ports of envd and of the code interpreter. The server answers on them itself.
+const OWN_PORTS: [u16; 2] = [49983, 49999];
+pub(super) const TRAFFIC_TOKEN_HEADER: &str = "e2b-traffic-access-token";
 const SANDBOX_HEADER: &str = "e2b-sandbox-id";
 
 /// E2B's ids are alphanumeric, since they go in host names: they are ours without the prefix.
@@ -47,7 +49,7 @@ impl PortAddress {
 
 /// Whether this name below the preview domain is served by the server itself, and never by a guest.
 pub(crate) fn is_api_name(name: &str) -> bool {
-    name == "api" || PortAddress::parse(name).is_some_and(|address| address.port == ENVD_PORT)
+    name == "api" || PortAddress::parse(name).is_some_and(|address| OWN_PORTS.contains(&address.port))
 }
 
 pub(super) fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -57,7 +59,7 @@ pub(super) fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a 
 /// The sandbox of a call to envd, unless only a signature tells it.
 pub(super) fn envd_sandbox(headers: &HeaderMap) -> Option<SandboxId> {
     let in_host = || PortAddress::parse(header_text(headers, header::HOST.as_str())?.split_once('.')?.0);
-    let in_host = in_host().filter(|address| address.port == ENVD_PORT).map(|address| address.sandbox);
+    let in_host = in_host().filter(|address| OWN_PORTS.contains(&address.port)).map(|address| address.sandbox);
     in_host.or_else(|| header_text(headers, SANDBOX_HEADER).map(own_id))
 }
 
@@ -94,7 +96,9 @@ pub(crate) fn audit_target(request: &Request) -> Option<String> {
     let path = request.uri().path();
     let id = match path.strip_prefix("/v2").unwrap_or(path).strip_prefix("/sandboxes/") {
         Some(rest) => rest.split('/').next().map(own_id),
-        None if path.starts_with("/files") || path.starts_with("/process.") => envd_sandbox(request.headers()),
+        None if ["/files", "/process.", "/execute", "/contexts"].iter().any(|start| path.starts_with(start)) => {
+            envd_sandbox(request.headers())
+        }
         None => None,
     };
     id.map(|id| id.to_string())

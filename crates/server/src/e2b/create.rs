@@ -6,8 +6,8 @@ use axum::Extension;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use sandlot_api::sandboxes::{CreateSandbox, ForkSandbox, Sandbox};
-use sandlot_api::{ErrorKind, SnapshotId};
+use sandlot_api::sandboxes::{CreateSandbox, ForkSandbox, OnDeadline, Sandbox};
+use sandlot_api::volumes::VolumeMount;
 use sandlot_control::e2b::Registration;
 use sandlot_control::{Access, Caller, Progress};
 use serde::Deserialize;
@@ -17,16 +17,11 @@ use super::address::own_id;
 use super::errors::{OtherFields, refuse_others, unsupported};
 use super::network::NetworkConfig;
 use super::sandboxes::{connection, lifetime_seconds};
-use super::snapshots;
+use super::templates;
 use crate::AppState;
 use crate::audit::Made;
-use crate::error::{ApiError, ApiResult};
+use crate::error::ApiResult;
 use crate::extract::{Auth, IdempotencyKey, Json, Path};
-
-pub(crate) const BASE_TEMPLATE: &str = "base";
-/// E2B's own templates that have no counterpart here, with the feature that each stands for.
-const LACKING_TEMPLATES: [(&str, &str); 2] =
-    [("code-interpreter-v1", "code interpreter"), ("mcp-gateway", "MCP gateway")];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,40 +37,18 @@ pub(super) struct NewSandbox {
     #[serde(rename = "allow_internet_access")]
     allows_internet: Option<bool>,
     network: Option<NetworkConfig>,
+    auto_pause: Option<bool>,
+    auto_pause_memory: Option<bool>,
+    auto_resume: Option<AutoResume>,
+    volume_mounts: Option<Vec<VolumeMount>>,
     #[serde(flatten)]
     others: OtherFields,
 }
 
-/// What a template's name means to the caller: an image of the account's, `base`, or a snapshot. Nothing is pulled.
-async fn find_template(state: &AppState, caller: &Caller, name: &str) -> ApiResult<CreateSandbox> {
-    // E2B's tag for a name that has none.
-    let name = name.strip_suffix(":default").unwrap_or(name);
-    if !name.starts_with(SnapshotId::PREFIX) {
-        match state.control.images.get_image(caller, name).await {
-            Ok(image) => return Ok(CreateSandbox { image: Some(image.name), ..CreateSandbox::default() }),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidRequest) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    if name == BASE_TEMPLATE {
-        return Ok(CreateSandbox::default());
-    }
-    match (snapshots::find(state, caller, name).await?, LACKING_TEMPLATES.iter().find(|(known, _)| *known == name)) {
-        (Some(snapshot), _) => Ok(CreateSandbox { snapshot_id: Some(snapshot.id), ..CreateSandbox::default() }),
-        (None, Some((_, feature))) => Err(unsupported(feature)),
-        (None, None) => Err(ApiError::not_found(format!(
-            "template {name:.200?} not found: use `{BASE_TEMPLATE}`, a snapshot, or an image of `sandlot image ls`"
-        ))),
-    }
-}
-
-pub(super) async fn find_alias(
-    State(state): State<AppState>,
-    Auth(caller): Auth,
-    Path(alias): Path<String>,
-) -> ApiResult<Json<Value>> {
-    find_template(&state, &caller, &alias).await?;
-    Ok(Json(json!({ "templateID": alias, "public": false })))
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AutoResume {
+    enabled: bool,
 }
 
 fn new_traffic_token() -> String {
@@ -88,10 +61,14 @@ pub(super) async fn create(
     IdempotencyKey(key): IdempotencyKey,
     Json(mut request): Json<NewSandbox>,
 ) -> ApiResult<Response> {
-    // Every sandbox has a token, and the second means nothing without `autoPause`.
-    request.others.retain(|name, _| !["secure", "autoPauseMemory"].contains(&name.as_str()));
+    // Every sandbox has a token.
+    request.others.remove("secure");
     refuse_others(&request.others)?;
-    let template = find_template(&state, &caller, request.template.trim()).await?;
+    let pauses = request.auto_pause == Some(true);
+    if pauses && request.auto_pause_memory == Some(false) {
+        return Err(unsupported("filesystem-only pause (autoPauseMemory: false)"));
+    }
+    let template = templates::find(&state, &caller, request.template.trim()).await?;
     let has_rules = request.network.is_some() || request.allows_internet.is_some();
     let network = request.network.unwrap_or_default();
     let policy = network.policy(&state, &caller, request.allows_internet).await?;
@@ -101,13 +78,16 @@ pub(super) async fn create(
         traffic_token: (network.allow_public_traffic == Some(false)).then(new_traffic_token),
         network: json!(network),
         allows_internet: request.allows_internet,
+        resumes_on_use: request.auto_resume.is_some_and(|resume| resume.enabled),
     };
     registration.check()?;
     let own = CreateSandbox {
         ttl_seconds: Some(lifetime_seconds(request.timeout)?),
         env: request.env_vars,
-        cpus: request.cpu_count,
-        memory_mib: request.memory_mib,
+        on_deadline: Some(if pauses { OnDeadline::Pause } else { OnDeadline::Destroy }),
+        cpus: request.cpu_count.or(template.cpus),
+        memory_mib: request.memory_mib.or(template.memory_mib),
+        volumes: request.volume_mounts.filter(|mounts| !mounts.is_empty()),
         network: has_rules.then_some(policy),
         ..template
     };
@@ -118,16 +98,9 @@ pub(super) async fn create(
     Ok((StatusCode::CREATED, Extension(Made(json!({ "id": created.value.id }))), Json(reply)).into_response())
 }
 
-/// A sandbox that cannot be registered is destroyed, since its maker could never reach it.
 async fn register(state: &AppState, caller: &Caller, made: &Sandbox, registration: &Registration) -> ApiResult<Value> {
     let registry = &state.control.e2b_sandboxes;
-    let token = match registry.register(caller, &made.id, registration).await {
-        Ok(token) => token,
-        Err(error) => {
-            let _ = state.control.sandboxes.destroy_sandbox(caller, &made.id).await;
-            return Err(error.into());
-        }
-    };
+    let token = registry.register(caller, made, registration).await?;
     // A repeated create has the first one's traffic token.
     let (sandbox, registration) = registry.find(caller, &made.id, Access::Work).await?;
     Ok(connection(state, &sandbox, &registration, &token))

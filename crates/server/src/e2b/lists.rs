@@ -24,8 +24,13 @@ impl Parameters {
         self.0.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
     }
 
+    /// Of a parameter that is repeated, or has values joined by commas.
+    pub fn all(&self, wanted: &str) -> Vec<&str> {
+        self.0.iter().filter(|(name, _)| name == wanted).flat_map(|(_, list)| list.split(',')).collect()
+    }
+
     /// Each item comes with the text that it sorts by. That is the cursor too, which so works once its item is gone.
-    fn page(&self, mut items: Vec<(String, Value)>) -> ApiResult<Response> {
+    pub fn page(&self, mut items: Vec<(String, Value)>) -> ApiResult<Response> {
         let limit = self.get("limit").map_or(Some(MAX_LIMIT), |text| text.parse().ok());
         let limit = limit.filter(|limit| (1..=MAX_LIMIT).contains(limit));
         let limit = limit.ok_or_else(|| ApiError::invalid(format!("limit must be from 1 to {MAX_LIMIT}")))?;
@@ -46,8 +51,7 @@ pub(super) async fn sandboxes(
     Auth(caller): Auth,
     Query(query): Query<Parameters>,
 ) -> ApiResult<Response> {
-    let states: Vec<&str> =
-        query.0.iter().filter(|(name, _)| name == "state").flat_map(|(_, list)| list.split(',')).collect();
+    let states = query.all("state");
     if states.iter().any(|state| !["running", "paused"].contains(state)) {
         return Err(ApiError::invalid("state must be running or paused"));
     }

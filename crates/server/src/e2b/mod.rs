@@ -1,10 +1,11 @@
 //! The E2B door: the API that E2B's clients speak, at the root.
 //!
-//! Its control plane takes a key, and manages sandboxes, snapshots and secrets. `envd` plays the daemon that E2B runs
-//! in each guest, though here on the host, and takes a sandbox's token. `ports` serves `PORT-ID.DOMAIN`. Handlers fail
-//! with an [`ApiError`](crate::error::ApiError) as in any door, and `errors` rewords it.
+//! Its control plane takes a key, and manages sandboxes, snapshots, templates, volumes and secrets. `envd` plays the
+//! servers that E2B runs in each guest, though here on the host, and takes a sandbox's token. `ports` serves
+//! `PORT-ID.DOMAIN`. Handlers fail with an [`ApiError`] as in any door, and `errors` rewords it.
 
 mod address;
+mod builds;
 mod create;
 mod envd;
 mod errors;
@@ -14,15 +15,16 @@ mod ports;
 mod sandboxes;
 mod secrets;
 mod snapshots;
+mod templates;
+mod volumes;
 
 use axum::extract::State;
 use axum::middleware::map_response;
-use axum::routing::{MethodRouter, any, delete, get, post, put};
+use axum::routing::{MethodRouter, any, get, post, put};
 use sandlot_api::e2b::E2bSettings;
 use utoipa_axum::routes;
 
 pub(crate) use self::address::{PortAddress, audit_target, envd_subject, is_api_name, own_id};
-pub(crate) use self::create::BASE_TEMPLATE;
 pub(crate) use self::envd::only_reads;
 use self::errors::unsupported;
 pub(crate) use self::ports::visit_port;
@@ -31,8 +33,11 @@ use crate::extract::{Auth, Json};
 use crate::{AppState, Routes, Routing};
 
 pub(crate) fn routes() -> Routes {
-    use Routing::{AnyNode, E2bCreate, E2bSandbox, E2bSandboxAtRest};
+    use Routing::{
+        AnyNode, E2bCreate, E2bSandbox, E2bSandboxAtRest, E2bVolumeFiles, SameNodeForName, Volume, VolumeRecord,
+    };
     let lacking = |feature: &'static str| any(move |_: Auth| async move { Err::<(), ApiError>(unsupported(feature)) });
+    let lacking_public = |_: Auth| async { unsupported("public templates") };
     let control_plane: Vec<(Routing, &str, MethodRouter<AppState>)> = vec![
         (E2bCreate, "/sandboxes", post(create::create).get(lists::sandboxes)),
         (E2bCreate, "/v2/sandboxes", post(create::create).get(lists::sandboxes)),
@@ -47,21 +52,29 @@ pub(crate) fn routes() -> Routes {
         (E2bSandboxAtRest, "/sandboxes/{id}/network", put(network::update)),
         (E2bSandbox, "/sandboxes/{id}/snapshots", post(snapshots::create)),
         (AnyNode, "/snapshots", get(lists::snapshots)),
-        (AnyNode, "/templates/{id}", delete(snapshots::delete).get(snapshots::describe_template)),
-        (AnyNode, "/templates/aliases/{alias}", get(create::find_alias)),
+        (AnyNode, "/templates", get(templates::list)),
+        (AnyNode, "/v2/templates", get(templates::list)),
+        (AnyNode, "/templates/{id}", get(templates::get).delete(templates::delete).patch(lacking_public)),
+        (AnyNode, "/v2/templates/{id}", get(templates::get).patch(lacking_public)),
+        (AnyNode, "/templates/aliases/{alias}", get(templates::find_alias)),
+        (AnyNode, "/templates/tags", post(templates::assign_tags).delete(templates::remove_tags)),
+        (AnyNode, "/templates/{id}/tags", get(templates::list_tags)),
+        (AnyNode, "/templates/{id}/builds", get(templates::list_builds)),
+        (AnyNode, "/v3/templates", post(builds::create)),
+        (SameNodeForName, "/templates/{id}/files/{hash}", get(builds::upload_link).put(builds::upload)),
+        (SameNodeForName, "/v2/templates/{id}/builds/{build}", post(builds::start)),
+        (SameNodeForName, "/templates/{id}/builds/{build}/status", get(builds::status)),
+        (Volume, "/volumes", post(volumes::create).get(volumes::list)),
+        (VolumeRecord, "/volumes/{id}", get(volumes::get).delete(volumes::delete)),
+        (E2bVolumeFiles, "/volumecontent/{id}/path", get(volumes::stat).patch(volumes::chmod).delete(volumes::remove)),
+        (E2bVolumeFiles, "/volumecontent/{id}/dir", get(volumes::list_directory).post(volumes::make_directory)),
+        (E2bVolumeFiles, "/volumecontent/{id}/file", get(volumes::download).put(volumes::upload)),
         (AnyNode, "/secrets", post(secrets::create).get(lists::secrets)),
         (AnyNode, "/secrets/{id}", get(secrets::get).post(secrets::update).delete(secrets::delete)),
         (AnyNode, "/sandboxes/{id}/paused-retention", lacking("paused retention")),
         (AnyNode, "/sandboxes/{id}/logs", lacking("sandbox logs")),
         (AnyNode, "/v2/sandboxes/{id}/logs", lacking("sandbox logs")),
-        (AnyNode, "/templates", lacking("listing and building templates")),
-        (AnyNode, "/templates/tags", lacking("template tags")),
-        (AnyNode, "/templates/{id}/{*rest}", lacking("template builds and tags")),
-        (AnyNode, "/v2/templates", lacking("listing and building templates")),
-        (AnyNode, "/v2/templates/{*rest}", lacking("template builds")),
-        (AnyNode, "/v3/templates", lacking("template builds")),
-        (AnyNode, "/volumes", lacking("volumes")),
-        (AnyNode, "/volumes/{id}", lacking("volumes")),
+        (AnyNode, "/templates/{id}/{*rest}", lacking("history of tags, and search of a build's log")),
     ];
     let add = |routes: Routes, (routing, path, handlers): (Routing, &str, MethodRouter<AppState>)| {
         routes.add_undocumented(routing, path, handlers.layer(map_response(errors::reword)))

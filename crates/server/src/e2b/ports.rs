@@ -8,13 +8,11 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, Version, header};
 use serde_json::json;
 
-use super::address::{PortAddress, e2b_id};
+use super::address::{PortAddress, TRAFFIC_TOKEN_HEADER, e2b_id};
 use super::errors::reword_from_sandbox;
 use crate::AppState;
 use crate::error::ApiError;
 use crate::preview::Previews;
-
-const TOKEN_HEADER: &str = "e2b-traffic-access-token";
 
 pub(crate) async fn visit_port(
     state: &AppState,
@@ -23,7 +21,7 @@ pub(crate) async fn visit_port(
     mut request: Request,
     peer: SocketAddr,
 ) -> Response {
-    let (token, is_http1) = (request.headers_mut().remove(TOKEN_HEADER), request.version() <= Version::HTTP_11);
+    let (token, is_http1) = (request.headers_mut().remove(TRAFFIC_TOKEN_HEADER), request.version() <= Version::HTTP_11);
     let token = token.as_ref().and_then(|token| token.to_str().ok());
     let mut refusal = match state.control.e2b_sandboxes.open_port(sandbox, *port, name, token).await {
         Ok(open) => {

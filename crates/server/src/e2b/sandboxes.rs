@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::extract::State;
 use http::StatusCode;
-use sandlot_api::sandboxes::Sandbox;
+use sandlot_api::sandboxes::{OnDeadline, Sandbox};
 use sandlot_api::{ErrorKind, Timestamp};
 use sandlot_control::Access;
 use sandlot_control::e2b::{Registration, is_paused};
@@ -18,7 +18,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::extract::{Auth, Json, Path, Query};
 
 /// Clients choose by it which calls to use.
-const ENVD_VERSION: &str = "0.6.4";
+pub(super) const ENVD_VERSION: &str = "0.6.4";
 const DEFAULT_SECONDS: u32 = 300;
 const MAX_SECONDS: u32 = 86_400;
 /// The time over which the use of CPU is measured.
@@ -55,7 +55,7 @@ pub(super) fn describe(state: &AppState, sandbox: &Sandbox, registration: &Regis
         "memoryMB": sandbox.resources.memory_mib,
         "diskSizeMB": u64::from(sandbox.resources.disk_gib) * 1024,
         "metadata": registration.metadata,
-        "volumeMounts": [],
+        "volumeMounts": Vec::from_iter(sandbox.volumes.iter().map(|at| json!({ "name": at.name, "path": at.path }))),
     })
 }
 
@@ -76,7 +76,8 @@ pub(super) async fn get(
     let mut reply = describe(&state, &sandbox, &registration);
     reply["network"] = registration.network;
     reply["allowInternetAccess"] = json!(registration.allows_internet);
-    reply["lifecycle"] = json!({ "autoResume": false, "onTimeout": "kill" });
+    let on_timeout = if sandbox.on_deadline == OnDeadline::Pause { "pause" } else { "kill" };
+    reply["lifecycle"] = json!({ "autoResume": registration.resumes_on_use, "onTimeout": on_timeout });
     Ok(Json(reply))
 }
 

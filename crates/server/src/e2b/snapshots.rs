@@ -14,7 +14,7 @@ use super::address::own_id;
 use super::errors::{OtherFields, refuse_others, unsupported};
 use crate::AppState;
 use crate::audit::Made;
-use crate::error::{ApiError, ApiResult};
+use crate::error::ApiResult;
 use crate::extract::{Auth, Json, Path};
 
 const PAGE: u32 = 100;
@@ -72,23 +72,4 @@ pub(super) async fn create(
     let made =
         state.control.snapshots.create_snapshot(&caller, &sandbox.id, CreateSnapshot { name: request.name }).await?;
     Ok((StatusCode::CREATED, Extension(Made(json!({ "id": made.id }))), Json(describe(&made))).into_response())
-}
-
-pub(super) async fn delete(
-    State(state): State<AppState>,
-    Auth(caller): Auth,
-    Path(name): Path<String>,
-) -> ApiResult<StatusCode> {
-    let Some(snapshot) = find(&state, &caller, &name).await? else {
-        return Err(match state.control.images.get_image(&caller, &name).await {
-            Ok(_) => unsupported("deletion of a template that is an image: use `sandlot image rm`"),
-            Err(_) => ApiError::not_found(format!("there is no snapshot {name:.200?}")),
-        });
-    };
-    state.control.snapshots.delete_snapshot(&caller, &snapshot.id).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-pub(super) async fn describe_template(_: Auth) -> ApiError {
-    unsupported("template builds")
 }

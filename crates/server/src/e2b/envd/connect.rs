@@ -24,7 +24,7 @@ const END_OF_STREAM: u8 = 2;
 /// The flags and the length.
 const HEAD_BYTES: usize = 5;
 /// Keeps proxies from closing a quiet stream.
-const KEEPALIVE: Duration = Duration::from_secs(20);
+pub(super) const KEEPALIVE: Duration = Duration::from_secs(20);
 
 pub(super) struct Failure {
     pub code: &'static str,

@@ -8,8 +8,8 @@ use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use sandlot_api::ErrorCode;
 use sandlot_api::files::{
-    DeleteFile, FileChange, FileChangeKind, FileEntry, FileKind, FileQuery, MakeDirectory, MoveFile, PathQuery,
-    WatchQuery,
+    DeleteFile, FileChange, FileChangeKind, FileEntry, FileKind, FileListing, FileQuery, MakeDirectory, MoveFile,
+    PathQuery, WatchQuery,
 };
 use sandlot_control::Error;
 use sandlot_control::files::{Watch, WatchId};
@@ -38,7 +38,7 @@ pub(super) struct Call {
 }
 
 /// Without `.` and `..`, as E2B gives paths.
-pub(super) fn cleaned(path: &Path) -> PathBuf {
+pub(in crate::e2b) fn cleaned(path: &Path) -> PathBuf {
     let mut clean = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {
@@ -76,6 +76,7 @@ fn describe(directory: &str, entry: &FileEntry) -> Value {
         "owner": entry.owner,
         "group": entry.group,
         "modifiedTime": entry.modified_at,
+        "metadata": entry.metadata,
         "isSymlink": entry.kind == FileKind::Symlink,
         "symlinkTarget": entry.target.as_ref().map(|target| cleaned(&path.join("..").join(target)).display().to_string()),
     })
@@ -127,8 +128,14 @@ pub(super) async fn list(State(state): State<AppState>, session: Session, Json(c
     let (path, depth) = (Some(from_home(&call.path)), call.depth.max(1));
     let query = FileQuery { path, recursive: depth > 1, user: session.user, ..FileQuery::default() };
     let listing = state.control.files.list_files(&session.caller, &session.id, query).await?;
+    let entries = to_depth(&listing, depth)?.into_iter().map(|entry| describe(&listing.path, entry));
+    Ok(Json(json!({ "entries": Vec::from_iter(entries) })))
+}
+
+/// The entries that are at most `depth` below the directory, or an error if the listing lacks some.
+pub(in crate::e2b) fn to_depth(listing: &FileListing, depth: usize) -> ApiResult<Vec<&FileEntry>> {
     let (wanted, deeper): (Vec<_>, Vec<_>) =
-        listing.entries.iter().partition(|entry| entry.name.split('/').count() <= depth);
+        listing.entries.iter().partition(|entry| entry.name.split('/').count() <= depth.max(1));
     // A listing is cut at its deepest part, so with one entry below the depth, all above it are there.
     if listing.truncated && deeper.is_empty() {
         return Err(ApiError::invalid(format!(
@@ -137,7 +144,7 @@ pub(super) async fn list(State(state): State<AppState>, session: Session, Json(c
             wanted.len()
         )));
     }
-    Ok(Json(json!({ "entries": Vec::from_iter(wanted.into_iter().map(|entry| describe(&listing.path, entry))) })))
+    Ok(wanted)
 }
 
 async fn start_watch(state: &AppState, session: &Session, call: &Call) -> ApiResult<Watch> {

@@ -1,13 +1,14 @@
-//! The routes of envd, the daemon that E2B runs in each guest.
+//! The routes of envd, the daemon that E2B runs in each guest, and of the code interpreter beside it.
 
 mod connect;
 mod filesystem;
+mod interpreter;
 mod process;
 mod transfer;
 
 use axum::extract::{FromRequestParts, State};
 use axum::middleware::map_response;
-use axum::routing::{MethodRouter, any, get, post};
+use axum::routing::{MethodRouter, delete, get, post};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::request::Parts;
@@ -16,8 +17,9 @@ use sandlot_api::SandboxId;
 use sandlot_control::Caller;
 use sandlot_control::e2b::{Admitted, Proof};
 
+pub(super) use self::filesystem::{cleaned, to_depth};
 use super::address::{envd_sandbox, header_text, signed_url};
-use super::errors::{reword_from_sandbox, unsupported};
+use super::errors::reword_from_sandbox;
 use crate::error::{ApiError, ApiResult};
 use crate::{AppState, Routes, Routing, audit};
 
@@ -25,12 +27,13 @@ pub(super) fn routes() -> Routes {
     let plain = |handlers: MethodRouter<AppState>| handlers.layer(map_response(reword_from_sandbox));
     let unary = |handlers: MethodRouter<AppState>| handlers.layer(map_response(connect::reword_unary));
     let streamed = |handlers: MethodRouter<AppState>| handlers.layer(map_response(connect::reword_streamed));
-    let interpreter = || plain(any(|_: Session| async { unsupported("code interpreter") }));
     let all = [
         ("/health", plain(get(health))),
         ("/files", plain(get(transfer::download).post(transfer::upload))),
-        ("/execute", interpreter()),
-        ("/contexts", interpreter()),
+        ("/execute", plain(post(interpreter::execute))),
+        ("/contexts", plain(get(interpreter::list_contexts).post(interpreter::create_context))),
+        ("/contexts/{id}", plain(delete(interpreter::delete_context))),
+        ("/contexts/{id}/restart", plain(post(interpreter::restart_context))),
         ("/process.Process/Start", streamed(post(process::start))),
         ("/process.Process/Connect", streamed(post(process::connect))),
         ("/process.Process/StreamInput", streamed(post(process::stream_input))),
@@ -84,15 +87,23 @@ impl FromRequestParts<AppState> for Session {
     type Rejection = ApiError;
 
     async fn from_request_parts(head: &mut Parts, state: &AppState) -> ApiResult<Self> {
-        let token = header_text(&head.headers, "x-access-token").map(|token| Proof::Token(token.to_owned()));
-        let proof = token.or_else(|| signed_url(head).map(Proof::SignedUrl)).unwrap_or(Proof::None);
+        let proof = access_token(head).or_else(|| signed_url(head).map(Proof::SignedUrl));
+        Self::admit(head, state, proof.unwrap_or(Proof::None)).await
+    }
+}
+
+impl Session {
+    async fn admit(head: &Parts, state: &AppState, proof: Proof) -> ApiResult<Self> {
         let named = envd_sandbox(&head.headers);
-        let Admitted { caller, id, template, image, workdir } =
+        let Admitted { caller, id, template, starts_at_home } =
             state.control.e2b_sandboxes.admit(named.as_ref(), proof).await?;
         audit::identify(&caller);
-        let cwd = (image == "default" || workdir.trim_matches('/').is_empty()).then(|| "~".to_owned());
-        Ok(Self { caller, id, template, user: basic_user(&head.headers), cwd })
+        Ok(Self { caller, id, template, user: basic_user(&head.headers), cwd: starts_at_home.then(|| "~".to_owned()) })
     }
+}
+
+fn access_token(head: &Parts) -> Option<Proof> {
+    header_text(&head.headers, "x-access-token").map(|token| Proof::Token(token.to_owned()))
 }
 
 fn basic_user(headers: &HeaderMap) -> Option<String> {

@@ -1,5 +1,6 @@
 //! `/files`: downloads, and uploads as bare bytes or as a form. Both are streamed.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -19,7 +20,6 @@ use super::filesystem::cleaned;
 use super::{Session, from_home};
 use crate::AppState;
 use crate::e2b::address::{FileQuery, header_text};
-use crate::e2b::errors::unsupported;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{Json, Query, patient};
 
@@ -52,22 +52,28 @@ pub(super) async fn upload(
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Json<Vec<Value>>> {
-    if headers.keys().any(|name| name.as_str().starts_with("x-metadata-")) {
-        return Err(unsupported("file metadata"));
-    }
+    let metadata = headers.iter().filter_map(|(name, value)| {
+        Some((name.as_str().strip_prefix("x-metadata-")?.to_owned(), String::from_utf8_lossy(value.as_bytes()).into()))
+    });
     let body = match header_text(&headers, "content-encoding").map(str::trim) {
         None | Some("identity") => patient(body),
         Some("gzip") => inflated(patient(body)),
         Some(_) => return Err(ApiError::invalid("Content-Encoding must be gzip, or left out")),
     };
     let session = Session { user: query.username.filter(|user| !user.is_empty()), ..session };
-    let path = query.path.filter(|path| !path.is_empty());
+    let (upload, path) =
+        (Upload { state, session, metadata: metadata.collect() }, query.path.filter(|path| !path.is_empty()));
     match header_text(&headers, "content-type").filter(|kind| kind.starts_with("multipart/")) {
-        Some(kind) => {
-            write_form(&state, &session, path, multer::parse_boundary(kind).map_err(bad_form)?, body).await.map(Json)
-        }
-        None => Ok(Json(vec![write(&state, &session, path, body).await?])),
+        Some(kind) => write_form(&upload, path, multer::parse_boundary(kind).map_err(bad_form)?, body).await.map(Json),
+        None => Ok(Json(vec![write(&upload, path, body).await?])),
     }
+}
+
+/// What all the files of one request share.
+struct Upload {
+    state: AppState,
+    session: Session,
+    metadata: BTreeMap<String, String>,
 }
 
 fn bad_form(cause: multer::Error) -> ApiError {
@@ -75,13 +81,7 @@ fn bad_form(cause: multer::Error) -> ApiError {
 }
 
 /// A `path` in the query wins over the names of the form's files.
-async fn write_form(
-    state: &AppState,
-    session: &Session,
-    path: Option<String>,
-    boundary: String,
-    body: Chunks,
-) -> ApiResult<Vec<Value>> {
+async fn write_form(upload: &Upload, path: Option<String>, boundary: String, body: Chunks) -> ApiResult<Vec<Value>> {
     let held = Arc::new(AtomicUsize::new(0));
     let counted = held.clone();
     let body = body.map(move |chunk| match chunk {
@@ -103,7 +103,7 @@ async fn write_form(
         let (path, held) =
             (path.clone().or_else(|| part.file_name().map(|name| name.replace("%22", "\""))), held.clone());
         let chunks = part.map_err(io::Error::other).inspect(move |_| held.store(0, Ordering::Relaxed));
-        written.push(write(state, session, path, chunks.boxed()).await?);
+        written.push(write(upload, path, chunks.boxed()).await?);
     }
     if written.is_empty() { Err(ApiError::invalid("the form has no part named file")) } else { Ok(written) }
 }
@@ -118,13 +118,18 @@ fn one_at_a_time(chunks: Chunks) -> Chunks {
     paced.fuse().boxed()
 }
 
-async fn write(state: &AppState, session: &Session, path: Option<String>, chunks: Chunks) -> ApiResult<Value> {
+async fn write(upload: &Upload, path: Option<String>, chunks: Chunks) -> ApiResult<Value> {
+    let Upload { state, session, metadata } = upload;
     let path = from_home(&path.ok_or_else(|| ApiError::invalid("path is required"))?);
     let query = UploadQuery { path, user: session.user.clone(), ..UploadQuery::default() };
-    let written = state.control.files.upload_file(&session.caller, &session.id, query, chunks).await?;
+    let written = state
+        .control
+        .files
+        .upload_with_metadata(&session.caller, &session.id, query, Some(metadata.clone()), chunks)
+        .await?;
     let path = cleaned(written.path.as_ref());
     Ok(
-        json!({ "name": path.file_name().unwrap_or_default().to_string_lossy(), "path": path.to_string_lossy(), "type": "file" }),
+        json!({ "name": path.file_name().unwrap_or_default().to_string_lossy(), "path": path.to_string_lossy(), "type": "file", "metadata": metadata }),
     )
 }
 

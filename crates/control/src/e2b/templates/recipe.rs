@@ -1,0 +1,198 @@
+//! From E2B's steps to a Dockerfile.
+//!
+//! The two differ where nothing is said: in E2B a step runs as `user`, in the home of whoever runs it, under a login
+//! shell, and what is copied belongs to the current user.
+
+use sandlot_core::{Error, Result, input};
+use serde_json::json;
+
+use crate::e2b::sudo;
+
+const PROVISION: &str = include_str!("provision.sh");
+/// A login shell would otherwise replace the image's `PATH`.
+const KEEP_PATH: &str =
+    r"[ ! -f /etc/profile ] || sed -i -E 's/^([[:space:]]*)(export )?PATH=/\1: PATH=/' /etc/profile";
+const ADD_USER: &str =
+    r#"id "$0" >/dev/null 2>&1 || useradd --create-home --shell /bin/bash "$0" || adduser -D -s /bin/bash "$0""#;
+/// A line of a Dockerfile cannot hold one, so it is passed as an argument of the build.
+pub(super) const NEWLINE: &str = "SANDLOT_NEWLINE";
+pub(super) const DEFAULT_USER: &str = "user";
+
+pub struct Step {
+    pub action: Action,
+    /// This step and those after it run even if they are cached.
+    pub force: bool,
+}
+
+pub enum Action {
+    Run {
+        command: String,
+        user: Option<String>,
+    },
+    /// `hash` names the upload that has the files.
+    Copy {
+        source: String,
+        destination: String,
+        owner: Option<String>,
+        mode: Option<String>,
+        hash: String,
+    },
+    Env(Vec<(String, String)>),
+    Workdir(String),
+    User(String),
+}
+
+/// What a build starts from.
+pub(super) struct Start {
+    pub image: String,
+    /// It has been given the user and the tools that every template has.
+    pub is_provisioned: bool,
+    pub user: String,
+    /// Otherwise each user starts at home.
+    pub has_workdir: bool,
+}
+
+pub(super) struct Recipe {
+    /// Each with the number of its step, from 1, or 0 for what comes before them.
+    lines: Vec<(usize, String)>,
+    step: usize,
+    user: String,
+    has_workdir: bool,
+    copies: usize,
+}
+
+/// One word of a Dockerfile, in which variables are still expanded.
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', &format!("${{{NEWLINE}}}")))
+}
+
+/// For what stands in a Dockerfile with no quotes.
+fn plain<'a>(field: &str, text: &'a str, marks: &str) -> Result<&'a str> {
+    let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || marks.contains(letter));
+    if is_plain && !text.is_empty() && !text.starts_with('-') {
+        return Ok(text);
+    }
+    Err(Error::invalid(format!("{field} must be letters, digits and {marks} but {} is not", input::quoted(text))))
+}
+
+fn user_name(text: &str) -> Result<&str> {
+    plain("a user", text, "-_.:")
+}
+
+impl Recipe {
+    /// `build` makes the cache keys of forced steps its own.
+    pub fn new(start: &Start, steps: &[Step], build: &str) -> Result<Self> {
+        let (user, has_workdir) = (user_name(&start.user)?.to_owned(), start.has_workdir);
+        let mut recipe = Self { lines: Vec::new(), step: 0, user, has_workdir, copies: 0 };
+        recipe.add("FROM scratch AS uploads");
+        let copies = steps.iter().zip(1..).filter(|(step, _)| matches!(step.action, Action::Copy { .. }));
+        for (number, (_, step)) in copies.enumerate() {
+            recipe.lines.push((step, format!("ADD {number} /{number}/")));
+        }
+        recipe.begin(start)?;
+        for Step { action, force } in steps {
+            recipe.step += 1;
+            if *force {
+                recipe.add(format!("ARG SANDLOT_BUILD={build}"));
+            }
+            let number = recipe.step;
+            recipe.act(action).map_err(|error| error.context(format!("step {number}")))?;
+        }
+        Ok(recipe)
+    }
+
+    pub fn dockerfile(&self) -> String {
+        self.lines.iter().flat_map(|(_, line)| [line, "\n"]).collect()
+    }
+
+    /// The step that a line of the Dockerfile came from, as clients name it.
+    pub fn step_at(&self, line: usize) -> Option<String> {
+        let (step, _) = self.lines.get(line.checked_sub(1)?)?;
+        Some(if *step == 0 { "base".to_owned() } else { step.to_string() })
+    }
+
+    /// Runs `command` as a step after the last would be run.
+    pub fn argv(&self, command: &str) -> Vec<String> {
+        let go_home = if self.has_workdir { "" } else { "cd; " };
+        ["/bin/bash", "-l", "-c", &format!("{go_home}{command}")].map(str::to_owned).into()
+    }
+
+    fn add(&mut self, line: impl Into<String>) {
+        self.lines.push((self.step, line.into()));
+    }
+
+    fn begin(&mut self, start: &Start) -> Result<()> {
+        self.add(format!("FROM {}", plain("an image", &start.image, "-_./:@[]")?));
+        self.add("USER root");
+        if !start.has_workdir {
+            self.add("WORKDIR /");
+        }
+        self.add(format!("COPY --chmod={:o} <<RULE {}", sudo::MODE, sudo::PATH));
+        self.add(sudo::RULE.trim_end());
+        self.add("RULE");
+        let provision = if start.is_provisioned { "" } else { PROVISION };
+        self.add(format!("RUN {}", json!(["/bin/sh", "-c", format!("{provision}{KEEP_PATH}")])));
+        self.add(format!("USER {}", self.user));
+        Ok(())
+    }
+
+    fn run_as(&mut self, user: &str, argv: &[String]) {
+        let switches = user != self.user;
+        if switches {
+            self.add(format!("USER {user}"));
+        }
+        self.add(format!("RUN {}", json!(argv)));
+        if switches {
+            self.add(format!("USER {}", self.user));
+        }
+    }
+
+    fn act(&mut self, action: &Action) -> Result<()> {
+        match action {
+            Action::Run { command, user } => {
+                let user = user_name(user.as_deref().unwrap_or(&self.user))?.to_owned();
+                self.run_as(&user, &self.argv(command));
+            }
+            Action::Copy { source, destination, owner, mode, .. } => {
+                let owner = user_name(owner.as_deref().unwrap_or(&self.user))?;
+                let mode = mode.as_deref().map(|mode| plain("a mode", mode, "+-=,")).transpose()?.unwrap_or_default();
+                // The client has applied the wildcards, so the directory above the first one holds just the matches.
+                let fixed = source.split('/').take_while(|part| !part.contains(['*', '?', '[', '{']));
+                let source = quoted(&format!("/{}/{}", self.copies, Vec::from_iter(fixed).join("/")));
+                let paths = json!([source.replace('$', r"\$"), quoted(&self.placed(destination))]);
+                self.add(format!("COPY --from=uploads --chown={owner} --chmod={mode} {paths}"));
+                self.copies += 1;
+            }
+            Action::Env(pairs) => {
+                for (name, value) in pairs {
+                    if value.contains('\n') {
+                        self.add(format!("ARG {NEWLINE}"));
+                    }
+                    self.add(format!("ENV {}={}", plain("a variable's name", name, "-_.")?, quoted(value)));
+                }
+            }
+            Action::Workdir(path) => {
+                self.add(format!("WORKDIR {}", quoted(path)));
+                self.has_workdir = true;
+            }
+            Action::User(user) => {
+                let is_known = ["root", DEFAULT_USER, &self.user].contains(&user_name(user)?);
+                // A number needs no account, and a group cannot be made on the way.
+                if !is_known && !user.contains(':') && user.parse::<u32>().is_err() {
+                    self.run_as("root", &["/bin/sh", "-c", ADD_USER, user].map(str::to_owned));
+                }
+                self.user.clone_from(user);
+                self.add(format!("USER {user}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn placed(&self, destination: &str) -> String {
+        match self.user.as_str() {
+            _ if self.has_workdir || destination.starts_with(['/', '$']) => destination.to_owned(),
+            "root" => format!("/root/{destination}"),
+            user => format!("/home/{user}/{destination}"),
+        }
+    }
+}
