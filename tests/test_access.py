@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from clients.oauth import App
-from harness import Sandbox, ok
+from harness import Sandbox, e2b, ok, until
 from harness.accounts import clear_account, new_account, refused
 from local.client import BUILD_SECONDS, acquire, archive
 
@@ -233,3 +233,57 @@ def test_a_key_for_one_sandbox_works_there_and_cannot_lift_its_limits(server, op
 
     assert not_reached(work, agent.api, other_agent.api, owner) == {}
     assert agent.get(owner.sandbox.path)["end_reason"] == "destroyed"
+
+
+def test_every_route_of_the_e2b_door_needs_its_credential_and_shows_a_stranger_nothing(server):
+    owner, stranger = new_account(server, credit_usd=1), new_account(server, credit_usd=1)
+    brief = owner.new_key()
+    api, strangers_api = e2b.door(server, brief.key.replace("sl_sk_", "e2b_")), e2b.door(server, stranger.key)
+    made, volume_token, things = e2b.one_of_everything(api)
+    other = e2b.create(strangers_api)
+    other_volume = ok(api.post("/volumes", json={"name": "other"}), 201)["token"]
+    agent = owner.new_key(sandbox_id=e2b.own(server, e2b.create(api)).id)
+    routes = [route for route in e2b.routes() if route.path != "/health"]
+    keyed = [route for route in routes if not route.takes_token]
+
+    def statuses(routes, client):
+        return {route: route.send(client, things).status_code for route in routes}
+
+    def with_tokens(sandbox_token, bearer):
+        client = e2b.inside(server, made, sandbox_token)
+        client.headers["authorization"] = f"Bearer {bearer}"
+        return client
+
+    for route in keyed:
+        assert ok(route.send(e2b.door(server, None), things), 401)["code"] == 401
+        replies = [route.send(client, things) for client in [strangers_api, e2b.door(server, agent.key)]]
+        if "does not support" in replies[0].text:
+            continue
+        assert replies[1].status_code in (403, 404), (route, replies[1].text)
+        if "{" in route.path or route.path == "/templates/tags" or "templateID" in (route.body or {}):
+            assert replies[0].status_code == 404, (route, replies[0].text)
+        else:
+            hidden = [things[name] for name in ["sandboxes", "volumes", "secrets", "builds"]] + ["owned"]
+            assert replies[0].is_success and not [thing for thing in hidden if thing in replies[0].text], route
+
+    # A key is no token, and a token is for one thing. With none, contexts are as closed as this sandbox's ports.
+    with_token = [route for route in routes if route.takes_token]
+    for wrong in [(other["envdAccessToken"], other_volume), (owner.key, owner.key)]:
+        assert set(statuses(with_token, with_tokens(*wrong)).values()) == {401}
+    bare = statuses(with_token, e2b.door(server, None, **{"e2b-sandbox-id": made["sandboxID"]}))
+    assert bare == {route: 403 if route.path.startswith("/contexts") else 401 for route in with_token}
+
+    # The same requests find their target when the owner sends them, so the refusals above were about access.
+    holder = with_tokens(made["envdAccessToken"], volume_token)
+    reached = statuses([route for route in with_token if "/templates/" not in route.path], holder)
+    assert not {401, 403} & set(reached.values()), reached
+    reached = statuses([route for route in keyed if route.method == "GET"], api)
+    assert set(reached.values()) == {200, 201}, reached
+
+    ok(holder.post("/filesystem.Filesystem/MakeDir", json={"path": "audited"}))
+    trail = ok(server.api.get("/admin/audit", params={"target": e2b.own(server, made).id, "limit": 1}))["data"]
+    assert (trail[0]["action"], trail[0]["key_id"]) == ("POST /filesystem.Filesystem/MakeDir", brief.id)
+    ok(owner.api.delete(f"/keys/{brief.id}"))
+    until(lambda: set(statuses(with_token, holder).values()) == {401}, "the tokens to end with their key")
+    for account in [owner, stranger]:
+        clear_account(server, account.id)

@@ -1,7 +1,7 @@
 """The E2B door, with E2B's own clients unmodified, and by plain HTTP where they hide too much."""
 
+import contextlib
 import os
-import re
 import socket
 import socketserver
 import subprocess
@@ -9,18 +9,18 @@ import sys
 import threading
 from pathlib import Path
 
-import httpx
 import pytest
 
 from clients.cli import Cli
 from harness import Sandbox, ok, until
 from harness.accounts import clear_account, new_account
+from harness.e2b import create, door, inside, own
+from harness.runtimes import require_current_runtime
 from harness.web import start_app
 
 pytestmark = pytest.mark.one_backend
 TESTS = Path(__file__).parent
-DOOR = TESTS.parent / "crates/server/src/e2b"
-SCENARIOS = ["commands", "terminals", "files", "signed_urls", "lifecycle", "refusals", "asynchronous"]
+SCENARIOS = ["commands", "terminals", "files", "signed_urls", "lifecycle", "refusals", "asynchronous", "volumes"]
 
 
 def installed(client):
@@ -36,34 +36,25 @@ def variables(server, home, *flags, **more):
     return dict(line.split("=", 1) for line in shown.splitlines()) | more
 
 
-def run_python(version, environment, *scenarios):
-    path = f"{installed(f'python-{version}')}:{TESTS}"
-    command = [sys.executable, "-B", "-m", "clients.e2b_python", *scenarios]
+def run_python(version, environment, *scenarios, script="e2b_python"):
+    path = f"{installed(f'python-{version}')}:{installed('interpreter-2.11.15')}:{TESTS}"
+    command = [sys.executable, "-B", "-m", f"clients.{script}", *scenarios]
     done = subprocess.run(command, env=environment | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-def door(server, key, **headers):
-    headers |= {"x-api-key": key} if key else {}
-    return httpx.Client(base_url=server.url, headers=headers, transport=server.transport, trust_env=False, timeout=400)
-
-
-def create(api, **body):
-    return ok(api.post("/v2/sandboxes", json={"templateID": "base", **body}), 201)
-
-
-def inside(server, made, token=None):
-    token = made["envdAccessToken"] if token is None else token
-    return door(server, None, **{"e2b-sandbox-id": made["sandboxID"], "x-access-token": token})
-
-
-def own(server, made):
-    return Sandbox(server, {"id": f"sbx_{made['sandboxID']}"})
 
 
 @pytest.mark.parametrize("version", ["2.68.0", "2.31.0"])
 def test_the_python_sdk_works_with_what_e2b_env_prints(server, tmp_path, version):
     run_python(version, variables(server, tmp_path), *SCENARIOS)
+
+
+def test_the_python_sdk_builds_tags_and_deletes_templates(new_server, tmp_path):
+    run_python("2.68.0", variables(new_server(), tmp_path), "templates")
+
+
+def test_user_has_sudo_and_files_have_metadata(server, tmp_path):
+    require_current_runtime(server.create())
+    run_python("2.68.0", variables(server, tmp_path), "sudo", "metadata")
 
 
 def test_the_javascript_sdk_works_with_what_e2b_env_prints(server, tmp_path):
@@ -93,18 +84,24 @@ class WildcardDns(socketserver.StreamRequestHandler):
             return
 
 
-def test_the_domain_alone_is_enough_with_a_wildcard_certificate(new_server, tmp_path):
-    server = new_server(tls_local=True)
+@contextlib.contextmanager
+def wildcard_dns(port):
+    """Gives the proxy's URL."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), WildcardDns) as proxy:
-        proxy.target, proxy.daemon_threads = server.port, True
+        proxy.target, proxy.daemon_threads = port, True
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        environment = variables(server, tmp_path, "--by-domain", SSL_CERT_FILE=str(server.data_dir / "tls/ca.crt"))
-        assert (environment["E2B_API_URL"], environment["E2B_DOMAIN"]) == ("", f"sandlot.localhost:{server.port}")
-        environment["TEST_PROXY"] = f"http://127.0.0.1:{proxy.server_address[1]}"
         try:
-            run_python("2.68.0", environment, "by_domain", "terminals", "signed_urls")
+            yield f"http://127.0.0.1:{proxy.server_address[1]}"
         finally:
             proxy.shutdown()
+
+
+def test_the_domain_alone_is_enough_with_a_wildcard_certificate(new_server, tmp_path):
+    server = new_server(tls_local=True)
+    environment = variables(server, tmp_path, "--by-domain", SSL_CERT_FILE=str(server.data_dir / "tls/ca.crt"))
+    assert (environment["E2B_API_URL"], environment["E2B_DOMAIN"]) == ("", f"sandlot.localhost:{server.port}")
+    with wildcard_dns(server.port) as proxy:
+        run_python("2.68.0", environment | {"TEST_PROXY": proxy}, "by_domain", "terminals", "signed_urls")
 
 
 def test_ports_open_only_for_the_doors_own_sandboxes_and_as_their_settings_say(server):
@@ -131,45 +128,47 @@ def test_ports_open_only_for_the_doors_own_sandboxes_and_as_their_settings_say(s
     assert "was not found" in ok(visit(public["sandboxID"]), 502)["message"]
 
 
-def test_every_route_needs_its_credential_and_shows_a_stranger_nothing(server):
-    """The routes are read from the door's source, so a new one is checked without being named here."""
-    owner, stranger = new_account(server, credit_usd=1), new_account(server, credit_usd=1)
-    brief = owner.new_key()
-    api = door(server, brief.key.replace("sl_sk_", "e2b_"))
-    made, other = create(api), create(door(server, stranger.key))
-    secret = ok(api.post("/secrets", json={"name": "owned", "value": "hidden"}), 201)["secretID"]
-    snapshot = ok(api.post(f"/sandboxes/{made['sandboxID']}/snapshots", json={"name": "owned"}), 201)["snapshotID"]
-    things = {"sandboxes": made["sandboxID"], "secrets": secret, "templates": snapshot, "aliases": "owned"}
+def test_an_account_that_may_not_use_root_gets_no_sudo_and_no_builds(server):
+    account = new_account(server, credit_usd=1, limits={"allow_root": False})
+    api = door(server, account.key)
+    assert own(account, create(api)).exec("test -e /etc/sudoers.d/e2b || sudo -n true")["exit_code"] != 0
+    assert "root" in ok(api.post("/v3/templates", json={"name": "mine"}), 403)["message"]
+    clear_account(server, account.id)
 
-    rows = re.findall(r'\(\s*\w+,\s*"(/[^"]*)",\s*(.*)', (DOOR / "mod.rs").read_text())
-    assert len(rows) > 20
-    for route, handlers in rows:
-        path = re.sub(r"(\w+)/\{\w+\}", lambda found: f"{found[1]}/{things.get(found[1], 'x')}", route)
-        path = path.replace("{*rest}", "x")
-        for method in re.findall(r"\b(get|post|put|delete)\(", handlers) or ["post"]:
-            body = {"timeout": 1, "value": "x"} if route.endswith(("timeout", "secrets/{id}")) else {}
-            body.pop("timeout" if "secrets" in route else "value", None)
-            assert ok(door(server, None).request(method, path, json=body), 401)["code"] == 401
-            reply = door(server, stranger.key).request(method, path, json=body)
-            if "does not support" not in reply.text:
-                assert reply.status_code in ((404,) if "{" in route else (200, 400)), (route, reply.text)
-                assert "{" in route or not any(thing in reply.text for thing in things.values())
 
-    calls = set(re.findall(r'\(\s*"(/[^"]*)",', (DOOR / "envd/mod.rs").read_text())) - {"/health"}
-    assert len(calls) > 15
-    for token in ["", other["envdAccessToken"], owner.key]:
-        with inside(server, made, token) as client:
-            assert {client.post(call, json={}).status_code for call in calls} == {401}
-    with inside(server, made) as client:
-        for junk in [b"", b"[]", b"\0\0\0\0\x02[]", b"\0\xff\xff\xff\xff", b'{"path": 1, "process": {"pid": -1}}']:
-            assert max(client.post(call, content=junk).status_code for call in calls) < 500
-        ok(client.post("/filesystem.Filesystem/MakeDir", json={"path": "audited"}))
-        trail = ok(server.api.get("/admin/audit", params={"target": own(server, made).id, "limit": 1}))["data"]
-        assert (trail[0]["action"], trail[0]["key_id"]) == ("POST /filesystem.Filesystem/MakeDir", brief.id)
-        ok(owner.api.delete(f"/keys/{brief.id}"))
-        until(lambda: client.post("/process.Process/List").status_code == 401, "the token to end with its key")
-    for account in [owner, stranger]:
-        clear_account(server, account.id)
+def test_a_deadline_pauses_a_sandbox_that_asks_and_use_wakes_only_one_that_asks_for_that_too(server):
+    api = door(server, server.key)
+    plain, waking = create(api, autoPause=True), create(api, autoPause=True, autoResume={"enabled": True})
+    start_app(own(server, waking))
+
+    def state(made):
+        return ok(api.get(f"/sandboxes/{made['sandboxID']}"))["state"]
+
+    ok(api.post(f"/sandboxes/{plain['sandboxID']}/timeout", json={"timeout": 0}), 204)
+    until(lambda: state(plain) == "paused", "the deadline to pause it")
+    assert "was not found" in ok(inside(server, plain).post("/process.Process/List"), 502)["message"]
+    ok(api.post(f"/sandboxes/{plain['sandboxID']}/connect"), 201)
+    assert state(plain) == "running"
+
+    visit = f"http://8000-{waking['sandboxID']}.{waking['domain']}/"
+    for use in [lambda: Sandbox.fetch(visit), lambda: inside(server, waking).post("/process.Process/List")]:
+        ok(api.post(f"/sandboxes/{waking['sandboxID']}/timeout", json={"timeout": 0}), 204)
+        until(lambda: state(waking) == "paused", "the deadline to pause it")
+        assert (use().status_code, state(waking)) == (200, "running")
+        ok(api.post(f"/sandboxes/{waking['sandboxID']}/connect"))
+
+
+def test_a_restart_fails_the_builds_that_it_cuts_short(new_server):
+    server = new_server()
+    api = door(server, server.key)
+    route = "/templates/slow/builds/" + ok(api.post("/v3/templates", json={"name": "slow"}), 202)["buildID"]
+    steps = [{"type": "RUN", "args": ["echo $((6 * 7))nd; sleep 600"]}]
+    assert api.post(f"/v2{route}", json={"steps": steps}).status_code == 202
+    until(lambda: "42nd" in ok(api.get(f"{route}/status"))["logs"], "the step to run")
+    server.kill()
+    server.start()
+    status = ok(door(server, server.key).get(f"{route}/status"))
+    assert status["status"] == "error" and "server stopped" in status["reason"]["message"]
 
 
 def test_what_sandlot_cannot_do_is_refused_by_name_and_starts_nothing(server):
@@ -177,6 +176,7 @@ def test_what_sandlot_cannot_do_is_refused_by_name_and_starts_nothing(server):
     for name, body in [
         ("iam", {"iam": {"tokens": {"a": {"audience": "b"}}}}),
         ("egressProxy", {"network": {"egressProxy": {"address": "proxy.test:1080"}}}),
+        ("autoPauseMemory", {"autoPause": True, "autoPauseMemory": False}),
         ("someNewField", {"someNewField": 1}),
     ]:
         assert name in ok(api.post("/v2/sandboxes", json={"templateID": "base", **body}), 400)["message"]

@@ -5,9 +5,9 @@ import secrets
 import pytest
 
 from harness import ok
+from harness.e2b import create, door, own
 from harness.hosts import FIRST, SECOND
 from harness.outbound import curl, greeting
-from test_e2b import create, door, own
 
 pytest_plugins = ["harness.outbound"]
 pytestmark = pytest.mark.one_backend

@@ -11,6 +11,7 @@ from clients.cli import logged_in
 from clients.tools import connect, over_http
 from harness import Sandbox, ok, until
 from harness.accounts import clear_account, new_account, refused
+from test_e2b import run_python, variables
 
 # The first use on a machine builds the image.
 BUILD_SECONDS = 1800
@@ -301,3 +302,10 @@ def test_the_command_line_and_mcp_run_cells_and_hand_over_charts(server, noteboo
         assert image.mime_type == "image/png" and base64.b64decode(image.data).startswith(b"\x89PNG")
         assert result.structured_content["results"][1] == {"text/plain": "6"} and len(text.text) < 500
         assert tools("run_code", sandbox_id=notebook.id, code="y")["error"]["name"] == "NameError"
+
+
+@one_backend
+def test_e2bs_sdk_for_the_interpreter_works_with_what_e2b_env_prints(server, tmp_path):
+    """It is in this file so that it does not wait for the image on a worker of its own."""
+    with_kernels(server).destroy()
+    run_python("2.68.0", variables(server, tmp_path), script="e2b_interpreter")

@@ -12,7 +12,22 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart, cluster, crowded, forks, idle, interpreter, layers, local, pulls, starts, traffic, volumes, writers
+from benchmarks import (
+    chart,
+    cluster,
+    crowded,
+    e2b,
+    forks,
+    idle,
+    interpreter,
+    layers,
+    local,
+    pulls,
+    starts,
+    traffic,
+    volumes,
+    writers,
+)
 from benchmarks.results import HEADER, NotHere, Row
 
 # Not /tmp, which is often in memory, where durability is free, and `nodev`, where Firecracker cannot run.
@@ -38,6 +53,7 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "layers-firecracker": partial(layers.on_backend, "firecracker"),
     "local": local.on_gvisor,
     "interpreter": interpreter.on_gvisor,
+    "e2b": e2b.on_gvisor,
     "cluster": cluster.on_gvisor,
     "writers": writers.on_stand_ins,
 }

@@ -4,14 +4,16 @@ import asyncio
 import io
 import os
 import sys
+import tempfile
 import time
 import traceback
 from datetime import UTC, datetime
+from pathlib import Path
 
 import e2b
 import httpx
 import pytest
-from e2b import AsyncSandbox, PtySize, Sandbox, SandboxQuery, SandboxState
+from e2b import AsyncSandbox, PtySize, Sandbox, SandboxQuery, SandboxState, Template, Volume
 
 from harness.waiting import until
 
@@ -141,6 +143,85 @@ def lifecycle(sandbox):
         with pytest.raises(e2b.TimeoutException):
             running.wait()
     assert [Sandbox.delete_snapshot(snapshot.snapshot_id) for _ in range(2)] == [True, False]
+
+
+def sudo(sandbox):
+    assert sandbox.commands.run("sudo id -u").stdout == "0\n"
+
+
+def metadata(sandbox):
+    files, given = sandbox.files, {"author": "a b", "stage": "1"}
+    assert files.write("noted/file", "", metadata=given).metadata == given
+    assert files.rename("noted/file", "noted/moved").metadata == files.list("noted")[0].metadata == given
+    files.write("noted/moved", "again")
+    assert files.get_info("noted/moved").metadata is None
+
+
+def volumes(_):
+    volume = Volume.create("data")
+    assert [each.name for each in Volume.list()] == ["data"]
+    made = volume.make_dir("/a/b", force=True, uid=1000, gid=1000, mode=0o750)
+    assert (made.path, made.uid, made.mode) == ("/a/b", 1000, 0o750)
+    assert volume.write_file("/a/b/in", "雪").size == 3
+    with pytest.raises(Exception, match="already exists"):
+        volume.write_file("/a/b/in", "other")
+    with pytest.raises(e2b.NotFoundException):
+        volume.write_file("/missing/file", "")
+    with Sandbox.create(volume_mounts={"/data": volume}) as sandbox:
+        sandbox.commands.run("cp /data/a/b/in /data/a/b/out")
+        assert sandbox.get_info().volume_mounts == [{"name": "data", "path": "/data"}]
+    assert Volume.connect(volume.volume_id).read_file("/a/b/out") == "雪"
+    assert [each.path for each in volume.list("/a", depth=2)] == ["/a/b", "/a/b/in", "/a/b/out"]
+    assert volume.update_metadata("/a/b/in", mode=0o600).mode == 0o600
+    volume.remove("/a")
+    assert not volume.exists("/a")
+    assert [Volume.destroy(volume.volume_id) for _ in range(2)] == [True, False]
+
+
+def copying(folder):
+    (Path(folder) / "src").mkdir()
+    for name in ["src/one.txt", "src/other.bin", "a $b"]:
+        (Path(folder) / name).write_text(name)
+    return (
+        Template(file_context_path=folder).from_base_image().copy("src/*.txt", "app").copy("a $b", "/opt/", mode=0o600)
+    )
+
+
+def copying_template(_):
+    with tempfile.TemporaryDirectory() as folder:
+        Template.build(copying(folder), "copied")
+    with Sandbox.create("copied") as sandbox:
+        assert sandbox.files.read("app/one.txt") == "src/one.txt"
+    assert Template.delete("copied")
+
+
+def templates(_):
+    awkward, log = "a \"b\" \\ 'c'\n$(d) 雪", []
+    with tempfile.TemporaryDirectory() as folder:
+        template = copying(folder).set_envs({"AWKWARD": awkward, "PATH": "/own:$PATH"})
+        template = template.run_cmd("echo built by $(whoami) in $PWD").run_cmd("touch /made", user="root")
+        template = template.set_user("other").set_workdir("/work dir")
+        template = template.set_start_cmd("echo $PWD >started; exec sleep 600", e2b.wait_for_file("started"))
+        built = Template.build(template, "App", tags=["default", "v1"], memory_mb=512, on_build_logs=log.append)
+    assert "built by user in /home/user" in [each.message for each in log]
+    with Sandbox.create("app:v1") as sandbox:
+        shown = sandbox.commands.run('whoami; cat started; echo "$AWKWARD" ${PATH%%:*}; pgrep -c sleep').stdout
+        assert shown == f"other\n/work dir\n{awkward} /own\n1\n"
+        shown = sandbox.commands.run("stat -c '%n %U %a' /home/user/app/* /opt/a* /made", user="root").stdout
+        assert shown == "/home/user/app/one.txt user 644\n/opt/a $b user 600\n/made root 644\n"
+        assert sandbox.get_info().memory_mb == 512
+
+    # A build that fails moves no tag.
+    with pytest.raises(e2b.BuildException, match="step 2: .*exit code 3"):
+        Template.build(Template().from_template("app").run_cmd("test -e /made").run_cmd("exit 3"), "app")
+    assert Template.get_info("app").default_build.build_id == built.build_id
+    assert [each.status.value for each in Template.list_builds("app").next_items()] == ["error", "ready"]
+    assert Template.assign_tags("app:v1", "stable").build_id == built.build_id
+    Template.remove_tags("app", "v1")
+    assert [each.tag for each in Template.get_tags("app")] == ["default", "stable"]
+    assert [Template.exists(name) for name in ["app", "app:stable", "app:v1"]] == [True, True, False]
+    assert [each.template_id for each in Template.list().next_items()] == ["app"]
+    assert [Template.delete("app"), Template.delete("app"), Template.exists("app")] == [True, False, False]
 
 
 def refusals(_):

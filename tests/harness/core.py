@@ -25,7 +25,7 @@ CORE = [
 ]
 # These share one cluster. Failures come last, so that they hit one that has been in use.
 SHARING = ["test_cluster", "test_cluster_state", "test_cluster_link", "test_cluster_groups", "test_cluster_volumes"]
-SHARING += ["test_cluster_failures"]
+SHARING += ["test_cluster_e2b", "test_cluster_failures"]
 MODULES = CORE + SHARING
 
 

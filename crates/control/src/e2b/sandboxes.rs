@@ -24,6 +24,7 @@ use tokio::sync::Semaphore;
 
 use super::sudo;
 use super::table::{self, Token};
+use super::templates::has_workdir;
 use crate::images::is_built_in;
 use crate::previews::{OpenPort, UnlistedPorts};
 
@@ -266,7 +267,7 @@ impl E2bSandboxes {
             None => self.running(&token.sandbox).await?,
         };
         let spec = live.record().spec;
-        let starts_at_home = is_built_in(&spec.image.name) || spec.image.workdir.trim_matches('/').is_empty();
+        let starts_at_home = is_built_in(&spec.image.name) || !has_workdir(&spec.image.workdir, &spec.image.env);
         Ok(Admitted { caller, id: token.sandbox, template: registration.template, starts_at_home })
     }
 

@@ -2,7 +2,7 @@
 
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
-use sandlot_api::ErrorCode;
+use sandlot_api::{ErrorCode, ErrorKind};
 use serde_json::{Map, Value, json};
 
 use crate::error::{ApiError, ApiResult};
@@ -56,7 +56,13 @@ pub(super) fn replace(mut response: Response, reworded: impl FnOnce(ApiError) ->
 
 /// For the control plane.
 pub(super) async fn reword(response: Response) -> Response {
-    replace(response, |error| plain(error.status(), &error.message))
+    replace(response, |error| match error.kind {
+        // Harnesses look for these words, and then wait for a place.
+        ErrorKind::RateLimited if error.message.contains("max_sandboxes") => {
+            plain(error.status(), &format!("the maximum number of concurrent sandboxes is reached: {error}"))
+        }
+        _ => plain(error.status(), &error.message),
+    })
 }
 
 /// For ports, and for the routes of envd that are plain HTTP.

@@ -14,12 +14,15 @@ use sandlot_core::{Error, Result, input};
 use sandlot_image::{Progress, Reference};
 use sandlot_sandboxes::sizes;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
-use super::recipe::{Action, DEFAULT_USER, NEWLINE, Recipe, Start, Step};
+use super::recipe::{Action, DEFAULT_USER, NEWLINE, Recipe, Start, Step, has_workdir};
 use super::uploads::{self, Archive};
 use super::{BUILT_IN, Build, BuildFailure, E2bTemplates, KEPT_FOR, no_such, table, word};
 
 const MAX_STEPS: usize = 250;
+/// An account's further builds wait, since harnesses start more at once than its limit of jobs on images.
+const BUILDS_AT_ONCE: usize = 4;
 const MAX_LOG_BYTES: usize = 256 << 10;
 /// About the memory that a line takes besides its text.
 const LINE_COST: usize = 64;
@@ -172,6 +175,9 @@ impl E2bTemplates {
         progress: &Progress,
     ) -> Result<(), BuildFailure> {
         let archives = self.take_uploads(build, &steps)?;
+        let new = || Arc::new(Semaphore::new(BUILDS_AT_ONCE));
+        let turns = self.turns.lock().entry(build.account.clone()).or_insert_with(new).clone();
+        let _turn = self.tasks.until_shutdown(turns.acquire()).await.map_err(failed_at("base"))?;
         let (start, inherited) = self.start_of(caller, base).await.map_err(failed_at("base"))?;
         let recipe = Recipe::new(&start, &steps, &build.id);
         let recipe = recipe.map_err(|error| BuildFailure { message: error.to_string(), step: None })?;
@@ -248,6 +254,14 @@ impl E2bTemplates {
             return Ok((Start { image, is_provisioned, user: DEFAULT_USER.to_owned(), has_workdir: false }, None));
         }
         let parent = self.images.get_image(caller, &image).await?;
-        Ok((Start { image, is_provisioned: true, user: parent.user, has_workdir: parent.workdir != "/" }, parent.start))
+        Ok((
+            Start {
+                image,
+                is_provisioned: true,
+                user: parent.user,
+                has_workdir: has_workdir(&parent.workdir, &parent.env),
+            },
+            parent.start,
+        ))
     }
 }

@@ -22,9 +22,11 @@ use sandlot_peers::Peers;
 use sandlot_sandboxes::{Observer, Sandboxes, Services, sizes};
 use sandlot_store::Store;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use self::building::Log;
 pub use self::building::{Base, Definition, LogLine};
+pub(super) use self::recipe::has_workdir;
 pub use self::recipe::{Action, Step};
 use self::uploads::Uploads;
 use crate::images::Images;
@@ -135,6 +137,7 @@ pub struct E2bTemplates {
     sandboxes: Arc<Sandboxes>,
     images: Arc<Images>,
     uploads: Uploads,
+    turns: Mutex<HashMap<AccountId, Arc<Semaphore>>>,
     /// By build. Only the node that ran one has its log.
     logs: Mutex<HashMap<String, Arc<Mutex<Log>>>>,
 }
@@ -188,6 +191,7 @@ impl E2bTemplates {
             sandboxes: sandboxes.clone(),
             images: images.clone(),
             uploads: Uploads::new(node),
+            turns: Mutex::default(),
             logs: Mutex::default(),
         });
         sandboxes.add_observer(&this);

@@ -3,6 +3,8 @@
 //! The two differ where nothing is said: in E2B a step runs as `user`, in the home of whoever runs it, under a login
 //! shell, and what is copied belongs to the current user.
 
+use std::collections::BTreeMap;
+
 use sandlot_core::{Error, Result, input};
 use serde_json::json;
 
@@ -17,6 +19,13 @@ const ADD_USER: &str =
 /// A line of a Dockerfile cannot hold one, so it is passed as an argument of the build.
 pub(super) const NEWLINE: &str = "SANDLOT_NEWLINE";
 pub(super) const DEFAULT_USER: &str = "user";
+/// An image with no working directory has `/`, so this variable marks one whose steps asked for that.
+const ROOT_IS_CHOSEN: &str = "SANDLOT_WORKDIR_IS_SET";
+
+/// Without one, each user starts at home.
+pub(in crate::e2b) fn has_workdir(workdir: &str, env: &BTreeMap<String, String>) -> bool {
+    !workdir.trim_matches('/').is_empty() || env.contains_key(ROOT_IS_CHOSEN)
+}
 
 pub struct Step {
     pub action: Action,
@@ -173,6 +182,9 @@ impl Recipe {
             }
             Action::Workdir(path) => {
                 self.add(format!("WORKDIR {}", quoted(path)));
+                if path.chars().all(|letter| "/.".contains(letter)) {
+                    self.add(format!("ENV {ROOT_IS_CHOSEN}=1"));
+                }
                 self.has_workdir = true;
             }
             Action::User(user) => {
