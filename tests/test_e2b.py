@@ -106,7 +106,8 @@ def test_the_domain_alone_is_enough_with_a_wildcard_certificate(new_server, tmp_
 
 def test_ports_open_only_for_the_doors_own_sandboxes_and_as_their_settings_say(server):
     api = door(server, server.key)
-    public, private = create(api), create(api, network={"allowPublicTraffic": False})
+    public = create(api, network={"maskRequestHost": "app.test:${PORT}"})
+    private = create(api, network={"allowPublicTraffic": False})
 
     def visit(sandbox_id, port=8000, token=""):
         url = f"http://{port}-{sandbox_id}.{public['domain']}/"
@@ -115,7 +116,7 @@ def test_ports_open_only_for_the_doors_own_sandboxes_and_as_their_settings_say(s
     assert "port is not open" in ok(visit(public["sandboxID"]), 502)["message"]
     for made in [public, private]:
         start_app(own(server, made))
-    assert visit(public["sandboxID"]).status_code == 200
+    assert "app.test:8000" in visit(public["sandboxID"]).text
     assert visit(public["sandboxID"], port=77).status_code == 403
     tokens = ["", private["envdAccessToken"], private["trafficAccessToken"]]
     assert [visit(private["sandboxID"], token=token).status_code for token in tokens] == [403, 403, 200]

@@ -230,7 +230,7 @@ def refusals(_):
     for words, call in [
         ("not found", lambda: Sandbox.create("no-such-template")),
         ("iam|mcp|MCP", lambda: Sandbox.create(mcp={"duckduckgo": {}})),
-        ("maskRequestHost", lambda: Sandbox.create(network={"mask_request_host": "other"})),
+        ("maskRequestHost", lambda: Sandbox.create(network={"mask_request_host": "no host"})),
     ]:
         with pytest.raises(e2b.SandboxException, match=words):
             call()

@@ -272,7 +272,13 @@ impl E2bSandboxes {
     }
 
     /// Lets a visitor in to one port. `name` is the first label of its host name.
-    pub async fn open_port(&self, id: &SandboxId, number: u16, name: &str, token: Option<&str>) -> Result<OpenPort> {
+    pub async fn open_port(
+        &self,
+        id: &SandboxId,
+        number: u16,
+        name: &str,
+        token: Option<&str>,
+    ) -> Result<(OpenPort, Registration)> {
         let (live, registration) = self.running(id).await?;
         if number == AGENT_PORT {
             return Err(Error::forbidden(format!("port {number} is Sandlot's own")));
@@ -281,7 +287,7 @@ impl E2bSandboxes {
         let mut ports = self.ports.lock();
         // Under the lock, so that no entry is made after the sandbox's end has removed it.
         live.check_alive()?;
-        Ok(ports.entry(id.clone()).or_insert_with(|| UnlistedPorts::new(id)).port(name, number))
+        Ok((ports.entry(id.clone()).or_insert_with(|| UnlistedPorts::new(id)).port(name, number), registration))
     }
 }
 

@@ -129,9 +129,9 @@ impl Instruction {
                 let (source, destination) = (source.clone(), destination.clone());
                 Action::Copy { source, destination, owner: optional(2), mode: optional(3), hash }
             }
-            ("ENV" | "ARG", pairs, _) if pairs.len() % 2 == 0 => {
-                Action::Env(pairs.as_chunks().0.iter().map(|[name, value]| (name.clone(), value.clone())).collect())
-            }
+            ("ENV" | "ARG", pairs, _) if pairs.len() % 2 == 0 => Action::Env(
+                pairs.as_chunks::<2>().0.iter().map(|[name, value]| (name.clone(), value.clone())).collect(),
+            ),
             ("WORKDIR", [path], _) => Action::Workdir(path.clone()),
             ("USER", [user], _) => Action::User(user.clone()),
             _ => return Err(unsupported(&format!("step {kind:.40} with {} arguments", args.len()))),

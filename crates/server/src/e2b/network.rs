@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use axum::extract::State;
-use http::StatusCode;
+use http::uri::Authority;
+use http::{HeaderValue, StatusCode};
 use ipnet::IpNet;
 use sandlot_api::network::{NetworkDefault, NetworkPolicy, NetworkSecret};
+use sandlot_control::e2b::Registration;
 use sandlot_control::{Access, Caller};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -21,8 +23,6 @@ use crate::AppState;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{Auth, Json, Path};
 
-/// The `Host` that apps are sent in any case.
-const HOST_MASK: &str = "localhost:${PORT}";
 const MAX_ENTRIES: usize = 1000;
 const MAX_HEADERS: usize = 32;
 
@@ -72,9 +72,8 @@ impl NetworkConfig {
         refuse_others(&self.others)?;
         if self.expose_localhost_ports == Some(false) {
             return Err(unsupported("exposeLocalhostPorts: false"));
-        } else if self.mask_request_host.as_ref().is_some_and(|mask| mask != HOST_MASK) {
-            return Err(unsupported(&format!("maskRequestHost, other than {HOST_MASK}")));
         }
+        self.mask_request_host.as_deref().map(|mask| masked_host(mask, 80)).transpose()?;
         let (allowed, denied) = (self.allow_out.clone().unwrap_or_default(), self.deny_out.clone().unwrap_or_default());
         let rules = destinations(allowed, &denied, allows_internet == Some(false))?;
         Ok(NetworkPolicy { secrets: Some(self.headers(state, caller).await?), ..rules })
@@ -106,6 +105,17 @@ impl NetworkConfig {
         }
         Ok(headers)
     }
+}
+
+pub(super) fn host_mask(registration: &Registration) -> Option<&str> {
+    registration.network["maskRequestHost"].as_str()
+}
+
+/// The `Host` that the app on `port` is sent.
+pub(super) fn masked_host(mask: &str, port: u16) -> ApiResult<HeaderValue> {
+    let host = mask.replace("${PORT}", &port.to_string()).parse::<Authority>().ok();
+    let host = host.and_then(|host| HeaderValue::from_str(host.as_str()).ok());
+    host.ok_or_else(|| ApiError::invalid("maskRequestHost must be a host, such as example.com:${PORT}"))
 }
 
 fn block(text: &str) -> Option<IpNet> {
@@ -156,8 +166,9 @@ pub(super) async fn update(
     }
     let policy = config.policy(&state, &caller, config.allows_internet).await?;
     registration.allows_internet = config.allows_internet;
-    registration.network =
-        json!(NetworkConfig { allow_public_traffic: Some(registration.traffic_token.is_none()), ..config });
+    let mask_request_host = config.mask_request_host.clone().or_else(|| host_mask(&registration).map(str::to_owned));
+    let allow_public_traffic = Some(registration.traffic_token.is_none());
+    registration.network = json!(NetworkConfig { allow_public_traffic, mask_request_host, ..config });
     registration.check()?;
     state.control.network.set_network_policy(&caller, &sandbox.id, policy).await?;
     state.control.e2b_sandboxes.update(&caller, &sandbox.id, &registration).await?;

@@ -10,9 +10,10 @@ use serde_json::json;
 
 use super::address::{PortAddress, TRAFFIC_TOKEN_HEADER, e2b_id};
 use super::errors::reword_from_sandbox;
+use super::network::{host_mask, masked_host};
 use crate::AppState;
 use crate::error::ApiError;
-use crate::preview::Previews;
+use crate::preview::{AppHost, Previews};
 
 pub(crate) async fn visit_port(
     state: &AppState,
@@ -24,7 +25,10 @@ pub(crate) async fn visit_port(
     let (token, is_http1) = (request.headers_mut().remove(TRAFFIC_TOKEN_HEADER), request.version() <= Version::HTTP_11);
     let token = token.as_ref().and_then(|token| token.to_str().ok());
     let mut refusal = match state.control.e2b_sandboxes.open_port(sandbox, *port, name, token).await {
-        Ok(open) => {
+        Ok((open, registration)) => {
+            if let Some(host) = host_mask(&registration).and_then(|mask| masked_host(mask, *port).ok()) {
+                request.extensions_mut().insert(AppHost(host));
+            }
             request.extensions_mut().insert(Arc::new(open));
             let response = previews.handle(name, request, peer).await;
             if response.headers().get("x-sandlot-error").is_none_or(|code| code != "not_listening") {

@@ -33,6 +33,10 @@ use crate::AppState;
 
 const TUNNEL_BUFFER_BYTES: usize = 32 << 10;
 
+/// In a request's extensions: the `Host` that the app is sent, in place of its local one.
+#[derive(Clone)]
+pub(crate) struct AppHost(pub HeaderValue);
+
 pub(crate) struct Previews {
     state: AppState,
     pool: Arc<Pool>,
@@ -75,6 +79,9 @@ impl Previews {
 
         let visitor = head.extensions.remove::<OnUpgrade>();
         let looks_local = origins.rewrite_request(&mut head.headers, peer.ip());
+        if let Some(AppHost(host)) = head.extensions.remove() {
+            head.headers.insert(header::HOST, host);
+        }
         head.version = Version::HTTP_11;
         head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
         let mut response = tokio::select! {
