@@ -15,6 +15,7 @@ from clients.cli import Cli
 from harness import Sandbox, ok, until
 from harness.accounts import clear_account, new_account
 from harness.e2b import create, door, inside, own
+from harness.images import build
 from harness.runtimes import require_current_runtime
 from harness.web import start_app
 
@@ -50,6 +51,15 @@ def test_the_python_sdk_works_with_what_e2b_env_prints(server, tmp_path, version
 
 def test_the_python_sdk_builds_tags_and_deletes_templates(new_server, tmp_path):
     run_python("2.68.0", variables(new_server(), tmp_path), "templates")
+
+
+@pytest.mark.slow
+def test_a_build_adds_the_user_and_the_tools_that_its_base_lacks(new_server, tmp_path):
+    server = new_server()
+    require_current_runtime(server.create())
+    strip = "userdel --remove user && SUDO_FORCE_REMOVE=yes apt-get purge -y sudo procps"
+    ok(build(server.api, f"FROM default\nUSER root\nRUN {strip}", name="bare"))
+    run_python("2.68.0", variables(server, tmp_path), "bare_template")
 
 
 def test_user_has_sudo_and_files_have_metadata(server, tmp_path):

@@ -195,6 +195,12 @@ def copying_template(_):
     assert Template.delete("copied")
 
 
+def bare_template(_):
+    Template.build(Template().from_image("bare").run_cmd("sudo touch /made && pgrep -V"), "filled")
+    with Sandbox.create("filled") as sandbox:
+        assert sandbox.commands.run("echo $USER $PWD $(sudo stat -c %U /made)").stdout == "user /home/user root\n"
+
+
 def templates(_):
     awkward, log = "a \"b\" \\ 'c'\n$(d) 雪", []
     with tempfile.TemporaryDirectory() as folder:
