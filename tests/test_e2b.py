@@ -142,7 +142,9 @@ def test_ports_open_only_for_the_doors_own_sandboxes_and_as_their_settings_say(s
 def test_an_account_that_may_not_use_root_gets_no_sudo_and_no_builds(server):
     account = new_account(server, credit_usd=1, limits={"allow_root": False})
     api = door(server, account.key)
-    assert own(account, create(api)).exec("test -e /etc/sudoers.d/e2b || sudo -n true")["exit_code"] != 0
+    made = create(api)
+    ok(inside(server, made).post("/files", params={"path": "/etc/sudoers.d/e2b"}, content="mine"), 403)
+    assert own(account, made).exec("test -e /etc/sudoers.d/e2b || sudo -n true")["exit_code"] != 0
     assert "root" in ok(api.post("/v3/templates", json={"name": "mine"}), 403)["message"]
     clear_account(server, account.id)
 

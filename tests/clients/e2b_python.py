@@ -89,9 +89,9 @@ def files(sandbox):
     for call in [files.read, files.get_info, files.list, files.watch_dir]:
         with pytest.raises(e2b.FileNotFoundException):
             call("new")
-    with pytest.raises(e2b.SandboxException, match="Permission denied"):
-        files.write("/etc/mine", "")
-    files.write("/etc/mine", "", user="root")
+    files.write("/etc/new/mine", "")
+    files.write("/etc/roots", "", user="root")
+    assert [files.get_info(f"/etc/{name}").owner for name in ["new", "new/mine", "roots"]] == ["user", "user", "root"]
 
 
 def signed_urls(sandbox):

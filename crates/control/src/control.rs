@@ -51,6 +51,7 @@ pub struct Control {
     pub e2b_secrets: E2bSecrets,
     pub e2b_templates: Arc<E2bTemplates>,
     pub e2b_grants: E2bGrants,
+    pub e2b_files: Files,
 }
 
 impl Control {
@@ -93,6 +94,7 @@ impl Control {
         let (e2b_sandboxes, e2b_secrets) = (E2bSandboxes::new(&services, &sandboxes), E2bSecrets::new(&services));
         let (e2b_templates, e2b_grants) =
             (E2bTemplates::new(&services, &sandboxes, &images), E2bGrants::new(&services));
+        let e2b_files = Files::overriding_permissions(&sandboxes);
         Ok(Arc::new(Self {
             services,
             accounts,
@@ -116,6 +118,7 @@ impl Control {
             e2b_secrets,
             e2b_templates,
             e2b_grants,
+            e2b_files,
         }))
     }
 

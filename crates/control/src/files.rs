@@ -72,17 +72,24 @@ impl Target {
 
 pub struct Files {
     sandboxes: Arc<Sandboxes>,
+    overrides_permissions: bool,
 }
 
 impl Files {
     pub(crate) fn new(sandboxes: &Arc<Sandboxes>) -> Self {
-        Self { sandboxes: sandboxes.clone() }
+        Self { sandboxes: sandboxes.clone(), overrides_permissions: false }
+    }
+
+    /// As in E2B, the user only owns what is made, and a call reaches what root would, if the account may use root.
+    pub(crate) fn overriding_permissions(sandboxes: &Arc<Sandboxes>) -> Self {
+        Self { overrides_permissions: true, ..Self::new(sandboxes) }
     }
 
     async fn target(&self, caller: &Caller, id: &SandboxId, path: &str, user: Option<&str>) -> Result<Target> {
         input::argument("path", path, MAX_PATH_BYTES)?;
         let awake = self.sandboxes.enter(caller, id).await?;
-        let actor = awake.actor(user, None).await?;
+        let overrides_permissions = self.overrides_permissions && awake.allows_root();
+        let actor = Actor { overrides_permissions, ..awake.actor(user, None).await? };
         Ok(Target { sandboxes: self.sandboxes.clone(), path: awake.absolute(&actor, path).await?, actor, awake })
     }
 

@@ -217,7 +217,7 @@ impl StorageUser for Environments {
 
 /// The workspace's owner, in it. Accounts share the templates in which its servers start, so it never gets root.
 fn user() -> Actor {
-    Actor { user: USER.into(), cwd: WORKSPACE.into(), make_cwd: false, never_root: true }
+    Actor { user: USER.into(), cwd: WORKSPACE.into(), make_cwd: false, never_root: true, ..Actor::default() }
 }
 
 /// Runs a command of our own to its end, as the workspace's owner. A failure carries what it wrote.

@@ -60,4 +60,7 @@ pub struct Actor {
     /// Refuses a user whose id is 0, and keeps a command from gaining rights through setuid programs.
     #[serde(default)]
     pub never_root: bool,
+    /// A file call reaches what root would, though what it makes is still the user's.
+    #[serde(default)]
+    pub overrides_permissions: bool,
 }

@@ -77,7 +77,7 @@ impl AwakeSandbox {
     /// Whose rights a call has and where it starts, given what the caller chose.
     pub async fn actor(&self, user: Option<&str>, cwd: Option<&str>) -> Result<Actor> {
         let (user, never_root) = (self.user(user)?, !self.allows_root());
-        let actor = Actor { user, cwd: self.workdir().to_owned(), make_cwd: true, never_root };
+        let actor = Actor { user, cwd: self.workdir().to_owned(), make_cwd: true, never_root, ..Actor::default() };
         let Some(cwd) = cwd else { return Ok(actor) };
         input::argument("cwd", cwd, MAX_PATH_BYTES)?;
         Ok(Actor { cwd: self.absolute(&actor, cwd).await?, make_cwd: false, ..actor })

@@ -18,6 +18,7 @@ use axum::Router;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 use sandlot_protocol::files::{Entry, List, MakeDirectory, Move, Pack, ReadFile, Remove, Stat, Unpack, WriteFile};
 use sandlot_protocol::transfers::{Pull, Push};
 use sandlot_protocol::{Actor, Cause, Failure, FailureKind, Ticket};
@@ -96,7 +97,18 @@ pub fn routes(transfers: Transfers) -> Router {
 /// Runs `work` as the actor, on the absolute form of `path`.
 fn at<T>(actor: &Actor, path: &str, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
     let path = absolute(actor, path)?;
-    User::of(actor)?.act(|| work(&path))
+    User::of(actor)?.act(|| {
+        if actor.overrides_permissions {
+            override_permissions().about("taking root's access to files")?;
+        }
+        work(&path)
+    })
+}
+
+/// For this thread, until its user changes again.
+fn override_permissions() -> rustix::io::Result<()> {
+    let held = capabilities(None)?;
+    set_capabilities(None, CapabilitySets { effective: CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER, ..held })
 }
 
 fn absolute(actor: &Actor, path: &str) -> Result<PathBuf> {

@@ -103,6 +103,7 @@ impl Sandbox for StepRunner {
             cwd: path.to_owned(),
             make_cwd: true,
             never_root: false,
+            ..Actor::default()
         };
         self.sandbox.guest.list_files(&actor, "/", false, 1).await.map(drop).map_err(from_guest)
     }
@@ -143,6 +144,7 @@ impl Sandbox for StepRunner {
             cwd: run.workdir.clone(),
             make_cwd: true,
             never_root: false,
+            ..Actor::default()
         };
         let timeout_ms = Some(MAX_LIFETIME.as_millis() as u64);
         let env = run.env.clone().into_iter().chain(run.uncached_env.clone()).collect();

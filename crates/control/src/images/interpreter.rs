@@ -74,7 +74,7 @@ impl Images {
         // A process cannot be barred from gaining rights once it runs, so each rule has a template of its own.
         let never_root = !self.accounts.get(account)?.limits().allow_root;
         let key = format!("{NAME}, never root: {never_root}");
-        let actor = Actor { user: image.user, cwd: image.workdir, make_cwd: true, never_root };
+        let actor = Actor { user: image.user, cwd: image.workdir, make_cwd: true, never_root, ..Actor::default() };
         let warm_up = WarmUp { actor, env: image.env };
         let prepare = |guest: Guest| async move { Ok(guest.warm_up_interpreter(&warm_up).await?) };
         let id = self

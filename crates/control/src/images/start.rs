@@ -157,7 +157,7 @@ impl Starter {
 
     fn command(&self, program: Program) -> Command {
         let (user, cwd) = (self.user().to_owned(), self.config.workdir.clone());
-        let actor = Actor { user, cwd, make_cwd: true, never_root: self.never_root };
+        let actor = Actor { user, cwd, make_cwd: true, never_root: self.never_root, ..Actor::default() };
         let env = self.config.env.clone().into_iter().chain(self.start.env.clone()).collect();
         Command { env, ..Command::new(program, actor) }
     }

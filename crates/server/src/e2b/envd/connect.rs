@@ -33,8 +33,12 @@ pub(super) struct Failure {
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
+        if is_sandbox_gone(&error) {
+            // The words that clients use for this.
+            let message = format!("the sandbox was killed or reached its end of life: {error}");
+            return Self { code: "unavailable", message };
+        }
         let code = match (error.kind, error.code) {
-            _ if is_sandbox_gone(&error) => "unavailable",
             (_, ErrorCode::FileExists) => "already_exists",
             (ErrorKind::NotFound, _) => "not_found",
             (ErrorKind::Unauthorized, _) => "unauthenticated",

@@ -88,12 +88,12 @@ fn entry_reply(entry: &FileEntry) -> Reply {
 
 pub(super) async fn stat(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let query = PathQuery { path: from_home(&call.path), user: session.user };
-    entry_reply(&state.control.files.stat_file(&session.caller, &session.id, query).await?)
+    entry_reply(&state.control.e2b_files.stat_file(&session.caller, &session.id, query).await?)
 }
 
 pub(super) async fn make_directory(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let request = MakeDirectory { path: from_home(&call.path), user: session.user };
-    match state.control.files.make_directory(&session.caller, &session.id, request).await {
+    match state.control.e2b_files.make_directory(&session.caller, &session.id, request).await {
         Ok((entry, true)) => entry_reply(&entry),
         Ok(_) => Err(Error::conflict("the directory exists already").with_code(ErrorCode::FileExists).into()),
         // Clients take that code to mean that a directory is there.
@@ -113,12 +113,12 @@ pub(super) async fn move_entry(State(state): State<AppState>, session: Session, 
         to: named("destination", &call.destination)?,
         user: session.user,
     };
-    entry_reply(&state.control.files.move_file(&session.caller, &session.id, request).await?)
+    entry_reply(&state.control.e2b_files.move_file(&session.caller, &session.id, request).await?)
 }
 
 pub(super) async fn remove(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let request = DeleteFile { path: named("path", &call.path)?, recursive: true, user: session.user };
-    match state.control.files.delete_file(&session.caller, &session.id, request).await {
+    match state.control.e2b_files.delete_file(&session.caller, &session.id, request).await {
         Err(error) if error.code() != ErrorCode::FileNotFound => Err(error.into()),
         _ => Ok(Json(json!({}))),
     }
@@ -127,7 +127,7 @@ pub(super) async fn remove(State(state): State<AppState>, session: Session, Json
 pub(super) async fn list(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let (path, depth) = (Some(from_home(&call.path)), call.depth.max(1));
     let query = FileQuery { path, recursive: depth > 1, user: session.user, ..FileQuery::default() };
-    let listing = state.control.files.list_files(&session.caller, &session.id, query).await?;
+    let listing = state.control.e2b_files.list_files(&session.caller, &session.id, query).await?;
     let entries = to_depth(&listing, depth)?.into_iter().map(|entry| describe(&listing.path, entry));
     Ok(Json(json!({ "entries": Vec::from_iter(entries) })))
 }
@@ -149,7 +149,7 @@ pub(in crate::e2b) fn to_depth(listing: &FileListing, depth: usize) -> ApiResult
 
 async fn start_watch(state: &AppState, session: &Session, call: &Call) -> ApiResult<Watch> {
     let query = WatchQuery { path: from_home(&call.path), recursive: call.recursive, user: session.user.clone() };
-    Ok(state.control.files.watch_directory(&session.caller, &session.id, query).await?)
+    Ok(state.control.e2b_files.watch_directory(&session.caller, &session.id, query).await?)
 }
 
 /// With the watched `directory`, the event also describes its entry, if that is still there.
@@ -169,7 +169,7 @@ async fn event(state: &AppState, session: &Session, directory: Option<&str>, cha
         directory.filter(|_| !matches!(change.kind, FileChangeKind::Remove | FileChangeKind::Rename))
     {
         let query = PathQuery { path: format!("{directory}/{}", change.name), user: session.user.clone() };
-        if let Ok(entry) = state.control.files.stat_file(&session.caller, &session.id, query).await {
+        if let Ok(entry) = state.control.e2b_files.stat_file(&session.caller, &session.id, query).await {
             event["entry"] = describe("", &entry);
         }
     }
@@ -206,13 +206,13 @@ fn parse_watcher(id: &str) -> ApiResult<(WatchId, Option<&str>)> {
 
 pub(super) async fn poll_watcher(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let ((id, directory), mut events) = (parse_watcher(&call.watcher_id)?, Vec::new());
-    for change in state.control.files.poll_watch(&session.caller, &session.id, id).await? {
+    for change in state.control.e2b_files.poll_watch(&session.caller, &session.id, id).await? {
         events.push(event(&state, &session, directory, change).await?);
     }
     Ok(Json(json!({ "events": events })))
 }
 
 pub(super) async fn remove_watcher(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
-    state.control.files.stop_watch(&session.caller, &session.id, parse_watcher(&call.watcher_id)?.0).await?;
+    state.control.e2b_files.stop_watch(&session.caller, &session.id, parse_watcher(&call.watcher_id)?.0).await?;
     Ok(Json(json!({})))
 }

@@ -39,7 +39,7 @@ pub(super) async fn download(
 ) -> ApiResult<Response> {
     let user = query.username.filter(|user| !user.is_empty());
     let query = PathQuery { path: from_home(&query.path.unwrap_or_default()), user };
-    let bytes = state.control.files.download_file(&session.caller, &session.id, query).await?;
+    let bytes = state.control.e2b_files.download_file(&session.caller, &session.id, query).await?;
     // A guest's bytes must never be rendered on the API's origin.
     let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, "attachment")];
     Ok((headers, Body::from_stream(bytes)).into_response())
@@ -124,7 +124,7 @@ async fn write(upload: &Upload, path: Option<String>, chunks: Chunks) -> ApiResu
     let query = UploadQuery { path, user: session.user.clone(), ..UploadQuery::default() };
     let written = state
         .control
-        .files
+        .e2b_files
         .upload_with_metadata(&session.caller, &session.id, query, Some(metadata.clone()), chunks)
         .await?;
     let path = cleaned(written.path.as_ref());
