@@ -22,6 +22,9 @@ use crate::AppState;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::Json;
 
+/// Sandlot gives a directory no size. On E2B's disks it has at least one block.
+const DIRECTORY_BYTES: u64 = 4096;
+
 type Reply = ApiResult<Json<Value>>;
 
 /// The request of every call. Each reads the fields that it needs.
@@ -60,6 +63,7 @@ fn describe(directory: &str, entry: &FileEntry) -> Value {
         FileKind::Symlink => 'L',
         FileKind::File | FileKind::Other => '-',
     };
+    let size = if entry.kind == FileKind::Dir { DIRECTORY_BYTES } else { entry.size_bytes };
     // A link has the type of what it leads to.
     let kind = match entry.target_type.unwrap_or(entry.kind) {
         FileKind::Dir => "FILE_TYPE_DIRECTORY",
@@ -70,7 +74,7 @@ fn describe(directory: &str, entry: &FileEntry) -> Value {
         "name": path.file_name().unwrap_or(path.as_os_str()).to_string_lossy(),
         "path": path.to_string_lossy(),
         "type": kind,
-        "size": entry.size_bytes.to_string(),
+        "size": size.to_string(),
         "mode": mode,
         "permissions": String::from_iter([letter].into_iter().chain(rights)),
         "owner": entry.owner,
