@@ -16,6 +16,7 @@ from benchmarks import (
     chart,
     cluster,
     crowded,
+    e2b,
     forks,
     idle,
     interpreter,
@@ -52,6 +53,7 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "layers-firecracker": partial(layers.on_backend, "firecracker"),
     "local": local.on_gvisor,
     "interpreter": interpreter.on_gvisor,
+    "e2b": e2b.on_gvisor,
     "cluster": cluster.on_gvisor,
     "writers": writers.on_stand_ins,
 }

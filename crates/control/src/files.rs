@@ -21,7 +21,7 @@ use sandlot_api::files::{
 use sandlot_api::{SandboxId, Timestamp};
 use sandlot_core::input::{self, MAX_PATH_BYTES};
 use sandlot_core::{Error, Result};
-use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES};
+use sandlot_node::guest::{self, Actor, Entry, EntryKind, Guest, MAX_ENTRIES, Metadata};
 use sandlot_sandboxes::{AwakeSandbox, Sandboxes};
 
 pub(crate) use self::entries::entry_at;
@@ -29,7 +29,10 @@ pub(crate) use self::page::FilePage;
 pub use self::watch::{Watch, WatchId};
 
 pub(crate) const MAX_JSON_FILE_BYTES: u64 = 16 << 20;
-const MAX_MODE: u32 = 0o7777;
+/// Keys and values together. A VM's disk has one block for all extended attributes of a file.
+const MAX_METADATA_BYTES: usize = 2048;
+const MAX_METADATA_KEYS: usize = 32;
+pub(crate) const MAX_MODE: u32 = 0o7777;
 
 /// Bytes of a file or archive that exists and may be read.
 pub type Download = BoxStream<'static, Result<Bytes>>;
@@ -71,17 +74,24 @@ impl Target {
 
 pub struct Files {
     sandboxes: Arc<Sandboxes>,
+    overrides_permissions: bool,
 }
 
 impl Files {
     pub(crate) fn new(sandboxes: &Arc<Sandboxes>) -> Self {
-        Self { sandboxes: sandboxes.clone() }
+        Self { sandboxes: sandboxes.clone(), overrides_permissions: false }
+    }
+
+    /// As in E2B, the user only owns what is made, and a call reaches what root would, if the account may use root.
+    pub(crate) fn overriding_permissions(sandboxes: &Arc<Sandboxes>) -> Self {
+        Self { overrides_permissions: true, ..Self::new(sandboxes) }
     }
 
     async fn target(&self, caller: &Caller, id: &SandboxId, path: &str, user: Option<&str>) -> Result<Target> {
         input::argument("path", path, MAX_PATH_BYTES)?;
         let awake = self.sandboxes.enter(caller, id).await?;
-        let actor = awake.actor(user, None).await?;
+        let overrides_permissions = self.overrides_permissions && awake.allows_root();
+        let actor = Actor { overrides_permissions, ..awake.actor(user, None).await? };
         Ok(Target { sandboxes: self.sandboxes.clone(), path: awake.absolute(&actor, path).await?, actor, awake })
     }
 
@@ -149,9 +159,24 @@ impl Files {
         query: UploadQuery,
         body: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<FileWritten> {
+        self.upload_with_metadata(caller, id, query, None, body).await
+    }
+
+    /// `metadata` replaces all that the file had.
+    pub async fn upload_with_metadata(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        query: UploadQuery,
+        metadata: Option<Metadata>,
+        body: impl Stream<Item = io::Result<Bytes>>,
+    ) -> Result<FileWritten> {
         let mode = parse_mode(query.mode.as_deref())?;
+        let bytes = metadata.iter().flatten().map(|(key, value)| key.len() + value.len()).sum();
+        input::within("the bytes of metadata", Some(bytes), 0..=MAX_METADATA_BYTES)?;
+        input::within("the keys of metadata", metadata.as_ref().map(Metadata::len), 0..=MAX_METADATA_KEYS)?;
         let target = self.target(caller, id, &query.path, query.user.as_deref()).await?;
-        let uploaded = target.awake.guest.upload_file(&target.actor, &target.path, mode, body);
+        let uploaded = target.awake.guest.upload_file(&target.actor, &target.path, mode, metadata, body);
         let bytes = caller.unless_cut_off(uploaded).await?.map_err(|error| target.explain(error))?;
         Ok(target.written(bytes))
     }
@@ -205,6 +230,7 @@ pub(crate) fn entry_view(entry: Entry) -> FileEntry {
         owner: entry.owner,
         group: entry.group,
         path: None,
+        metadata: entry.metadata,
     }
 }
 

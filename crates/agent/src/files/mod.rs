@@ -1,6 +1,7 @@
 //! File calls. Each runs on a thread that has the actor's ids, so the kernel decides what it may do.
 
 mod list;
+mod metadata;
 mod pack;
 mod rename;
 mod unpack;
@@ -17,6 +18,7 @@ use axum::Router;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 use sandlot_protocol::files::{Entry, List, MakeDirectory, Move, Pack, ReadFile, Remove, Stat, Unpack, WriteFile};
 use sandlot_protocol::transfers::{Pull, Push};
 use sandlot_protocol::{Actor, Cause, Failure, FailureKind, Ticket};
@@ -60,7 +62,11 @@ pub fn routes(transfers: Transfers) -> Router {
                     return Err(Failure::invalid(format!("{}: names a directory, not a file", call.path))
                         .because(Cause::IsADirectory));
                 }
-                at(&call.actor, &call.path, |path| write::write(path, call.mode, body))
+                at(&call.actor, &call.path, |path| {
+                    write::write(path, call.mode, body)?;
+                    let replaced = call.metadata.as_ref().map_or(Ok(()), |new| metadata::replace(path, new));
+                    replaced.about(format!("the metadata of {}", path.display()))
+                })
             };
             files.transfers.push(push, bytes, consume).await
         })
@@ -91,7 +97,18 @@ pub fn routes(transfers: Transfers) -> Router {
 /// Runs `work` as the actor, on the absolute form of `path`.
 fn at<T>(actor: &Actor, path: &str, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
     let path = absolute(actor, path)?;
-    User::of(actor)?.act(|| work(&path))
+    User::of(actor)?.act(|| {
+        if actor.overrides_permissions {
+            override_permissions().about("taking root's access to files")?;
+        }
+        work(&path)
+    })
+}
+
+/// For this thread, until its user changes again.
+fn override_permissions() -> rustix::io::Result<()> {
+    let held = capabilities(None)?;
+    set_capabilities(None, CapabilitySets { effective: CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER, ..held })
 }
 
 fn absolute(actor: &Actor, path: &str) -> Result<PathBuf> {

@@ -18,9 +18,18 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
 use super::Volumes;
-use crate::files::{Download, FilePage, MAX_JSON_FILE_BYTES, entry_at, entry_view, parse_mode, too_large_for_json};
+use crate::files::{
+    Download, FilePage, MAX_JSON_FILE_BYTES, MAX_MODE, entry_at, entry_view, parse_mode, too_large_for_json,
+};
 
 const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Rights {
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub mode: Option<u32>,
+}
 
 /// One path of an open volume.
 struct Target {
@@ -134,6 +143,14 @@ impl Volumes {
         let target = self.target(caller, name, &request.path, request.user.as_deref()).await?;
         let (entry, is_new) = target.call(Tree::make_directory).await?;
         Ok((entry_at(target.path, entry), is_new))
+    }
+
+    /// Changes those that are given.
+    pub async fn set_rights(&self, caller: &Caller, name: &str, path: &str, rights: Rights) -> Result<FileEntry> {
+        let (Rights { uid, gid, mode }, target) = (rights, self.target(caller, name, path, None).await?);
+        input::within("mode", mode, 0..=MAX_MODE)?;
+        let entry = target.call(move |tree, path| tree.set_rights(path, uid, gid, mode)).await?;
+        Ok(entry_at(target.path, entry))
     }
 
     pub async fn move_file(&self, caller: &Caller, name: &str, request: MoveFile) -> Result<FileEntry> {

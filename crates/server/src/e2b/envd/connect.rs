@@ -24,7 +24,7 @@ const END_OF_STREAM: u8 = 2;
 /// The flags and the length.
 const HEAD_BYTES: usize = 5;
 /// Keeps proxies from closing a quiet stream.
-const KEEPALIVE: Duration = Duration::from_secs(20);
+pub(super) const KEEPALIVE: Duration = Duration::from_secs(20);
 
 pub(super) struct Failure {
     pub code: &'static str,
@@ -33,8 +33,12 @@ pub(super) struct Failure {
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
+        if is_sandbox_gone(&error) {
+            // The words that clients use for this.
+            let message = format!("the sandbox was killed or reached its end of life: {error}");
+            return Self { code: "unavailable", message };
+        }
         let code = match (error.kind, error.code) {
-            _ if is_sandbox_gone(&error) => "unavailable",
             (_, ErrorCode::FileExists) => "already_exists",
             (ErrorKind::NotFound, _) => "not_found",
             (ErrorKind::Unauthorized, _) => "unauthenticated",

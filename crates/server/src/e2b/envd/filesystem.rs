@@ -8,8 +8,8 @@ use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use sandlot_api::ErrorCode;
 use sandlot_api::files::{
-    DeleteFile, FileChange, FileChangeKind, FileEntry, FileKind, FileQuery, MakeDirectory, MoveFile, PathQuery,
-    WatchQuery,
+    DeleteFile, FileChange, FileChangeKind, FileEntry, FileKind, FileListing, FileQuery, MakeDirectory, MoveFile,
+    PathQuery, WatchQuery,
 };
 use sandlot_control::Error;
 use sandlot_control::files::{Watch, WatchId};
@@ -21,6 +21,9 @@ use super::{Session, from_home};
 use crate::AppState;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::Json;
+
+/// Sandlot gives a directory no size. On E2B's disks it has at least one block.
+const DIRECTORY_BYTES: u64 = 4096;
 
 type Reply = ApiResult<Json<Value>>;
 
@@ -38,7 +41,7 @@ pub(super) struct Call {
 }
 
 /// Without `.` and `..`, as E2B gives paths.
-pub(super) fn cleaned(path: &Path) -> PathBuf {
+pub(in crate::e2b) fn cleaned(path: &Path) -> PathBuf {
     let mut clean = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {
@@ -60,6 +63,7 @@ fn describe(directory: &str, entry: &FileEntry) -> Value {
         FileKind::Symlink => 'L',
         FileKind::File | FileKind::Other => '-',
     };
+    let size = if entry.kind == FileKind::Dir { DIRECTORY_BYTES } else { entry.size_bytes };
     // A link has the type of what it leads to.
     let kind = match entry.target_type.unwrap_or(entry.kind) {
         FileKind::Dir => "FILE_TYPE_DIRECTORY",
@@ -70,12 +74,13 @@ fn describe(directory: &str, entry: &FileEntry) -> Value {
         "name": path.file_name().unwrap_or(path.as_os_str()).to_string_lossy(),
         "path": path.to_string_lossy(),
         "type": kind,
-        "size": entry.size_bytes.to_string(),
+        "size": size.to_string(),
         "mode": mode,
         "permissions": String::from_iter([letter].into_iter().chain(rights)),
         "owner": entry.owner,
         "group": entry.group,
         "modifiedTime": entry.modified_at,
+        "metadata": entry.metadata,
         "isSymlink": entry.kind == FileKind::Symlink,
         "symlinkTarget": entry.target.as_ref().map(|target| cleaned(&path.join("..").join(target)).display().to_string()),
     })
@@ -87,12 +92,12 @@ fn entry_reply(entry: &FileEntry) -> Reply {
 
 pub(super) async fn stat(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let query = PathQuery { path: from_home(&call.path), user: session.user };
-    entry_reply(&state.control.files.stat_file(&session.caller, &session.id, query).await?)
+    entry_reply(&state.control.e2b_files.stat_file(&session.caller, &session.id, query).await?)
 }
 
 pub(super) async fn make_directory(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let request = MakeDirectory { path: from_home(&call.path), user: session.user };
-    match state.control.files.make_directory(&session.caller, &session.id, request).await {
+    match state.control.e2b_files.make_directory(&session.caller, &session.id, request).await {
         Ok((entry, true)) => entry_reply(&entry),
         Ok(_) => Err(Error::conflict("the directory exists already").with_code(ErrorCode::FileExists).into()),
         // Clients take that code to mean that a directory is there.
@@ -112,12 +117,12 @@ pub(super) async fn move_entry(State(state): State<AppState>, session: Session, 
         to: named("destination", &call.destination)?,
         user: session.user,
     };
-    entry_reply(&state.control.files.move_file(&session.caller, &session.id, request).await?)
+    entry_reply(&state.control.e2b_files.move_file(&session.caller, &session.id, request).await?)
 }
 
 pub(super) async fn remove(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let request = DeleteFile { path: named("path", &call.path)?, recursive: true, user: session.user };
-    match state.control.files.delete_file(&session.caller, &session.id, request).await {
+    match state.control.e2b_files.delete_file(&session.caller, &session.id, request).await {
         Err(error) if error.code() != ErrorCode::FileNotFound => Err(error.into()),
         _ => Ok(Json(json!({}))),
     }
@@ -126,9 +131,15 @@ pub(super) async fn remove(State(state): State<AppState>, session: Session, Json
 pub(super) async fn list(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let (path, depth) = (Some(from_home(&call.path)), call.depth.max(1));
     let query = FileQuery { path, recursive: depth > 1, user: session.user, ..FileQuery::default() };
-    let listing = state.control.files.list_files(&session.caller, &session.id, query).await?;
+    let listing = state.control.e2b_files.list_files(&session.caller, &session.id, query).await?;
+    let entries = to_depth(&listing, depth)?.into_iter().map(|entry| describe(&listing.path, entry));
+    Ok(Json(json!({ "entries": Vec::from_iter(entries) })))
+}
+
+/// The entries that are at most `depth` below the directory, or an error if the listing lacks some.
+pub(in crate::e2b) fn to_depth(listing: &FileListing, depth: usize) -> ApiResult<Vec<&FileEntry>> {
     let (wanted, deeper): (Vec<_>, Vec<_>) =
-        listing.entries.iter().partition(|entry| entry.name.split('/').count() <= depth);
+        listing.entries.iter().partition(|entry| entry.name.split('/').count() <= depth.max(1));
     // A listing is cut at its deepest part, so with one entry below the depth, all above it are there.
     if listing.truncated && deeper.is_empty() {
         return Err(ApiError::invalid(format!(
@@ -137,12 +148,12 @@ pub(super) async fn list(State(state): State<AppState>, session: Session, Json(c
             wanted.len()
         )));
     }
-    Ok(Json(json!({ "entries": Vec::from_iter(wanted.into_iter().map(|entry| describe(&listing.path, entry))) })))
+    Ok(wanted)
 }
 
 async fn start_watch(state: &AppState, session: &Session, call: &Call) -> ApiResult<Watch> {
     let query = WatchQuery { path: from_home(&call.path), recursive: call.recursive, user: session.user.clone() };
-    Ok(state.control.files.watch_directory(&session.caller, &session.id, query).await?)
+    Ok(state.control.e2b_files.watch_directory(&session.caller, &session.id, query).await?)
 }
 
 /// With the watched `directory`, the event also describes its entry, if that is still there.
@@ -162,7 +173,7 @@ async fn event(state: &AppState, session: &Session, directory: Option<&str>, cha
         directory.filter(|_| !matches!(change.kind, FileChangeKind::Remove | FileChangeKind::Rename))
     {
         let query = PathQuery { path: format!("{directory}/{}", change.name), user: session.user.clone() };
-        if let Ok(entry) = state.control.files.stat_file(&session.caller, &session.id, query).await {
+        if let Ok(entry) = state.control.e2b_files.stat_file(&session.caller, &session.id, query).await {
             event["entry"] = describe("", &entry);
         }
     }
@@ -199,13 +210,13 @@ fn parse_watcher(id: &str) -> ApiResult<(WatchId, Option<&str>)> {
 
 pub(super) async fn poll_watcher(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
     let ((id, directory), mut events) = (parse_watcher(&call.watcher_id)?, Vec::new());
-    for change in state.control.files.poll_watch(&session.caller, &session.id, id).await? {
+    for change in state.control.e2b_files.poll_watch(&session.caller, &session.id, id).await? {
         events.push(event(&state, &session, directory, change).await?);
     }
     Ok(Json(json!({ "events": events })))
 }
 
 pub(super) async fn remove_watcher(State(state): State<AppState>, session: Session, Json(call): Json<Call>) -> Reply {
-    state.control.files.stop_watch(&session.caller, &session.id, parse_watcher(&call.watcher_id)?.0).await?;
+    state.control.e2b_files.stop_watch(&session.caller, &session.id, parse_watcher(&call.watcher_id)?.0).await?;
     Ok(Json(json!({})))
 }
