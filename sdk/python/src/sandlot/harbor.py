@@ -114,7 +114,7 @@ class SandlotEnvironment(BaseEnvironment):
             **({"image": "${PREBUILT_IMAGE_NAME}"} if is_prebuilt else {"build": "."}),
             "command": ["sh", "-c", "sleep infinity"],
             "deploy": {"resources": {"limits": {"cpus": "${CPUS}", "memory": "${MEMORY}"}}},
-            "volumes": [f"{name}:{path}:nocopy" for name, path in LOG_DIRECTORIES.items()],
+            "volumes": [f"{name}:{path}" for name, path in LOG_DIRECTORIES.items()],
         }
         base = {"services": {MAIN: main}, "volumes": dict.fromkeys(LOG_DIRECTORIES)}
         files = [path for path in [directory / COMPOSE_FILE_NAME, *self.extra_docker_compose_paths] if path.exists()]

@@ -4,6 +4,7 @@ import asyncio
 import posixpath
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from .. import APIError, AsyncCommand, AsyncSandbox, CommandLostError, InvalidRequestError, Output
@@ -79,11 +80,11 @@ class Machine:
     async def lay_out_files(self) -> None:
         files, service = self.sandbox.files, self.member.service
         for mount in self.member.private:
+            if mount.volume.nocopy:
+                await self._clear(mount.target)
             await files.mkdir(mount.target, user="root")
         for source, mount in self.member.copies:
-            # A mount hides what the image has there.
-            if await files.exists(mount.target, user="root"):
-                await files.remove(mount.target, recursive=True, user="root")
+            await self._clear(mount.target)
             if source.exists():
                 await files.upload(source, mount.target, user="root")
             else:
@@ -93,6 +94,11 @@ class Machine:
                 await self.sandbox.run(["chown", "-R", user, mount.target], user="root", cwd="/", check=True)
         if service.working_dir:
             await files.mkdir(self._workdir, user="root")
+
+    async def _clear(self, target: str) -> None:
+        """A mount hides what the image has there."""
+        with suppress(FileNotFoundError):
+            await self.sandbox.files.remove(target, recursive=True, user="root")
 
     async def start_process(self, argv: list[str]) -> None:
         if not argv:
