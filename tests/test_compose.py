@@ -1,6 +1,7 @@
 """How the providers of Inspect and Harbor read a Compose file. No server takes part."""
 
 import pytest
+
 from sandlot._compose.errors import ComposeError
 from sandlot._compose.plan import make_plan
 from sandlot._compose.reader import read

@@ -61,7 +61,11 @@ def test_services_networks_and_failures(isolated, tmp_path):
     trials = {path.name.partition("__")[0]: path for path in tmp_path.glob("jobs/*/*__*")}
     results = {name: json.loads((path / "result.json").read_text()) for name, path in trials.items()}
 
-    for name, said in [("services", SERVICES_SAY + "end\n"), ("phases", "second.test\nend\n"), ("sized", "/made\n$b\n")]:
+    for name, said in [
+        ("services", SERVICES_SAY + "end\n"),
+        ("phases", "second.test\nend\n"),
+        ("sized", "/made\n$b\n"),
+    ]:
         assert results[name]["exception_info"] is None
         assert results[name]["verifier_result"]["rewards"] == {"reward": 1}
         assert (trials[name] / "agent/oracle.txt").read_text() == said

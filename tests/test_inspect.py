@@ -62,7 +62,9 @@ def test_services_networks_and_failures(isolated, tmp_path):
         },
         "refused": {"config": compose("refused", alone % "cap_add: [SYS_ADMIN]"), "commands": ["true"]},
         "failing": {
-            "config": compose("failing", alone % "command: sh -c 'echo no database; exit 3', healthcheck: {test: 'false'}"),
+            "config": compose(
+                "failing", alone % "command: sh -c 'echo no database; exit 3', healthcheck: {test: 'false'}"
+            ),
             "commands": ["true"],
         },
         "lost": {"config": {"services": {"solo": {"image": "default", "x-default": True}}}, "commands": [WAIT]},
@@ -86,7 +88,11 @@ def test_services_networks_and_failures(isolated, tmp_path):
 
 
 def test_an_interrupt_removes_running_and_starting_samples(server, tmp_path):
-    never_healthy = {"image": "default", "volumes": ["data:/a", "data:/b"], "healthcheck": {"test": WAIT, "timeout": "1h"}}
+    never_healthy = {
+        "image": "default",
+        "volumes": ["data:/a", "data:/b"],
+        "healthcheck": {"test": WAIT, "timeout": "1h"},
+    }
     starting = {"services": {"default": never_healthy}, "volumes": {"data": {}}}
     tasks = {"running": {"config": PAIR, "commands": [WAIT]}, "starting": {"config": starting, "commands": ["true"]}}
     with inspect(server, tmp_path, tasks, max_tasks=2) as process:

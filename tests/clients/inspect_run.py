@@ -1,7 +1,7 @@
 """Runs the Inspect tasks that `tasks.json` describes, one after the other, and writes `results.json`.
 
-A task has a `config` and `commands`, for each of which a mock model calls the `bash` tool. With no commands, its samples
-are the checks of `self_check`.
+A task has a `config` and `commands`, for each of which a mock model calls the `bash` tool. With no commands, its
+samples are the checks of `self_check`.
 """
 
 import json
@@ -18,7 +18,9 @@ from inspect_ai.util._sandbox import self_check
 
 def agent(messages, *_):
     if messages[-1].role == "tool":
-        output = ModelOutput.from_content("mock", messages[-1].error.message if messages[-1].error else messages[-1].text)
+        output = ModelOutput.from_content(
+            "mock", messages[-1].error.message if messages[-1].error else messages[-1].text
+        )
     else:
         output = ModelOutput.for_tool_call("mock", "bash", {"command": messages[-1].text})
     # Or the mock would download a tokenizer to count them.

@@ -40,7 +40,7 @@ LOG_DIRECTORIES = {
 
 
 class RuntimeRequestError(InfrastructureError):
-    """Harbor judges a failure by its class's name. With this one it may retry the trial, and takes no reward from it."""
+    """Harbor judges a failure by its class's name. With this one it may retry the trial, and counts no reward."""
 
 
 @contextmanager
@@ -105,7 +105,11 @@ class SandlotEnvironment(BaseEnvironment):
         directory, image = self.environment_dir.resolve(), self.task_env_config.docker_image
         cpus, memory = self._effective_cpus, self._effective_memory_mb
         variables = {**os.environ, **self._startup_env(), "CONTEXT_DIR": str(directory), "MAIN_IMAGE_NAME": "main"}
-        variables |= {"PREBUILT_IMAGE_NAME": image or "", "CPUS": str(cpus or ""), "MEMORY": f"{memory}M" if memory else ""}
+        variables |= {
+            "PREBUILT_IMAGE_NAME": image or "",
+            "CPUS": str(cpus or ""),
+            "MEMORY": f"{memory}M" if memory else "",
+        }
         # The log directories are volumes, in case another service mounts them too.
         for name, path in LOG_DIRECTORIES.items():
             variables |= {f"HOST_{name}_PATH": name, f"ENV_{name}_PATH": str(path)}
@@ -122,7 +126,11 @@ class SandlotEnvironment(BaseEnvironment):
         service = project.services[MAIN]
         service.environment |= self._startup_env()
         # A Compose file may give `main` an image, and the task then has no Dockerfile.
-        if service.image and service.build and not (directory / service.build.context / service.build.dockerfile).exists():
+        if (
+            service.image
+            and service.build
+            and not (directory / service.build.context / service.build.dockerfile).exists()
+        ):
             service.build = None
         return make_plan(project, directory)
 
@@ -184,7 +192,9 @@ class SandlotEnvironment(BaseEnvironment):
         with self._calling(service) as machine:
             async with self._started().command():
                 name = None if user is None else str(user)
-                outcome = await machine.run(command, cwd=cwd, env=env, user=name, timeout=timeout_sec, on_output=pass_on)
+                outcome = await machine.run(
+                    command, cwd=cwd, env=env, user=name, timeout=timeout_sec, on_output=pass_on
+                )
         if outcome.timed_out:
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds")
         return ExecResult(stdout=outcome.stdout, stderr=outcome.stderr, return_code=outcome.exit_code)
@@ -206,7 +216,9 @@ class SandlotEnvironment(BaseEnvironment):
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         await self.service_download_file(source_dir, target_dir)
 
-    async def service_download_dir(self, source_dir: str, target_dir: Path | str, *, service: str | None = None) -> None:
+    async def service_download_dir(
+        self, source_dir: str, target_dir: Path | str, *, service: str | None = None
+    ) -> None:
         await self.service_download_file(source_dir, target_dir, service=service)
 
     async def service_download_file(

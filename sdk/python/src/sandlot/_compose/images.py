@@ -64,7 +64,9 @@ def _name_of(build: Build, directory: Path) -> str:
     return f"evaluation/{'-'.join(words) or 'task'}:{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
 
 
-async def _obtain(client: AsyncClient, name: str, build: Build | None, directory: Path, lines: list[str]) -> types.Image:
+async def _obtain(
+    client: AsyncClient, name: str, build: Build | None, directory: Path, lines: list[str]
+) -> types.Image:
     if not build:
         if await client.images.exists(name):
             return await client.images.get(name)

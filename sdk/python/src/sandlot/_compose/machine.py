@@ -62,7 +62,9 @@ class Machine:
         timeout = min(max(timeout, SHORTEST_TIMEOUT), LONGEST_TIMEOUT) if timeout else None
         cwd = self.path(cwd) if cwd else self._workdir
         try:
-            async with self.sandbox.stream(command, cwd=cwd, env=env, user=user, stdin=stdin, timeout=timeout) as running:
+            async with self.sandbox.stream(
+                command, cwd=cwd, env=env, user=user, stdin=stdin, timeout=timeout
+            ) as running:
                 async for output in running:
                     if output.skipped:
                         raise InfrastructureError(f"Sandlot lost {output.skipped} bytes of a command's output")

@@ -75,7 +75,7 @@ def _check_networks(project: Project) -> None:
     for first, second in itertools.combinations(joined, 2):
         if not joined[first] & joined[second]:
             raise ComposeError(
-                f"services.{second}.networks: Sandlot cannot keep it apart from {first}, with which it shares no network"
+                f"services.{second}.networks: Sandlot cannot keep it apart from {first}, as the networks ask"
             )
 
 

@@ -82,7 +82,9 @@ def _assignments(value: Any, key: str, variables: Mapping[str, str]) -> Document
         return name, assigned if equals else None
 
     given = _by_name(value, key, split).items()
-    return {name: variables[name] if each is None else each for name, each in given if each is not None or name in variables}
+    return {
+        name: variables[name] if each is None else each for name, each in given if each is not None or name in variables
+    }
 
 
 def _listed(value: Any) -> list[Any]:
