@@ -80,6 +80,7 @@ def test_names_order_and_the_internet(plan):
         ("volumes: ['/var/run/docker.sock:/docker.sock']", "services.a.volumes: Sandlot cannot mount /var/run"),
         ("volumes: ['./out:/out']", "services.a.volumes: Sandlot cannot share ./out with b"),
         ("volumes: ['data:/data', './secret:/data/secret']", "/data/secret inside the shared volume data"),
+        ("volumes: ['data:/a', 'data:/b']", "services.a.volumes: Sandlot cannot mount the volume data twice"),
         ("volumes: ['unknown:/data']", "services.a.volumes: unknown"),
         ("volumes: [{type: tmpfs, target: /run}]", "services.a.volumes./run.type"),
         ("depends_on: {b: {condition: service_healthy}}", "services.a.depends_on.b: give b a healthcheck"),

@@ -94,3 +94,12 @@ def test_an_interrupt_removes_running_and_starting_trials(server, tmp_path):
             evaluations.waiting_sandbox(server, process, task=name)
         evaluations.interrupt(process)
     assert_nothing_left(server)
+
+
+@pytest.mark.slow
+def test_the_manuals_example_gets_its_reward(server, tmp_path):
+    [script] = evaluations.guide("Harbor")
+    with evaluations.running(server, tmp_path, "sh", "-ec", script) as process:
+        assert process.wait(300) == 0
+    [result] = tmp_path.glob("jobs/*/hello__*/result.json")
+    assert json.loads(result.read_text())["verifier_result"]["rewards"] == {"reward": 1}

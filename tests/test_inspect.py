@@ -90,7 +90,7 @@ def test_services_networks_and_failures(isolated, tmp_path):
 def test_an_interrupt_removes_running_and_starting_samples(server, tmp_path):
     never_healthy = {
         "image": "default",
-        "volumes": ["data:/a", "data:/b"],
+        "volumes": ["data:/data:ro"],
         "healthcheck": {"test": WAIT, "timeout": "1h"},
     }
     starting = {"services": {"default": never_healthy}, "volumes": {"data": {}}}
@@ -130,3 +130,13 @@ def test_100_samples_at_a_concurrency_of_32_leave_nothing(server, tmp_path):
             evaluations.release(server, each)
         assert results(process, tmp_path)["many"] == [f"built {n}\n" for n in range(100)]
     assert_nothing_left(server)
+
+
+@pytest.mark.slow
+def test_the_manuals_example_runs(server, tmp_path):
+    _, task, script = evaluations.guide("Inspect")
+    write_files(tmp_path, {"hello.py": task, ".env": "INSPECT_LOG_FORMAT=json"})
+    with evaluations.running(server, tmp_path, "sh", "-ec", script) as process:
+        assert process.wait(300) == 0
+    [log] = tmp_path.glob("logs/*hello*.json")
+    assert json.loads(log.read_text())["results"]["completed_samples"] == 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import textwrap
@@ -10,20 +11,22 @@ from pathlib import Path
 import pytest
 
 from harness.sandbox import ok
+from harness.server import ROOT
 from harness.waiting import until
 
-# A web server that takes a moment, a job that must finish first, and a volume between them. `{main}` is the agent's.
+# A web server that fails once, a job that must finish first, and a volume between them. `{main}` is the agent's.
 COMPOSE = """
 services:
   {main}:
     build: .
-    environment: [GREETING=$${{literal}} from Compose]
+    environment: ["GREETING=$${{literal}} from Compose"]
     volumes: [shared:/shared]
     depends_on:
       web: {{condition: service_healthy}}
   web:
     build: web
     command: ["8000"]
+    restart: on-failure
     working_dir: /shared
     volumes: [shared:/shared]
     networks: {{default: {{aliases: [shop.internal]}}}}
@@ -45,7 +48,7 @@ FILES = {
     "web/Dockerfile": """
         FROM default
         COPY seed /shared/seed
-        ENTRYPOINT ["sh", "-c", "test -e prepared && sleep 1 && exec python3 -m http.server $0"]
+        ENTRYPOINT ["sh", "-c", "test -e prepared && ! mkdir /tmp/tried && exec python3 -m http.server $0"]
         CMD ["9999"]
     """,
 }
@@ -73,10 +76,11 @@ def write_files(directory, files):
 @contextlib.contextmanager
 def running(server, directory, program, *arguments):
     """The harness's process, whose output is shown if the test fails."""
-    program = Path(os.environ["EVALUATIONS"], "bin", program)
-    if not program.exists():
+    programs = Path(os.environ["EVALUATIONS"], "bin")
+    if not programs.exists():
         pytest.skip("scripts/setup found no Python 3.12 for Inspect and Harbor")
-    env = {"PATH": os.environ["PATH"], "HOME": directory, "SANDLOT_URL": server.url, "SANDLOT_API_KEY": server.key}
+    env = {"PATH": f"{programs}:{os.environ['PATH']}", "HOME": directory}
+    env |= {"SANDLOT_URL": server.url, "SANDLOT_API_KEY": server.key}
     # Neither may call home.
     env |= {"HARBOR_TELEMETRY": "off", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     with (directory / "output").open("w") as output:
@@ -88,6 +92,12 @@ def running(server, directory, program, *arguments):
         process.kill()
         process.wait()
         print((directory / "output").read_text()[-8000:])
+
+
+def guide(heading):
+    """The blocks of code in a section of the manual, less the installation, which scripts/setup has done."""
+    section = (ROOT / "docs/evaluations.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return [re.sub(r"pip install .*", "", block) for block in re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)]
 
 
 def listed(server, **labels):
@@ -104,7 +114,7 @@ def waiting_sandbox(server, process, **labels):
             if server.api.get(f"/sandboxes/{sandbox['id']}/files/stat?path=/tmp/waiting").is_success:
                 return sandbox
 
-    return until(find, f"a sandbox with {labels} to wait", 300)
+    return until(find, f"a sandbox with {labels} to wait")
 
 
 def release(server, sandbox):

@@ -102,7 +102,9 @@ def _member(name: str, project: Project, directory: Path, shared: Container[str 
     )
     key = f"services.{name}.volumes"
     for mount in sorted(service.volumes.values(), key=lambda mount: mount.target):
-        if mount.source in shared:
+        if any(mount.source == other.source for other in member.shared):
+            raise ComposeError(f"{key}: Sandlot cannot mount the volume {mount.source} twice in one service")
+        elif mount.source in shared:
             member.shared.append(mount)
         elif mount.source in project.volumes or (mount.type == "volume" and not mount.source):
             member.private.append(mount)
