@@ -135,7 +135,9 @@ def test_100_samples_at_a_concurrency_of_32_leave_nothing(server, tmp_path):
 @pytest.mark.slow
 def test_the_manuals_example_runs(server, tmp_path):
     _, task, script = evaluations.guide("Inspect")
-    write_files(tmp_path, {"hello.py": task, ".env": "INSPECT_LOG_FORMAT=json"})
+    # The mock model would download a tokenizer, and estimates if it has none.
+    write_files(tmp_path, {"hello.py": task, "offline/tiktoken.py": ""})
+    script = f"export INSPECT_LOG_FORMAT=json PYTHONPATH=offline\n{script}"
     with evaluations.running(server, tmp_path, "sh", "-ec", script) as process:
         assert process.wait(300) == 0
     [log] = tmp_path.glob("logs/*hello*.json")
