@@ -118,7 +118,7 @@ def test_the_cleanup_command_removes_what_a_killed_run_left_and_nothing_else(ser
 @pytest.mark.slow
 def test_100_samples_at_a_concurrency_of_32_leave_nothing(server, tmp_path):
     config = write_files(tmp_path / "task", {"Dockerfile": "FROM default\nRUN echo built > built\n"}) / "Dockerfile"
-    commands = [f"mkdir mine && until [ -e /tmp/go ]; do sleep 1; done; echo $(cat built) {n}" for n in range(32)]
+    commands = [f"mkdir mine && until [ -e /tmp/go ]; do sleep 5; done; echo $(cat built) {n}" for n in range(32)]
     commands += [f"mkdir mine && echo $(cat built) {n}" for n in range(32, 100)]
     with inspect(server, tmp_path, {"many": {"config": str(config), "commands": commands}}, max_samples=32) as process:
         # The first 32 wait until all of them are there.
