@@ -1,8 +1,13 @@
-"""How the providers of Inspect and Harbor read a Compose file. No server takes part."""
+"""How the providers of Inspect and Harbor read a Compose file, and keep its sandboxes."""
+
+import asyncio
 
 import pytest
 
+from harness import evaluations, until
+from sandlot._compose import stack
 from sandlot._compose.errors import ComposeError
+from sandlot._compose.images import Images
 from sandlot._compose.plan import make_plan
 from sandlot._compose.reader import read
 
@@ -98,3 +103,26 @@ def test_what_cannot_be_honoured_is_named(plan, keys, named):
     with pytest.raises(ComposeError) as refusal:
         plan(f"{{services: {{a: {{image: x, {keys}}}, {other}}}, volumes: {{data: }}, networks: {{apart: }}}}")
     assert named in str(refusal.value)
+
+
+@pytest.mark.one_backend
+def test_sandboxes_are_renewed_while_their_harness_lives(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SANDLOT_URL", server.url)
+    monkeypatch.setenv("SANDLOT_API_KEY", server.key)
+    monkeypatch.setattr(stack, "RENEWAL_SECONDS", 1)
+    plan = make_plan(read([{"services": {"a": {"image": "default"}}}], tmp_path, {}), tmp_path)
+
+    def deadline():
+        [sandbox] = evaluations.listed(server)
+        return sandbox["expires_at"]
+
+    async def main():
+        running = stack.Stack(plan, Images(), "test", "task")
+        await running.start({})
+        for _ in range(2):
+            before = deadline()
+            await asyncio.to_thread(until, lambda before=before: deadline() > before, "a later deadline")
+        assert await running.remove()
+
+    asyncio.run(main())
+    evaluations.assert_nothing_left(server)
