@@ -108,7 +108,9 @@ fn at<T>(actor: &Actor, path: &str, work: impl FnOnce(&Path) -> Result<T>) -> Re
 /// For this thread, until its user changes again.
 fn override_permissions() -> rustix::io::Result<()> {
     let held = capabilities(None)?;
-    set_capabilities(None, CapabilitySets { effective: CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER, ..held })
+    // Added to what it has: a thread that stays root would not get back what was dropped here.
+    let effective = held.effective | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+    set_capabilities(None, CapabilitySets { effective, ..held })
 }
 
 fn absolute(actor: &Actor, path: &str) -> Result<PathBuf> {
