@@ -78,7 +78,7 @@ pub enum ErrorCode {
     NotUtf8,
     /// The guest's user lacks the right.
     PermissionDenied,
-    /// The sandbox's own disk.
+    /// The sandbox's own disk, or a volume.
     DiskFull,
     /// A shell would have exited with 127.
     ProgramNotFound,
@@ -87,6 +87,8 @@ pub enum ErrorCode {
     StdinClosed,
     /// The sandbox was started by an earlier release, whose agent lacks the call.
     AgentOutdated,
+    /// A limit that waiting does not lift.
+    QuotaExceeded,
     InvalidRequest,
     Unauthorized,
     InsufficientCredits,

@@ -18,8 +18,10 @@ pub struct Volume {
     /// All of it counts against the account's `max_stored_bytes`.
     pub size_gib: u32,
     /// Null in a list, and while the volume's node is away.
+    #[schema(required)]
     pub used_bytes: Option<u64>,
     /// The node that has it, in a cluster.
+    #[schema(required)]
     pub node: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
@@ -59,19 +61,4 @@ pub struct VolumeMount {
     pub path: String,
     #[serde(default)]
     pub read_only: bool,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct MakeVolumeDirectory {
-    /// Missing parents are made, and a directory that exists is no error.
-    pub path: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct MoveVolumeFile {
-    pub from: String,
-    /// Missing parents are made. A file or an empty directory that is there is replaced.
-    pub to: String,
 }

@@ -141,7 +141,7 @@ impl Sandboxes {
         let Ok(transition) = live.begin_transition().await else { return Ok(()) };
         if has_overgrown() {
             tracing::info!(sandbox = %live.id, "pausing a sandbox that grows past its account's max_stored_bytes");
-            self.pause(&live, &transition, PauseReason::StorageLimit).await?;
+            self.pause_by_force(&live, &transition, PauseReason::StorageLimit).await?;
         }
         Ok(())
     }
@@ -187,7 +187,7 @@ impl Sandboxes {
             return Ok(DiskWatch { bytes: None, ..*live.disk_watch.lock() });
         }
         if self.pending_storage(&account.id).overdraft.load(Ordering::SeqCst) > MAX_OVERDRAFT {
-            return Err(Error::limit(format!(
+            return Err(Error::quota(format!(
                 "the sandbox stays paused: the account is over max_stored_bytes, and its sandboxes have grown by \
                  {} GiB more since. Destroy sandboxes or delete snapshots or images, or ask an admin to raise the limit",
                 MAX_OVERDRAFT >> 30

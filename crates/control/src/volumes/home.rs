@@ -3,6 +3,7 @@
 
 use sandlot_core::{Result, ids};
 use sandlot_sandboxes::Spec;
+use sandlot_sandboxes::table::node_of_volume;
 use sandlot_store::{self as store, Store};
 
 /// How a request names a volume, or the project of a new one. Nothing in it has been checked.
@@ -29,7 +30,7 @@ impl VolumeSubject {
     /// `None` if the project has no volume yet.
     pub(crate) async fn home(&self, store: &Store) -> Result<Option<String>> {
         if self.key_digest.is_none() {
-            return of_volume(store, &self.volume).await;
+            return node_of_volume(store, &self.volume).await;
         }
         let home = store::query_scalar(
             "SELECT v.node FROM api_keys k JOIN accounts a ON a.id = k.account_id
@@ -50,10 +51,5 @@ pub(crate) async fn of_snapshot(store: &Store, snapshot: &str) -> Result<Option<
     let spec: Option<Spec> =
         spec.try_map(|row| store::json_column(&row, "spec")).fetch_optional(store.reader()).await?;
     let Some(mount) = spec.and_then(|mut spec| spec.volumes.pop()) else { return Ok(None) };
-    of_volume(store, &mount.id).await
-}
-
-async fn of_volume(store: &Store, id: &str) -> Result<Option<String>> {
-    let home = store::query_scalar("SELECT node FROM volumes WHERE id = $1 AND is_live AND node IS NOT NULL");
-    home.bind(id).fetch_optional(store.reader()).await
+    node_of_volume(store, &mount.id).await
 }

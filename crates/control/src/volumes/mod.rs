@@ -25,7 +25,6 @@ pub use self::files::Rights;
 pub use self::home::VolumeSubject;
 use self::table::VolumeRecord;
 
-const MAX_NAME_BYTES: usize = 63;
 const MAX_SIZE_GIB: u32 = 4096;
 const MAX_PER_PROJECT: usize = 1000;
 
@@ -53,12 +52,8 @@ impl Volumes {
 
     pub async fn create_volume(self: &Arc<Self>, caller: &Caller, request: CreateVolume) -> Result<Volume> {
         let owner = self.accounts.owner(caller, request.project_id.as_ref()).await?;
-        if !is_name(&request.name) || request.name.starts_with(ID_PREFIX) {
-            return Err(Error::invalid(format!(
-                "name must be 1 to {MAX_NAME_BYTES} letters, digits and -_. that begin with a letter or a digit, and \
-                 not with {ID_PREFIX}, but {} is not",
-                input::quoted(&request.name)
-            )));
+        if input::plain_name("name", &request.name)?.starts_with(ID_PREFIX) {
+            return Err(Error::invalid(format!("name must not begin with {ID_PREFIX}, as ids do")));
         }
         let volume = VolumeRecord {
             id: ids::ordered(ID_PREFIX),
@@ -104,7 +99,7 @@ impl Volumes {
         if others.iter().any(|other| other.name == new.name) {
             Err(Error::conflict(format!("the project has a volume {} already", new.name)))
         } else if others.len() >= MAX_PER_PROJECT {
-            Err(Error::limit(format!("a project can have at most {MAX_PER_PROJECT} volumes: delete one")))
+            Err(Error::quota(format!("a project can have at most {MAX_PER_PROJECT} volumes: delete one")))
         } else if others.iter().any(|other| other.node != new.node) {
             Err(Error::unavailable("the project's first volume has just been made on another node: try again"))
         } else {
@@ -176,7 +171,7 @@ impl Volumes {
     }
 
     async fn look_up(&self, owner: &Owner, name: &str) -> Result<Option<VolumeRecord>> {
-        if is_name(name) { table::find(&self.store, owner, name).await } else { Ok(None) }
+        if input::plain_name("name", name).is_ok() { table::find(&self.store, owner, name).await } else { Ok(None) }
     }
 
     async fn find(&self, caller: &Caller, name: &str) -> Result<VolumeRecord> {
@@ -187,12 +182,6 @@ impl Volumes {
     async fn open(&self, volume: &VolumeRecord) -> Result<Arc<Tree>> {
         Ok(self.node()?.open(&volume.id, false).await?)
     }
-}
-
-fn is_name(text: &str) -> bool {
-    text.len() <= MAX_NAME_BYTES
-        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
 fn no_such_volume(name: &str) -> Error {

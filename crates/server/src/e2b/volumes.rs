@@ -9,8 +9,8 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{StatusCode, header};
 use sandlot_api::ErrorKind;
-use sandlot_api::files::{DeleteFile, FileEntry, FileKind, FileQuery, PathQuery, UploadQuery};
-use sandlot_api::volumes::{CreateVolume, ListVolumes, MakeVolumeDirectory, Volume};
+use sandlot_api::files::{DeleteFile, FileEntry, FileKind, FileQuery, MakeDirectory, PathQuery, UploadQuery};
+use sandlot_api::volumes::{CreateVolume, ListVolumes, Volume};
 use sandlot_control::Caller;
 use sandlot_control::e2b::Grant;
 use sandlot_control::volumes::Rights;
@@ -200,7 +200,7 @@ pub(super) async fn list_directory(Call { state, caller, volume, options }: Call
 
 pub(super) async fn make_directory(call: Call) -> ApiResult<(StatusCode, Json<Value>)> {
     call.check_place().await?;
-    let request = MakeVolumeDirectory { path: call.options.path.clone() };
+    let request = MakeDirectory { path: call.options.path.clone(), user: None };
     call.state.control.volumes.make_directory(&call.caller, &call.volume, request).await?;
     Ok((StatusCode::CREATED, call.finish(&call.options).await?))
 }
