@@ -1131,7 +1131,7 @@ export interface components {
          *     codes, so go by `type` for one that you do not know.
          * @enum {string}
          */
-        ErrorCode: "sandbox_not_found" | "sandbox_ended" | "snapshot_not_found" | "execution_not_found" | "execution_finished" | "process_not_found" | "file_not_found" | "file_exists" | "is_a_directory" | "not_a_directory" | "directory_not_empty" | "not_utf8" | "permission_denied" | "disk_full" | "program_not_found" | "cwd_not_found" | "unknown_user" | "stdin_closed" | "agent_outdated" | "invalid_request" | "unauthorized" | "insufficient_credits" | "forbidden" | "not_found" | "method_not_allowed" | "conflict" | "payload_too_large" | "rate_limited" | "service_unavailable" | "internal_error";
+        ErrorCode: "sandbox_not_found" | "sandbox_ended" | "snapshot_not_found" | "execution_not_found" | "execution_finished" | "process_not_found" | "file_not_found" | "file_exists" | "is_a_directory" | "not_a_directory" | "directory_not_empty" | "not_utf8" | "permission_denied" | "disk_full" | "program_not_found" | "cwd_not_found" | "unknown_user" | "stdin_closed" | "agent_outdated" | "quota_exceeded" | "invalid_request" | "unauthorized" | "insufficient_credits" | "forbidden" | "not_found" | "method_not_allowed" | "conflict" | "payload_too_large" | "rate_limited" | "service_unavailable" | "internal_error";
         ErrorDetail: {
             code: components["schemas"]["ErrorCode"];
             message: string;
@@ -1618,10 +1618,6 @@ export interface components {
             /** @description Whose rights apply; the sandbox's user by default. */
             user?: string | null;
         };
-        MakeVolumeDirectory: {
-            /** @description Missing parents are made, and a directory that exists is no error. */
-            path: string;
-        };
         /** @description What a sandbox uses now. A paused one uses only disk. */
         Metrics: {
             /**
@@ -1652,11 +1648,6 @@ export interface components {
             to: string;
             /** @description Whose rights apply; the sandbox's user by default. */
             user?: string | null;
-        };
-        MoveVolumeFile: {
-            from: string;
-            /** @description Missing parents are made. A file or an empty directory that is there is replaced. */
-            to: string;
         };
         NamedExecution: {
             execution_name: string;
@@ -2345,10 +2336,8 @@ export type Mailbox = components['schemas']['Mailbox'];
 export type MailData = components['schemas']['MailData'];
 export type MailDump = components['schemas']['MailDump'];
 export type MakeDirectory = components['schemas']['MakeDirectory'];
-export type MakeVolumeDirectory = components['schemas']['MakeVolumeDirectory'];
 export type Metrics = components['schemas']['Metrics'];
 export type MoveFile = components['schemas']['MoveFile'];
-export type MoveVolumeFile = components['schemas']['MoveVolumeFile'];
 export type NamedExecution = components['schemas']['NamedExecution'];
 export type NamedExecutionLogs = components['schemas']['NamedExecutionLogs'];
 export type NamedExecutionPhase = components['schemas']['NamedExecutionPhase'];
@@ -4864,12 +4853,21 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["MakeVolumeDirectory"];
+                "application/json": components["schemas"]["MakeDirectory"];
             };
         };
         responses: {
-            /** @description The directory */
+            /** @description It was there already */
             200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileEntry"];
+                };
+            };
+            /** @description The new directory */
+            201: {
                 headers: {
                     [name: string]: unknown;
                 };
@@ -4889,7 +4887,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["MoveVolumeFile"];
+                "application/json": components["schemas"]["MoveFile"];
             };
         };
         responses: {

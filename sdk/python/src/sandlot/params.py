@@ -264,11 +264,6 @@ class MakeDirectory(TypedDict):
     """Whose rights apply; the sandbox's user by default."""
 
 
-class MakeVolumeDirectory(TypedDict):
-    path: str
-    """Missing parents are made, and a directory that exists is no error."""
-
-
 class NamedExecution(TypedDict):
     execution_name: str
 

@@ -86,6 +86,7 @@ ErrorCode: TypeAlias = Annotated[
         "unknown_user",
         "stdin_closed",
         "agent_outdated",
+        "quota_exceeded",
         "invalid_request",
         "unauthorized",
         "insufficient_credits",
