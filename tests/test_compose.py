@@ -83,6 +83,7 @@ def test_names_order_and_the_internet(plan):
         ("networks: [apart]", "services.b.networks: Sandlot cannot keep it apart from a"),
         ("networks: [unknown]", "services.a.networks: unknown"),
         ("volumes: ['/var/run/docker.sock:/docker.sock']", "services.a.volumes: Sandlot cannot mount /var/run"),
+        ("volumes: ['~/data:/home']", "services.a.volumes: Sandlot cannot mount ~/data"),
         ("volumes: ['./out:/out']", "services.a.volumes: Sandlot cannot share ./out with b"),
         ("volumes: ['data:/data', './secret:/data/secret']", "/data/secret inside the shared volume data"),
         ("volumes: ['data:/a', 'data:/b']", "services.a.volumes: Sandlot cannot mount the volume data twice"),

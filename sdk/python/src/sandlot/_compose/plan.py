@@ -141,7 +141,7 @@ def _hostnames(name: str, project: Project) -> list[str]:
 
 def _bind_source(source: str, directory: Path, key: str) -> Path:
     path = (directory / source).resolve()
-    is_tasks_own = not source.startswith(("/", "~")) or path.is_relative_to(directory)
+    is_tasks_own = path.is_relative_to(directory) if source.startswith("/") else not source.startswith("~")
     if not is_tasks_own or (path.exists() and not path.is_file() and not path.is_dir()):
         raise ComposeError(f"{key}: Sandlot cannot mount {source} from this machine; it only copies the task's files")
     return path
