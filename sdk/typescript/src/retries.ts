@@ -23,7 +23,7 @@ export interface Patience {
 
 export async function retrying<T>(attempt: () => Promise<T>, patience: Patience): Promise<T> {
   const { maxWaitMs, isSafe, hasAnswered, signal } = patience;
-  const deadline = performance.now() + maxWaitMs;
+  let deadline: number | undefined;
   let failures = 0;
   let hasWarned = false;
   const backOff = (most: number) => (failures < most ? Math.min(FIRST_WAIT_MS * 2 ** failures++, LONGEST_WAIT_MS) : null);
@@ -44,6 +44,8 @@ export async function retrying<T>(attempt: () => Promise<T>, patience: Patience)
       return await attempt();
     } catch (error) {
       signal?.throwIfAborted();
+      // From the first failure, since a stream may have been quiet for hours before it.
+      deadline ??= performance.now() + maxWaitMs;
       const wait = waitAfter(error);
       if (wait === null || performance.now() + wait > deadline) throw error;
       // So that a program that stands still has said why.
