@@ -92,7 +92,9 @@ export async function unpack(chunks: AsyncIterable<Uint8Array>, directory: strin
   function isKept(entry: ReadEntry): boolean {
     entry.mode = (entry.mode ?? 0) & 0o755;
     const target = entry.linkpath ?? "";
-    const leadsOut = posix.isAbsolute(target) || posix.join(posix.dirname(entry.path), target).split("/")[0] === "..";
+    // A `..` counts only at the start, since a later one could follow another link.
+    const climbsLate = target.replace(/^(\.\.?(\/+|$))*/, "").split("/").includes("..");
+    const leadsOut = climbsLate || posix.isAbsolute(target) || posix.join(posix.dirname(entry.path), target).split("/")[0] === "..";
     if (leadsOut) warn(`left out the link ${JSON.stringify(entry.path)}, which leads out of ${directory}`);
     return !leadsOut;
   }

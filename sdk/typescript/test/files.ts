@@ -51,7 +51,7 @@ await check(volume.files, "from-volume");
   await assert.rejects(sandbox.files.upload("tree/blob", "/etc/mine"), { code: "EACCES" });
   await sandbox.files.write("/etc/mine", "x", { user: "root" });
 
-  await sandbox.run("mkdir odd; cd odd; touch file; chmod 4755 file; ln -s file in; ln -s /etc abs; ln -s ../.. up", { check: true });
+  await sandbox.run("mkdir odd; cd odd; touch file; chmod 4755 file; ln -s file in; ln -s /etc abs; ln -s ../.. up; ln -s in/.. late", { check: true });
   await sandbox.files.download("odd", "odd");
   assert.deepEqual((await fs.readdir("odd")).sort(), ["file", "in"]);
   assert.equal((await fs.stat("odd/in")).mode & 0o7000, 0);
