@@ -127,3 +127,42 @@ def test_sandboxes_are_renewed_while_their_harness_lives(server, tmp_path, monke
 
     asyncio.run(main())
     evaluations.assert_nothing_left(server)
+
+
+def test_an_env_file_expands_variables_unless_they_are_in_single_quotes(tmp_path):
+    (tmp_path / "a.env").write_text("A=$GIVEN\nB='${A}'\nC=\"${A}-${NONE:-c}\"\nGIVEN\n")
+    document = {"services": {"a": {"image": "x", "env_file": "a.env"}}}
+    environment = read([document], tmp_path, {"GIVEN": "g"}).services["a"].environment
+    assert environment == {"A": "g", "B": "${A}", "C": "g-c", "GIVEN": "g"}
+    (tmp_path / "a.env").write_text("A=1\nB='open\n")
+    with pytest.raises(ComposeError, match=r"a\.env, line 2"):
+        read([document], tmp_path, {})
+
+
+@pytest.mark.one_backend
+def test_a_cancelled_command_leaves_its_processes_and_a_refused_size_names_its_service(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SANDLOT_URL", server.url)
+    monkeypatch.setenv("SANDLOT_API_KEY", server.key)
+
+    def stack_of(**keys):
+        plan = make_plan(read([{"services": {"a": {"image": "default", **keys}}}], tmp_path, {}), tmp_path)
+        return stack.Stack(plan, Images(), "test", "task")
+
+    async def main():
+        with pytest.raises(ComposeError, match=r"services\.a: .*cpus"):
+            await stack_of(cpus=10_000).start({})
+        running, began = stack_of(), asyncio.Event()
+        await running.start({})
+
+        async def note(_):
+            began.set()
+
+        agent = asyncio.create_task(running.machines["a"].run("sleep 601 & echo up; wait", on_output=note))
+        await began.wait()
+        agent.cancel()
+        await asyncio.wait([agent])
+        assert (await running.machines["a"].run(["pgrep", "-xf", "sleep 601"])).exit_code == 0
+        assert await running.remove()
+
+    asyncio.run(main())
+    evaluations.assert_nothing_left(server)

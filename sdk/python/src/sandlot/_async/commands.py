@@ -48,7 +48,7 @@ class AsyncCommand:
         self._path = route("v1", "executions", info.id)
         self._cursors = {"stdout": OutputCursor("stdout"), "stderr": OutputCursor("stderr")}
         self._unread: deque[Output] = deque()
-        self._is_read = False
+        self._is_read = self._is_detached = False
         self.id = info.id
         self.info = info
         """As it was last seen."""
@@ -62,7 +62,7 @@ class AsyncCommand:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with shielded():
             await self._hang_up()
-            if self.info.status != "running":
+            if self._is_detached or self.info.status != "running":
                 return
             if kind is None:
                 await self.kill()
@@ -103,6 +103,10 @@ class AsyncCommand:
         events, self._events = self._events, None
         if events:
             await events.aclose()
+
+    def detach(self) -> None:
+        """Lets it run on after its `with`."""
+        self._is_detached = True
 
     async def wait(self, timeout: float | None = None) -> Result:
         """Its result, with the first and last 512 KiB of each stream. After a `TimeoutError` it still runs."""

@@ -7,6 +7,7 @@ import re
 import socket
 import uuid
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from .. import AsyncClient, InvalidRequestError, NotFoundError, types
@@ -88,6 +89,9 @@ async def _obtain(
 async def _entrypoint_alone(client: AsyncClient, image: types.Image) -> list[str]:
     """The API gives ENTRYPOINT and CMD as one list. A build that sets a CMD of one word shows where the first ends."""
     name = f"evaluation/entrypoint:{uuid.uuid4().hex}"
-    probe = await client.images.build(name, dockerfile_text=f'FROM {image.name}\nCMD ["end"]\n')
-    await client.images.delete(name)
+    try:
+        probe = await client.images.build(name, dockerfile_text=f'FROM {image.name}\nCMD ["end"]\n')
+    finally:
+        with suppress(NotFoundError):
+            await client.images.delete(name)
     return probe.entrypoint[:-1]

@@ -65,6 +65,8 @@ class Machine:
             async with self.sandbox.stream(
                 command, cwd=cwd, env=env, user=user, stdin=stdin, timeout=timeout
             ) as running:
+                # A harness cancels at the agent's time limit and then grades, so its servers must stay, as in Docker.
+                running.detach()
                 async for output in running:
                     if output.skipped:
                         raise InfrastructureError(f"Sandlot lost {output.skipped} bytes of a command's output")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 from pydantic import ValidationError
 
 from .errors import ComposeError
@@ -26,7 +26,7 @@ class _Loader(yaml.SafeLoader):
 
 def read(sources: Sequence[Path | Document], directory: Path, variables: Mapping[str, str]) -> Project:
     """Later sources are laid over earlier ones. Paths in all of them start at `directory`."""
-    variables = {**_read_env_file(directory / ".env"), **variables}
+    variables = {**_read_env_file(directory / ".env", variables), **variables}
     merged: Document = {}
     for source in sources:
         document = expand_all(_load(source) if isinstance(source, Path) else source, variables)
@@ -57,8 +57,22 @@ def _load(path: Path) -> Document:
         raise ComposeError(str(error)) from None
 
 
-def _read_env_file(path: Path) -> dict[str, str]:
-    return {name: value for name, value in dotenv_values(path, encoding="utf-8-sig").items() if value is not None}
+def _read_env_file(path: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """Expands variables by Compose's rules, which are not python-dotenv's."""
+    values: dict[str, str] = {}
+    if not path.is_file():
+        return values
+    with path.open(encoding="utf-8-sig") as file:
+        for name, value, original, is_malformed in parse_stream(file):
+            place = f"{path}, line {original.line}"
+            if is_malformed:
+                raise ComposeError(f"{place}: expected NAME=VALUE")
+            if name and value is not None:
+                is_literal = original.string.partition("=")[2].lstrip().startswith("'")
+                values[name] = value if is_literal else expand_all(value, {**values, **variables}, place)
+            elif name and name in variables:
+                values[name] = variables[name]
+    return values
 
 
 def _mapping(value: Any, key: str) -> Document:
@@ -98,7 +112,7 @@ def _spell_out(service: Document, key: str, directory: Path, variables: Mapping[
         path = directory / str(options.get("path"))
         if not path.is_file() and options.get("required") != "false":
             raise ComposeError(f"{key}.env_file: there is no file {path}")
-        environment |= _read_env_file(path)
+        environment |= _read_env_file(path, variables)
     service["environment"] = environment | _assignments(service.get("environment"), f"{key}.environment", variables)
     for name in ("depends_on", "networks"):
         service[name] = _by_name(service.get(name), f"{key}.{name}")

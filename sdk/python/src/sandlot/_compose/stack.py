@@ -12,7 +12,7 @@ import anyio
 
 from .. import AsyncClient, AsyncVolume, InvalidRequestError, NotFoundError, SandlotError, params, types
 from ..errors import GuestOSError
-from .errors import InfrastructureError
+from .errors import ComposeError, InfrastructureError
 from .images import Images
 from .machine import Machine
 from .plan import Member, Plan
@@ -125,11 +125,11 @@ class Stack:
     async def _remove_once(self) -> None:
         # By label, which also finds one whose create was interrupted.
         await (await self._client.sandboxes.list(labels={"stack": self.name})).destroy()
-        for creation in self._volumes.values():
+        for number, creation in enumerate(self._volumes.values()):
             await asyncio.wait([creation])
-            if not creation.cancelled() and not creation.exception():
-                with suppress(NotFoundError):
-                    await creation.result().delete()
+            # By name, which also finds one whose reply was lost.
+            with suppress(NotFoundError):
+                await self._client.volumes.delete(f"{self.name}-{number}")
 
     async def _renew(self) -> None:
         renewed: dict[str, float] = {}
@@ -155,7 +155,7 @@ class Stack:
 
     async def _create_volumes(self, images: Mapping[str, types.Image], disk_gib: int | None) -> None:
         for number, (source, size_gib) in enumerate(self._plan.volume_gib.items()):
-            # Shielded, because only its reply says that there is a volume to remove.
+            # Shielded, because a removal must not overtake it.
             creation = self._client.volumes.create(f"{self.name}-{number}", size_gib=size_gib)
             self._volumes[source] = asyncio.create_task(creation)
             await asyncio.shield(self._volumes[source])
@@ -184,7 +184,11 @@ class Stack:
             options["network"] = network
         if member.hostnames:
             options |= {"group": self.name, "hostnames": member.hostnames}
-        self.machines[member.name] = Machine(member, await self._client.sandboxes.create(**options), image.workdir)
+        try:
+            sandbox = await self._client.sandboxes.create(**options)
+        except InvalidRequestError as error:
+            raise ComposeError(f"services.{member.name}: {error}") from error
+        self.machines[member.name] = Machine(member, sandbox, image.workdir)
         await self.machines[member.name].lay_out_files()
 
     async def _start_processes(self, images: Mapping[str, types.Image]) -> None:

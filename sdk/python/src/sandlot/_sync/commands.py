@@ -49,7 +49,7 @@ class Command:
         self._path = route("v1", "executions", info.id)
         self._cursors = {"stdout": OutputCursor("stdout"), "stderr": OutputCursor("stderr")}
         self._unread: deque[Output] = deque()
-        self._is_read = False
+        self._is_read = self._is_detached = False
         self.id = info.id
         self.info = info
         """As it was last seen."""
@@ -63,7 +63,7 @@ class Command:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with shielded():
             self._hang_up()
-            if self.info.status != "running":
+            if self._is_detached or self.info.status != "running":
                 return
             if kind is None:
                 self.kill()
@@ -104,6 +104,10 @@ class Command:
         events, self._events = self._events, None
         if events:
             events.close()
+
+    def detach(self) -> None:
+        """Lets it run on after its `with`."""
+        self._is_detached = True
 
     def wait(self, timeout: float | None = None) -> Result:
         """Its result, with the first and last 512 KiB of each stream. After a `TimeoutError` it still runs."""
