@@ -65,6 +65,7 @@ def files(server):
 
 
 @pytest.mark.timeout(7200)
+@pytest.mark.slow
 def test_cycles_of_create_work_and_destroy_leave_nothing(new_server, backend, soak, figure):
     if backend != "gvisor" and not soak:
         pytest.skip("a VM makes this take minutes; scripts/soak runs it")

@@ -45,6 +45,7 @@ def test_a_create_prefers_the_node_that_has_its_template_even_if_that_is_the_bus
     assert [ingress.node_of(ingress.create(memory_mib=333)) for _ in range(3)] == [ingress.node_of(first)] * 3
 
 
+@pytest.mark.slow
 def test_a_large_fork_puts_the_surplus_on_the_other_node_or_else_makes_nothing(ingress):
     source = ingress.create()
     home = ingress.node_of(source)

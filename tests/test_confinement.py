@@ -163,6 +163,7 @@ def test_a_silent_guest_is_not_ended_while_its_disk_still_grows(new_server):
     assert sandbox.run("echo alive") == "alive"
 
 
+@pytest.mark.slow("qemu")
 def test_a_runtime_that_stops_answering_is_killed_and_its_console_quoted(new_server):
     sandbox = new_server(unresponsive_after="10s").create()
     sandbox.exec("sleep 600", background=True)

@@ -280,7 +280,7 @@ def test_a_bad_request_names_its_field_and_runs_nothing(sandbox):
         ("command", {}),
         ("command", {"command": ""}),
         ("command", {"command": "a\0b"}),
-        ("command", {"command": "x" * 200_000}),
+        ("command", {"command": "x" * ((1536 << 10) + 1)}),
         ("argv", {"command": "true", "argv": ["true"]}),
         ("argv", {"argv": []}),
         ("argv[1]", {"argv": ["echo", 1]}),

@@ -6,7 +6,7 @@ import signal
 import httpx
 import pytest
 
-from harness import Sandbox, binary, ok, until
+from harness import Sandbox, binary, leaks, ok, until
 from harness.accounts import Caller, clear_account, new_account, refused
 from harness.consistency import assert_consistent, settled
 from harness.counter import count, start_counter
@@ -40,6 +40,14 @@ def attempt(operation, user, sandbox):
     return sandbox.request("DELETE") if operation == "destroy" else sandbox.request("POST", f"/{operation}")
 
 
+def outcome(server, order):
+    """Takes the order back once it has hit, or no step is left: a snapshot is deleted after the reply."""
+    until(lambda: order.read_text().startswith("hit") or not leaks.find(server.data_dir).get("snapshots"), "the end")
+    hit = order.read_text()
+    order.write_text("")
+    return hit
+
+
 @pytest.mark.parametrize("fault", ["fail", "kill"])
 def test_whichever_step_goes_wrong_nothing_is_lost_or_left(new_server, backend, soak, order, fault):
     if backend != "gvisor" and not soak:
@@ -51,20 +59,20 @@ def test_whichever_step_goes_wrong_nothing_is_lost_or_left(new_server, backend, 
     counted = count(source)
 
     for operation, expected in STEPS.items():
-        met = set()
+        met, missed = set(), None
         for step in itertools.count(1):
             target = source.fork()[0] if operation == "destroy" else source
             source.write("file", f"{operation} {step}")
             if operation == "resume":
                 source.post("/pause")
 
-            order.write_text(f"{step} {fault}")
+            # Steps that run side by side have no fixed number, so those that counting missed are then named.
+            order.write_text(f"1 {fault} {missed.pop()}" if missed else f"{step} {fault}")
             try:
                 reply = attempt(operation, user, target)
             except httpx.TransportError:
                 reply = None
-            hit = order.read_text()
-            order.write_text("")
+            hit = outcome(server, order)
             print(operation, hit, reply)
             if fault == "kill" and hit.startswith("hit"):
                 assert server.process.wait(60) == -signal.SIGKILL
@@ -86,10 +94,13 @@ def test_whichever_step_goes_wrong_nothing_is_lost_or_left(new_server, backend, 
             counted += 1
             assert (source.read("file"), count(source)) == (f"{operation} {step}", counted)
             assert_consistent(server)
-            if not hit.startswith("hit"):
-                assert reply.is_success
+            if hit.startswith("hit"):
+                met.add(hit.removeprefix("hit "))
+            else:
+                assert reply.is_success and missed is None, f"no such step: {hit}"
+                missed = expected - met
+            if missed == set():
                 break
-            met.add(hit.removeprefix("hit "))
         assert met == expected
 
     clear_account(server, user.id)

@@ -89,6 +89,7 @@ def test_files_of_every_size_around_a_chunk_arrive_whole(sandbox):
         assert sandbox.request("GET", "/files/raw", params={"path": "file"}).content == content
 
 
+@pytest.mark.slow
 def test_a_file_larger_than_memory_streams_to_the_disk_under_tmp_and_back(server, backend):
     sandbox = server.create(memory_mib=512)
     block, count = os.urandom(MIB), 2048 if backend == "gvisor" else 24

@@ -27,6 +27,7 @@ def test_a_counter_in_memory_goes_on_independently_through_three_generations(san
     assert [count(sandbox), count(sandbox), count(family[1])] == [3, 4, 4]
 
 
+@pytest.mark.slow("qemu")
 def test_each_child_has_its_own_identity_and_inherits_the_rest(server):
     source = server.create(env={"COLOUR": "green"}, labels={"run": "7"}, network={"default": "deny"})
     start_counter(source)
@@ -55,6 +56,7 @@ def test_each_child_has_its_own_identity_and_inherits_the_rest(server):
     assert child.expose(8000) != url
 
 
+@pytest.mark.slow("qemu")
 def test_a_disk_only_fork_has_the_files_and_no_process(sandbox):
     start_counter(sandbox)
     sandbox.run("echo kept > file; echo gone > /dev/shm/memory")
@@ -65,6 +67,7 @@ def test_a_disk_only_fork_has_the_files_and_no_process(sandbox):
     assert count(sandbox) == 1
 
 
+@pytest.mark.slow("qemu")
 def test_a_grandchild_is_whole_after_its_ancestors_are_gone(sandbox):
     start_counter(sandbox)
     sandbox.run("head -c 3M /dev/urandom > a")

@@ -34,6 +34,7 @@ def layout(tmp_path):
     return Layout(tmp_path / "layout")
 
 
+@pytest.mark.slow("qemu")
 def test_the_default_image_has_its_tools_and_nothing_of_the_host_that_built_it(sandbox):
     assert sandbox.run("echo $(id -un) $(id -u) $PWD $(stat -c %U .)") == "user 1000 /workspace user"
     sandbox.run("for tool in python pip node npm git curl cc c++ make ps; do command -v $tool || exit; done")
@@ -190,6 +191,7 @@ def test_images_belong_to_one_account_and_count_against_its_storage(server, layo
     assert stored(server) == before
 
 
+@pytest.mark.slow("qemu")
 def test_a_start_command_runs_once_and_is_up_in_every_new_sandbox(server, layout):
     serve = "mkdir /www; xxd -l 8 -p /dev/urandom >/www/id; sleep 1; exec httpd -f -p $PORT -h /www"
     load(server.api, layout.of(busybox(), Entrypoint=["sh", "-c"], Cmd=[serve]), "web")

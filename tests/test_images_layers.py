@@ -68,6 +68,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize("kind", ["copied", "mounted", "merged"])
+@pytest.mark.slow("qemu")
 def test_stacked_layers_give_the_tree_that_umoci_unpacks(server, tmp_path, kind):
     steps = [[*step, padding(index)] if kind == "mounted" else step for index, step in enumerate(STEPS[1:])]
     # More layers than a guest mounts, of which those that matter are the smallest.
@@ -138,6 +139,7 @@ def test_a_step_stores_what_it_changed_in_directories_that_it_had_not_read_and_n
     assert sum(files_on_disk(server, image).values()) - sum(before.values()) < 100 << 10
 
 
+@pytest.mark.slow("qemu")
 def test_a_write_through_a_memory_map_reaches_the_image(server):
     def write(path):
         return f"""RUN python -c 'import mmap; f = open("{path}", "r+b"); mmap.mmap(f.fileno(), 0)[:3] = b"new"'"""
@@ -147,6 +149,7 @@ def test_a_write_through_a_memory_map_reaches_the_image(server):
     assert server.create(image="built").run("cat copied d/made linked") == "newnewnew"
 
 
+@pytest.mark.slow("qemu")
 def test_a_small_layer_does_not_undo_what_the_agent_sets_up(server, tmp_path):
     files = [entry("etc/resolv.conf", "nameserver 192.0.2.1\n"), entry("etc/hosts", "192.0.2.2 own\n")]
     load(server.api, Layout(tmp_path / "it").of(busybox(), layer(*files)), "named")

@@ -277,6 +277,7 @@ def test_a_bad_image_is_refused_with_its_name_and_fault_and_leaves_nothing(serve
     assert ok(server.api.get("/sandboxes"))["data"] == []
 
 
+@pytest.mark.slow
 def test_a_2_gib_image_is_pulled_in_bounded_memory(server, hosts, new_layout):
     # Gzip members may be strung together, which makes 2 GiB cheap to produce.
     header = gzip.compress(entry("big", size=2 << 30)[0].tobuf())

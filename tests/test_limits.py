@@ -26,6 +26,7 @@ def test_a_guest_sees_its_own_size_and_the_host_holds_it_to_that(server):
     assert int(host_setting(server, sandbox, "pids.max")) < 10_000
 
 
+@pytest.mark.slow("qemu")
 def test_root_cannot_write_past_the_disk_size(server):
     sandbox = server.create(cpus=1, memory_mib=512, disk_gib=1)
 

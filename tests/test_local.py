@@ -249,6 +249,7 @@ def test_a_named_execution_streams_its_log_follows_a_fork_and_exports_its_folder
 
 
 @one_backend
+@pytest.mark.slow
 def test_a_named_execution_gets_its_python_and_debian_packages(server):
     local = acquire(server, SERVERS, offline=False)
     script = "import os, six\nos.system('hello')\nprint(six.__version__, os.getuid() != 0)"
@@ -278,6 +279,7 @@ def make_bundle(folder):
 
 
 @one_backend
+@pytest.mark.slow
 def test_an_operator_adds_a_benchmark_whose_data_is_fetched_at_its_pin_or_else_imported(new_server, tmp_path):
     benchmarks = tmp_path / "catalogue/benchmarks"
     benchmarks.mkdir(parents=True)

@@ -166,6 +166,7 @@ def test_excel_writes_a_workbook_that_filesystem_lists_git_commits_and_dump_retu
     assert failed.startswith("=== STDERR ===\nno\n=== EXECUTION INFO ===\nReturn code: 1\n")
 
 
+@pytest.mark.slow
 def test_a_rollout_forked_eight_ways_diverges_with_its_deck_still_open_in_each(server):
     parent = acquire(server, ["powerpoint", MAIL])
     parent.call("powerpoint", "create_presentation", id="deck")

@@ -161,6 +161,7 @@ def test_a_large_file_comes_in_whole_characters_and_a_large_folder_is_cut(tools,
 
 
 @pytest.mark.one_backend
+@pytest.mark.slow
 def test_a_slow_command_is_answered_early_and_goes_on(tools, cps, sandbox):
     wait = "echo so far; while [ ! -e go ]; do sleep 1; done; echo done"
     patient = [
@@ -187,6 +188,7 @@ def test_a_background_command_can_be_watched_and_stopped_and_a_time_limit_kills(
     assert cps("run", sandbox_id=sandbox.id, command=["sleep", "500"], timeout_secs=1)["exit_code"] == 124
 
 
+@pytest.mark.slow("qemu")
 def test_a_fork_keeps_processes_in_the_default_profile_and_only_files_in_cps(tools, cps, sandbox):
     is_alive = "grep -qsx sleep /proc/$(cat pid)/comm"
     sandbox.run(f"echo before > note; sleep infinity & echo $! > pid; until {is_alive}; do :; done")

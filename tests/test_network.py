@@ -148,6 +148,7 @@ def test_connections_and_bandwidth_are_limited_for_each_sandbox(new_server, host
     assert both["duration_ms"] > 1700
 
 
+@pytest.mark.slow("qemu")
 def test_without_the_daemon_nothing_gets_out_and_afterwards_the_policy_holds_again(new_server, hosts):
     server = new_server(**hosts.server_options())
     sandbox = server.create(network={"allow": ["first.test", "neighbour.test"]})

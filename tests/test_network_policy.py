@@ -18,6 +18,7 @@ def hold_open(sandbox, host):
     return f"/executions/{execution['id']}"
 
 
+@pytest.mark.slow("qemu")
 def test_an_allow_list_holds_names_wildcards_addresses_and_ports(isolated, hosts):
     sandbox = isolated.create(network={"allow": ["*.first.test:443", "neighbour.test:7", f"{SECOND}/32:80"]})
     assert curl(sandbox, "https://api.first.test/") == FIRST
@@ -98,6 +99,7 @@ def test_a_failed_command_says_what_was_refused(isolated):
     assert sandbox.exec("curl http://first.test/; false")["message"] is None
 
 
+@pytest.mark.slow("qemu")
 def test_the_policy_and_old_dns_answers_carry_over_to_forks_and_across_a_pause(isolated):
     sandbox = isolated.create(network={"allow": ["*.test"], "deny": ["second.test"]})
     address_of(sandbox, "first.test")

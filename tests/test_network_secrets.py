@@ -122,6 +122,7 @@ kept.getresponse().read()
     assert keeper.run("echo $TOKEN") == ""
 
 
+@pytest.mark.slow("qemu")
 def test_the_value_is_in_no_snapshot_database_log_or_reply(keeper, isolated, hosts, value):
     assert key_seen(keeper, hosts) == value
     placeholder = keeper.run("echo $TOKEN; sleep 600 &")

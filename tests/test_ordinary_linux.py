@@ -47,6 +47,7 @@ if (process.argv[2] === "serve") {
 """
 
 
+@pytest.mark.slow("qemu")
 def test_no_local_connection_hangs_after_a_fork_or_a_wake(sandbox, backend):
     connect = f"python3 connections.py {600 if backend == 'gvisor' else 50}"
     sandbox.write("connections.py", SHORT_CONNECTIONS)
@@ -90,6 +91,7 @@ def test_setuid_works_also_in_a_fork(sandbox):
     assert sandbox.run("/setuid-id -u") == sandbox.fork()[0].run("/setuid-id -u") == "0"
 
 
+@pytest.mark.slow("qemu")
 def test_an_account_without_root_gets_it_neither_by_setuid_nor_by_another_name(server, request):
     owner = new_account(server, credit_usd=1)
     request.addfinalizer(lambda: clear_account(server, owner.id))

@@ -43,6 +43,7 @@ def test_writes_without_sync_survive_twenty_pauses(sandbox):
     assert sandbox.read("log").split() == [str(round) for round in range(20)]
 
 
+@pytest.mark.slow("qemu")
 def test_a_command_a_file_call_and_a_preview_request_each_wake_it(sandbox):
     url = start_counter(sandbox)
     for wake in [
@@ -142,6 +143,7 @@ def test_a_paused_sandbox_ends_at_kept_until_which_is_never_before_its_deadline(
     assert (long.get()["status"], long.get()["expires_at"]) == ("paused", None)
 
 
+@pytest.mark.slow("qemu")
 def test_a_snapshot_that_fills_the_disk_leaves_the_source_running(backend, new_server, tmp_path):
     with mounted(tmp_path, "ext4", gib=4) as disk:
         # No reserve, so that the snapshot is begun and fails midway.
@@ -165,6 +167,7 @@ def test_a_snapshot_that_fills_the_disk_leaves_the_source_running(backend, new_s
         server.close()
 
 
+@pytest.mark.slow("qemu")
 def test_a_daemon_killed_during_a_snapshot_leaves_the_source_running(new_server):
     server = new_server()
     sandbox = server.create()

@@ -21,6 +21,7 @@ def pooled(server, count):
     return {path for path in server.data_dir.glob("slots/*") if not (path / "claim.json").exists()}
 
 
+@pytest.mark.slow("qemu")
 def test_a_create_claims_a_ready_guest_once_and_the_pool_refills(new_server):
     server = new_server(pool=2)
     ready = pooled(server, 2)

@@ -31,11 +31,13 @@ def refusal(server, url):
 
 
 @pytest.mark.timeout(7200)
+@pytest.mark.slow
 def test_everything_acknowledged_outlives_every_kill(postgres, database, new_server, backend):
     on_postgres = functools.partial(new_server, database_url=postgres.url(database))
     test_kills.test_everything_acknowledged_outlives_every_kill(on_postgres, backend, soak=False, figure=print)
 
 
+@pytest.mark.slow
 def test_sandboxes_and_their_records_outlive_a_crash_of_the_database(postgres, database, new_server):
     server = new_server(database_url=postgres.url(database))
     user = new_account(server, credit_usd=10)

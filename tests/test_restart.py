@@ -11,6 +11,7 @@ from harness import Sandbox, leaks, ok, until
 from harness.counter import count, start_counter
 
 
+@pytest.mark.slow("qemu")
 def test_sandboxes_are_adopted_or_reaped_with_a_reason_after_a_kill(new_server):
     server = new_server()
     busy, idle, dying, rebooted = (server.create() for _ in range(4))

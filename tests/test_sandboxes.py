@@ -135,6 +135,7 @@ def test_an_extension_adds_to_the_deadline_up_to_a_month_ahead(sandbox):
     refused(sandbox.request("POST", "/extend", json={"additional_minutes": 1440}), 400, "30 days")
 
 
+@pytest.mark.slow("qemu")
 def test_expiry_ends_a_command_with_its_output_so_far_and_the_reason(server, backend):
     sandbox = server.create(ttl_seconds=STALL + (4 if backend == "gvisor" else 10))
     reply = sandbox.request("POST", "/exec", json={"command": "echo so far; sleep 300", "timeout_ms": 300_000})
@@ -145,6 +146,7 @@ def test_expiry_ends_a_command_with_its_output_so_far_and_the_reason(server, bac
     assert ended["running_seconds"] == seconds(ended, "ready_at", "expires_at")
 
 
+@pytest.mark.slow("qemu")
 def test_a_sandbox_destroyed_while_it_starts_leaves_nothing(server):
     with ThreadPoolExecutor(1) as thread:
         # No other test uses this size, so it has to boot.

@@ -151,6 +151,7 @@ def test_no_archive_writes_or_points_outside_its_directory(tmp_path):
     assert os.listdir(tmp_path / "deep") == ["target"]
 
 
+@pytest.mark.slow
 def test_the_deepagents_backend_passes_all_of_langchains_suite_that_a_subprocess_does(server, tmp_path):
     assert os.path.isdir(DEEPAGENTS), "`scripts/setup test` installs deepagents"
     shutil.copy(ROOT / "tests/clients/deepagents_suite.py", tmp_path / "test_suite.py")

@@ -198,6 +198,7 @@ def test_it_finds_the_server_and_key_as_the_cli_does(project, server, tmp_path):
         assert evaluate(project, code, environment(**home, **variables)) == outcome, variables
 
 
+@pytest.mark.slow
 def test_it_installs_from_a_git_url(server, tmp_path_factory):
     """npm takes only the top of a repository, so the package.json there stands for the SDK."""
     repository = tmp_path_factory.mktemp("repository")

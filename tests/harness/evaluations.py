@@ -85,7 +85,10 @@ def running(server, directory, program, *arguments):
     env |= {"HARBOR_TELEMETRY": "off", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     with (directory / "output").open("w") as output:
         options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        process = subprocess.Popen([program, *arguments], cwd=directory, env=env, **options)
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        process = subprocess.Popen(
+            ["env", "--default-signal=INT", program, *arguments], cwd=directory, env=env, **options
+        )
     try:
         yield process
     finally:

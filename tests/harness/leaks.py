@@ -45,7 +45,12 @@ def memory_capped(data_dir, size):
 def processes(data_dir, slot=""):
     """Those of the server's guests, or of one slot."""
     name = f"{group_name(data_dir)}/{slot}"
-    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and name in _read(f"/proc/{pid}/cgroup")]
+
+    def is_member(pid):
+        # Only the dead can be in a deleted group, until the host's init collects them.
+        return any(name in line and "(deleted)" not in line for line in _read(f"/proc/{pid}/cgroup").splitlines())
+
+    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and is_member(pid)]
 
 
 def mounts(data_dir):

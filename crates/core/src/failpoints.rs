@@ -1,8 +1,8 @@
 //! The steps of a sandbox's life that can fail, named so that a test can fail each in turn.
 //!
 //! In a debug build, `SANDLOT_FAULT_FILE` names a file that holds `N fail` or `N kill`. The Nth step
-//! from then on fails, or kills the daemon, and leaves `hit NAME` in the file. With `always NAME`,
-//! that step fails every time. A release build has none of this.
+//! from then on fails, or kills the daemon, and leaves `hit NAME` in the file. A NAME after the order
+//! counts only that step. With `always NAME`, that step fails every time. A release build has none of this.
 
 use std::fs;
 use std::path::PathBuf;
@@ -43,12 +43,15 @@ pub fn reach(step: &'static str) -> Result<(), InjectedFault> {
     let Some((Ok(left), fault)) = order.split_once(' ').map(|(left, fault)| (left.parse::<u32>(), fault)) else {
         return Ok(());
     };
+    if fault.split_once(' ').is_some_and(|(_, only)| only != step) {
+        return Ok(());
+    }
     if left > 1 {
         let _ = fs::write(&*file, format!("{} {fault}", left - 1));
         return Ok(());
     }
     let _ = fs::write(&*file, format!("hit {step}"));
-    if fault == "kill" {
+    if fault.starts_with("kill") {
         let _ = kill_process(getpid(), Signal::KILL);
     }
     failure()
