@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -58,8 +59,9 @@ def test_everything_acknowledged_outlives_a_full_disk_and_exhausted_memory(backe
 
             until(lambda: server.api.get(f"{server.url}/healthz").is_success, "the server to recover")
             for client in clients:
-                excuse = "disk is full" if is_disk else "of memory available"
-                assert not client.failure or excuse in str(client.failure[1]), client.failure
+                # A write that meets the full disk before its guest is held is refused by the guest itself.
+                excuse = "disk is full|disk_full" if is_disk else "of memory available"
+                assert not client.failure or re.search(excuse, str(client.failure[1])), client.failure
                 client.verify(settled(client.user), victim=None)
             assert_consistent(server)
 
