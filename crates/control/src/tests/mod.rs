@@ -21,7 +21,7 @@ use self::fake_node::FakeNode;
 use crate::{Caller, Control, Result, Settings};
 use sandlot_accounts::ledger;
 use sandlot_core::clock;
-use sandlot_sandboxes::{LiveSandbox, Plan, SandboxImage, SandboxRecord, Spec};
+use sandlot_sandboxes::{FORK_PREFIX, LiveSandbox, Plan, SandboxImage, SandboxRecord, Spec};
 use sandlot_store as store;
 
 const ADMIN_KEY: &str = "the-admin-key-of-these-tests";
@@ -93,6 +93,8 @@ impl Machine {
         let named = store::query_scalar("SELECT id FROM snapshots").fetch_all(daemon.control.services.store.reader());
         let mut snapshots: BTreeSet<String> = named.await.unwrap().into_iter().collect();
         snapshots.extend(with(Status::Paused).map(|record| record.pause_snapshot.as_ref().unwrap().to_string()));
+        // A fork's snapshot is deleted after the reply.
+        until(async || !self.node.snapshots().difference(&snapshots).any(|id| id.starts_with(FORK_PREFIX))).await;
         assert_eq!(self.node.snapshots(), snapshots);
 
         let account = daemon.control.reports.get_account(&daemon.admin, daemon.user.account().unwrap()).await.unwrap();
