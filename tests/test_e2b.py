@@ -17,6 +17,7 @@ from harness.accounts import clear_account, new_account
 from harness.e2b import create, door, inside, own
 from harness.images import build
 from harness.runtimes import require_current_runtime
+from harness.waiting import STALL
 from harness.web import start_app
 
 pytestmark = pytest.mark.one_backend
@@ -169,6 +170,17 @@ def test_a_deadline_pauses_a_sandbox_that_asks_and_use_wakes_only_one_that_asks_
         until(lambda: state(waking) == "paused", "the deadline to pause it")
         assert (use().status_code, state(waking)) == (200, "running")
         ok(api.post(f"/sandboxes/{waking['sandboxID']}/connect"))
+
+
+def test_calls_with_no_token_cannot_keep_a_sandbox_running(server):
+    api = door(server, server.key)
+    made = create(api, timeout=STALL, autoPause=True, autoResume={"enabled": True})
+    ok(api.post(f"/sandboxes/{made['sandboxID']}/pause"), 204)
+    visitor = door(server, None, **{"e2b-sandbox-id": made["sandboxID"]})
+    ok(visitor.get("/contexts"))
+    until(lambda: own(server, made).get()["status"] == "paused", "its deadline")
+    until(lambda: visitor.get("/contexts").status_code == 409, "visitors to be turned away")
+    ok(inside(server, made).get("/contexts"))
 
 
 def test_a_restart_fails_the_builds_that_it_cuts_short(new_server):

@@ -15,6 +15,7 @@ import pytest
 
 from clients.tools import connect, over_http
 from harness import Server, binary, database, ok, until
+from harness.e2b import door
 from harness.images import (
     PASSWORD,
     USERNAME,
@@ -119,6 +120,21 @@ def test_pulls_download_a_shared_layer_once_for_each_account(server, hosts, new_
         ok(pull(other, f"{hosts.front.host}/task:0"))
         ok(other.post("/images/prune"))
     assert downloads() == 2
+
+
+def test_a_template_build_that_skips_the_cache_pulls_its_base_again(server, hosts, app, new_layout):
+    name, api = hosts.public.push(app, "base:latest"), door(server, server.key)
+    first = ok(pull(server.api, name))["id"]
+    hosts.public.push(new_layout().of(busybox(), layer(entry("version", "two"))), "base:latest")
+
+    def base_after_a_build(force):
+        build = "/templates/on-base/builds/" + ok(api.post("/v3/templates", json={"name": "on-base"}), 202)["buildID"]
+        assert api.post(f"/v2{build}", json={"fromImage": name, "force": force}).status_code == 202
+        until(lambda: ok(api.get(f"{build}/status"))["status"] != "building", "the build to end")
+        return ok(server.api.get(route(name)))["id"]
+
+    assert base_after_a_build(force=False) == first != base_after_a_build(force=True)
+    ok(api.delete("/templates/on-base"), 204)
 
 
 def test_a_tag_moves_only_when_pulled_again_and_a_digest_never_does(server, hosts, app, new_layout):

@@ -17,6 +17,7 @@ with Sandbox.create(timeout=900, envs={"SHARED": "shared"}, network={"allow_publ
     first = run("import os; x = 41; print('雪'); os.getcwd()", on_stdout=lines.append)
     assert (first.text, first.execution_count, [each.line for each in lines]) == ("/home/user", 1, ["雪\n"])
     assert run("os.environ['SHARED'] + os.environ['OWN']", envs={"OWN": "own"}).text == "sharedown"
+    assert run("os.environ['E2B_SANDBOX_ID']").text == sandbox.sandbox_id
     assert run("1 / 0").error.name == "ZeroDivisionError"
     assert run("import pandas; pandas.DataFrame({'a': [1, 2]})").results[0].data == {"a": [1, 2]}
     [figure] = run(PLOT).results

@@ -207,15 +207,22 @@ def templates(_):
         template = copying(folder).set_envs({"AWKWARD": awkward, "PATH": "/own:$PATH"})
         template = template.run_cmd("echo built by $(whoami) in $PWD").run_cmd("touch /made", user="root")
         template = template.set_user("other").set_workdir("/work dir")
-        template = template.set_start_cmd("echo $PWD >started; exec sleep 600", e2b.wait_for_file("started"))
+        start = 'echo $(whoami) $PWD "$AWKWARD" >started; exec sleep 600'
+        template = template.set_start_cmd(start, e2b.wait_for_file("started"))
         built = Template.build(template, "App", tags=["default", "v1"], memory_mb=512, on_build_logs=log.append)
     assert "built by user in /home/user" in [each.message for each in log]
     with Sandbox.create("app:v1") as sandbox:
-        shown = sandbox.commands.run('whoami; cat started; echo "$AWKWARD" ${PATH%%:*}; pgrep -c sleep').stdout
-        assert shown == f"other\n/work dir\n{awkward} /own\n1\n"
+        shown = sandbox.commands.run('whoami; cat started; echo ${AWKWARD-unset} ${PATH%%:*}; pgrep -c sleep').stdout
+        assert shown == f"other\nother /work dir {awkward}\nunset /own\n1\n"
         shown = sandbox.commands.run("stat -c '%n %U %a' /home/user/app/* /opt/a* /made", user="root").stdout
         assert shown == "/home/user/app/one.txt user 644\n/opt/a $b user 600\n/made root 644\n"
         assert sandbox.get_info().memory_mb == 512
+
+    # An inherited start command keeps its user, its directory and its variables.
+    Template.build(Template().from_template("app").set_user("root").set_workdir("/elsewhere"), "child")
+    with Sandbox.create("child") as sandbox:
+        assert sandbox.files.read("/work dir/started") == f"other /work dir {awkward}\n"
+    assert Template.delete("child")
 
     # A build that fails moves no tag.
     with pytest.raises(e2b.BuildException, match="step 2: .*exit code 3"):

@@ -41,6 +41,8 @@ pub enum Access {
 pub struct Caller {
     pub(crate) key: Arc<Key>,
     pub(crate) holder: Arc<Account>,
+    /// The call is made in the key's name for someone who has shown no credential.
+    pub is_visitor: bool,
 }
 
 impl Accounts {
@@ -63,7 +65,7 @@ impl Accounts {
         }
         let holder = self.get(&key.account)?;
         self.count_request(&holder).await?;
-        Ok(Caller { key, holder })
+        Ok(Caller { key, holder, is_visitor: false })
     }
 
     /// [`Self::authenticate`] for a caller who has shown a credential that stands for this key.
@@ -77,7 +79,7 @@ impl Accounts {
     pub async fn holder_of_key(&self, id: &KeyId) -> Result<Option<Caller>> {
         let key = self.keyring.find_by_id(&self.store, id).await?;
         let Some(key) = key.filter(|key| !key.has_expired(clock::now())) else { return Ok(None) };
-        Ok(Some(Caller { holder: self.get(&key.account)?, key }))
+        Ok(Some(Caller { holder: self.get(&key.account)?, key, is_visitor: false }))
     }
 }
 

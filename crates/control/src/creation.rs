@@ -16,6 +16,7 @@ use sandlot_sandboxes::groups::Membership;
 use sandlot_sandboxes::plan::{self, MAX_IDLE_SECONDS};
 use sandlot_sandboxes::{Attempt, Plan, Sandboxes, Services, Spec, is_contested, node_snapshot};
 
+use crate::e2b::drop_build_variables;
 use crate::images::Images;
 use crate::network::Policies;
 use crate::snapshots::Snapshots;
@@ -133,7 +134,8 @@ impl Creation {
             (plan, async { Ok(origin) }.boxed())
         } else {
             let size = self.sandboxes.choose_size(&request)?;
-            let image = self.images.resolve(caller, request.image.as_deref(), progress).await?;
+            let mut image = self.images.resolve(caller, request.image.as_deref(), progress).await?;
+            drop_build_variables(&mut image.env);
             let origin =
                 self.images.clone().origin(owner.account.clone(), image.clone(), size.resources, !volumes.is_empty());
             (Plan::new(owner, Spec { volumes, ..Spec::new(image, size.name, size.resources) }), origin.boxed())

@@ -107,6 +107,9 @@ impl Sandboxes {
     /// The usual way into a sandbox: checks the caller's access, and wakes it.
     pub async fn enter(self: &Arc<Self>, caller: &Caller, id: &SandboxId) -> Result<AwakeSandbox> {
         let live = self.live(caller, id, Access::Work).await?;
+        if caller.is_visitor {
+            return self.wake_for_visitor(&live).await;
+        }
         live.note_owners_call();
         self.wake(&live).await
     }

@@ -11,3 +11,4 @@ pub use self::grants::{E2bGrants, Grant};
 pub use self::sandboxes::{Admitted, E2bSandboxes, Proof, Registration, SignedUrl, is_paused};
 pub use self::secrets::{E2bSecrets, SecretInfo};
 pub use self::templates::E2bTemplates;
+pub(crate) use self::templates::drop_build_variables;

@@ -245,6 +245,7 @@ impl E2bSandboxes {
             Some(id) => Some(self.running(id).await?),
             None => None,
         };
+        let is_visitor = matches!(proof, Proof::Visitor(_));
         let token = match (proof, id) {
             (Proof::Token(shown), Some(_)) => {
                 table::find_token(store, vault, id, |token| is_same(token, &shown)).await?
@@ -261,7 +262,8 @@ impl E2bSandboxes {
         };
         let token = token
             .ok_or_else(|| unauthorized("the sandbox's access token or the URL's signature is missing or wrong"))?;
-        let caller = self.accounts.authenticate_on_behalf_of(&token.key).await?;
+        let mut caller = self.accounts.authenticate_on_behalf_of(&token.key).await?;
+        caller.is_visitor = is_visitor;
         let (live, registration) = match named {
             Some(named) => named,
             None => self.running(&token.sandbox).await?,

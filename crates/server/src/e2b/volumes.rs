@@ -133,7 +133,7 @@ impl Call {
     }
 
     /// Sets the rights that `given` has, and describes the path.
-    async fn finish(&self, given: &Options) -> ApiResult<Json<Value>> {
+    async fn set_and_describe(&self, given: &Options) -> ApiResult<Json<Value>> {
         let (path, rights) = (&self.options.path, Rights { uid: given.uid, gid: given.gid, mode: given.mode });
         let entry = match rights == Rights::default() {
             true => self.stat(path).await?,
@@ -177,12 +177,12 @@ fn describe(path: &str, entry: &FileEntry) -> Value {
 }
 
 pub(super) async fn stat(call: Call) -> ApiResult<Json<Value>> {
-    call.finish(&Options::default()).await
+    call.set_and_describe(&Options::default()).await
 }
 
 /// Changes the owner too.
 pub(super) async fn chmod(call: Call, Json(rights): Json<Options>) -> ApiResult<Json<Value>> {
-    call.finish(&rights).await
+    call.set_and_describe(&rights).await
 }
 
 pub(super) async fn remove(Call { state, caller, volume, options }: Call) -> ApiResult<StatusCode> {
@@ -202,7 +202,7 @@ pub(super) async fn make_directory(call: Call) -> ApiResult<(StatusCode, Json<Va
     call.check_place().await?;
     let request = MakeDirectory { path: call.options.path.clone(), user: None };
     call.state.control.volumes.make_directory(&call.caller, &call.volume, request).await?;
-    Ok((StatusCode::CREATED, call.finish(&call.options).await?))
+    Ok((StatusCode::CREATED, call.set_and_describe(&call.options).await?))
 }
 
 pub(super) async fn download(Call { state, caller, volume, options }: Call) -> ApiResult<Response> {
@@ -219,5 +219,5 @@ pub(super) async fn upload(call: Call, body: Body) -> ApiResult<(StatusCode, Jso
     let mode = call.options.mode.map(|mode| format!("{mode:o}"));
     let query = UploadQuery { path: call.options.path.clone(), mode, user: None };
     call.state.control.volumes.upload_file(&call.caller, &call.volume, query, patient(body)).await?;
-    Ok((StatusCode::CREATED, call.finish(&call.options).await?))
+    Ok((StatusCode::CREATED, call.set_and_describe(&call.options).await?))
 }

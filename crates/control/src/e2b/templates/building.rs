@@ -8,7 +8,7 @@ use futures_util::Stream;
 use parking_lot::Mutex;
 use sandlot_accounts::Caller;
 use sandlot_api::Timestamp;
-use sandlot_api::images::{BuildImage, RegistryLogin, StartCommand};
+use sandlot_api::images::{BuildImage, ImageSource, PullImage, RegistryLogin, StartCommand};
 use sandlot_core::clock::{self, Millis};
 use sandlot_core::{Error, Result, input};
 use sandlot_image::{Progress, Reference};
@@ -16,7 +16,9 @@ use sandlot_sandboxes::sizes;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::recipe::{Action, DEFAULT_USER, NEWLINE, Recipe, Start, Step, has_workdir};
+use super::recipe::{
+    Action, BaseImage, DEFAULT_USER, NEWLINE, Recipe, START_DIRECTORY, Step, has_workdir, in_login_shell,
+};
 use super::uploads::{self, Archive};
 use super::{BUILT_IN, Build, BuildFailure, E2bTemplates, KEPT_FOR, no_such, table, word};
 
@@ -43,7 +45,7 @@ pub struct Definition {
     pub steps: Vec<Step>,
     pub start_command: Option<String>,
     pub ready_command: Option<String>,
-    /// Every step runs even if it is cached.
+    /// Every step runs even if it is cached, and a base that came from a registry is pulled again.
     pub force: bool,
 }
 
@@ -178,8 +180,14 @@ impl E2bTemplates {
         let new = || Arc::new(Semaphore::new(BUILDS_AT_ONCE));
         let turns = self.turns.lock().entry(build.account.clone()).or_insert_with(new).clone();
         let _turn = self.tasks.until_shutdown(turns.acquire()).await.map_err(failed_at("base"))?;
-        let (start, inherited) = self.start_of(caller, base).await.map_err(failed_at("base"))?;
-        let recipe = Recipe::new(&start, &steps, &build.id);
+        if !table::renew(&self.store, &build.id).await.map_err(failed_at("base"))? {
+            return Err(failed_at("base")(Error::conflict("the build waited too long for its turn: build again")));
+        }
+        let (base, inherited) = self.resolve_base(caller, base).await.map_err(failed_at("base"))?;
+        if force {
+            self.pull_again(caller, &base.image, progress).await.map_err(failed_at("base"))?;
+        }
+        let recipe = Recipe::new(&base, &steps, &build.id);
         let recipe = recipe.map_err(|error| BuildFailure { message: error.to_string(), step: None })?;
         let resources = self.sandboxes.choose_size(&build.size()).map_err(failed_at("base"))?.resources;
         let request = BuildImage {
@@ -195,15 +203,16 @@ impl E2bTemplates {
             ..BuildImage::default()
         };
         let built = self.images.build_image(caller, request, uploads::context(recipe.dockerfile(), archives), progress);
-        caller.unless_cut_off(built).await.flatten().map_err(|error| blame(&recipe, &error))?;
+        let built = caller.unless_cut_off(built).await.flatten().map_err(|error| blame(&recipe, &error))?;
 
         let own = (start_command.is_some() || ready_command.is_some()).then(|| {
-            let ready = recipe.argv(ready_command.as_deref().unwrap_or(DEFAULT_READY));
+            let ready = recipe.start_script(ready_command.as_deref().unwrap_or(DEFAULT_READY));
             StartCommand {
-                argv: Some(recipe.argv(start_command.as_deref().unwrap_or("true"))),
+                argv: Some(in_login_shell(&recipe.start_script(start_command.as_deref().unwrap_or("true")))),
+                user: Some(recipe.user().to_owned()),
                 // The check is a script, so its words go in variables and not in its text.
                 ready: Some(r#"exec /bin/bash -l -c "$SANDLOT_READY""#.to_owned()),
-                env: ready.last().map(|script| ("SANDLOT_READY".to_owned(), script.clone())).into_iter().collect(),
+                env: [("SANDLOT_READY".to_owned(), ready), (START_DIRECTORY.to_owned(), built.workdir)].into(),
                 timeout_seconds: Some(READY_SECONDS),
                 ..StartCommand::default()
             }
@@ -229,8 +238,17 @@ impl E2bTemplates {
         Ok(archives)
     }
 
+    /// An image that is missing is pulled by the build itself.
+    async fn pull_again(&self, caller: &Caller, name: &str, progress: &Progress) -> Result<()> {
+        if self.images.get_image(caller, name).await.is_ok_and(|image| image.source == ImageSource::Pulled) {
+            let request = PullImage { name: name.to_owned(), ..PullImage::default() };
+            self.images.pull_image(caller, &request, progress).await?;
+        }
+        Ok(())
+    }
+
     /// Also returns the start command of a base that is a template.
-    async fn start_of(&self, caller: &Caller, base: Base) -> Result<(Start, Option<StartCommand>)> {
+    async fn resolve_base(&self, caller: &Caller, base: Base) -> Result<(BaseImage, Option<StartCommand>)> {
         let (image, is_template) = match base {
             Base::Template(name) => {
                 let image = self.resolve(caller, &name).await?.and_then(|found| found.image);
@@ -251,11 +269,11 @@ impl E2bTemplates {
         };
         if !is_template {
             let is_provisioned = BUILT_IN.iter().any(|(.., ours)| *ours == image);
-            return Ok((Start { image, is_provisioned, user: DEFAULT_USER.to_owned(), has_workdir: false }, None));
+            return Ok((BaseImage { image, is_provisioned, user: DEFAULT_USER.to_owned(), has_workdir: false }, None));
         }
         let parent = self.images.get_image(caller, &image).await?;
         Ok((
-            Start {
+            BaseImage {
                 image,
                 is_provisioned: true,
                 user: parent.user,

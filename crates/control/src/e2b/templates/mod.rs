@@ -26,6 +26,7 @@ use tokio::sync::Semaphore;
 
 use self::building::Log;
 pub use self::building::{Base, Definition, LogLine};
+pub(crate) use self::recipe::drop_build_variables;
 pub(super) use self::recipe::has_workdir;
 pub use self::recipe::{Action, Step};
 use self::uploads::Uploads;

@@ -16,13 +16,25 @@ const KEEP_PATH: &str =
     r"[ ! -f /etc/profile ] || sed -i -E 's/^([[:space:]]*)(export )?PATH=/\1: PATH=/' /etc/profile";
 const ADD_USER: &str =
     r#"id "$0" >/dev/null 2>&1 || useradd --create-home --shell /bin/bash "$0" || adduser -D -s /bin/bash "$0""#;
-/// A line of a Dockerfile cannot hold one, so it is passed as an argument of the build.
+/// A line of a Dockerfile cannot hold a newline, so that is passed as an argument of the build.
 pub(super) const NEWLINE: &str = "SANDLOT_NEWLINE";
 pub(super) const DEFAULT_USER: &str = "user";
 /// An image with no working directory has `/`, so this variable marks one whose steps asked for that.
 const ROOT_IS_CHOSEN: &str = "SANDLOT_WORKDIR_IS_SET";
+/// The names of the variables that steps have set. As in E2B they are for builds and the start command, so they may
+/// hold a token that code in the sandbox must not read.
+const BUILD_ONLY: &str = "SANDLOT_BUILD_ONLY";
+/// The start command's directory, so that it is the same in a template that inherits the command.
+pub(super) const START_DIRECTORY: &str = "SANDLOT_START_DIRECTORY";
 
-/// Without one, each user starts at home.
+/// Leaves what a sandbox of this image gets. `PATH` stays, since it would take the base's directories with it.
+pub(crate) fn drop_build_variables(env: &mut BTreeMap<String, String>) {
+    for name in env.remove(BUILD_ONLY).unwrap_or_default().split_whitespace().filter(|&name| name != "PATH") {
+        env.remove(name);
+    }
+}
+
+/// Without a working directory, each user starts at home.
 pub(in crate::e2b) fn has_workdir(workdir: &str, env: &BTreeMap<String, String>) -> bool {
     !workdir.trim_matches('/').is_empty() || env.contains_key(ROOT_IS_CHOSEN)
 }
@@ -52,7 +64,7 @@ pub enum Action {
 }
 
 /// What a build starts from.
-pub(super) struct Start {
+pub(super) struct BaseImage {
     pub image: String,
     /// It has been given the user and the tools that every template has.
     pub is_provisioned: bool,
@@ -84,21 +96,25 @@ fn plain<'a>(field: &str, text: &'a str, marks: &str) -> Result<&'a str> {
     Err(Error::invalid(format!("{field} must be letters, digits and {marks} but {} is not", input::quoted(text))))
 }
 
+pub(super) fn in_login_shell(script: &str) -> Vec<String> {
+    ["/bin/bash", "-l", "-c", script].map(str::to_owned).into()
+}
+
 fn user_name(text: &str) -> Result<&str> {
     plain("a user", text, "-_.:")
 }
 
 impl Recipe {
     /// `build` makes the cache keys of forced steps its own.
-    pub fn new(start: &Start, steps: &[Step], build: &str) -> Result<Self> {
-        let (user, has_workdir) = (user_name(&start.user)?.to_owned(), start.has_workdir);
+    pub fn new(base: &BaseImage, steps: &[Step], build: &str) -> Result<Self> {
+        let (user, has_workdir) = (user_name(&base.user)?.to_owned(), base.has_workdir);
         let mut recipe = Self { lines: Vec::new(), step: 0, user, has_workdir, copies: 0 };
         recipe.add("FROM scratch AS uploads");
         let copies = steps.iter().zip(1..).filter(|(step, _)| matches!(step.action, Action::Copy { .. }));
         for (number, (_, step)) in copies.enumerate() {
             recipe.lines.push((step, format!("ADD {number} /{number}/")));
         }
-        recipe.begin(start)?;
+        recipe.begin(base)?;
         for Step { action, force } in steps {
             recipe.step += 1;
             if *force {
@@ -120,26 +136,30 @@ impl Recipe {
         Some(if *step == 0 { "base".to_owned() } else { step.to_string() })
     }
 
-    /// Runs `command` as a step after the last would be run.
-    pub fn argv(&self, command: &str) -> Vec<String> {
-        let go_home = if self.has_workdir { "" } else { "cd; " };
-        ["/bin/bash", "-l", "-c", &format!("{go_home}{command}")].map(str::to_owned).into()
+    /// Who a step after the last would run as.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// The script of a start command, or of its check.
+    pub fn start_script(&self, command: &str) -> String {
+        if self.has_workdir { format!("cd \"${START_DIRECTORY}\"; {command}") } else { format!("cd; {command}") }
     }
 
     fn add(&mut self, line: impl Into<String>) {
         self.lines.push((self.step, line.into()));
     }
 
-    fn begin(&mut self, start: &Start) -> Result<()> {
-        self.add(format!("FROM {}", plain("an image", &start.image, "-_./:@[]")?));
+    fn begin(&mut self, base: &BaseImage) -> Result<()> {
+        self.add(format!("FROM {}", plain("an image", &base.image, "-_./:@[]")?));
         self.add("USER root");
-        if !start.has_workdir {
+        if !base.has_workdir {
             self.add("WORKDIR /");
         }
         self.add(format!("COPY --chmod={:o} <<RULE {}", sudo::MODE, sudo::PATH));
         self.add(sudo::RULE.trim_end());
         self.add("RULE");
-        let provision = if start.is_provisioned { "" } else { PROVISION };
+        let provision = if base.is_provisioned { "" } else { PROVISION };
         self.add(format!("RUN {}", json!(["/bin/sh", "-c", format!("{provision}{KEEP_PATH}")])));
         self.add(format!("USER {}", self.user));
         Ok(())
@@ -160,7 +180,8 @@ impl Recipe {
         match action {
             Action::Run { command, user } => {
                 let user = user_name(user.as_deref().unwrap_or(&self.user))?.to_owned();
-                self.run_as(&user, &self.argv(command));
+                let go_home = if self.has_workdir { "" } else { "cd; " };
+                self.run_as(&user, &in_login_shell(&format!("{go_home}{command}")));
             }
             Action::Copy { source, destination, owner, mode, .. } => {
                 let owner = user_name(owner.as_deref().unwrap_or(&self.user))?;
@@ -177,7 +198,8 @@ impl Recipe {
                     if value.contains('\n') {
                         self.add(format!("ARG {NEWLINE}"));
                     }
-                    self.add(format!("ENV {}={}", plain("a variable's name", name, "-_.")?, quoted(value)));
+                    let name = plain("a variable's name", name, "-_.")?;
+                    self.add(format!("ENV {name}={} {BUILD_ONLY}=\"${BUILD_ONLY} {name}\"", quoted(value)));
                 }
             }
             Action::Workdir(path) => {

@@ -80,11 +80,18 @@ pub(super) async fn begin(store: &Store, id: &str, node: &str) -> Result<bool> {
     Ok(update.bind(id).bind(node).bind(clock::now()).execute(store.writer()).await?.rows_affected() > 0)
 }
 
-/// Makes it ready, with its tags. Returns false if it has been deleted.
+/// Notes that it is still being built. Returns false if it has been deleted or given up.
+pub(super) async fn renew(store: &Store, id: &str) -> Result<bool> {
+    let update = store::query("UPDATE e2b_builds SET updated_at = $2 WHERE id = $1 AND status = 'building'");
+    Ok(update.bind(id).bind(clock::now()).execute(store.writer()).await?.rows_affected() > 0)
+}
+
+/// Makes it ready, with its tags. Returns false if it has been deleted or given up.
 pub(super) async fn succeed(store: &Store, build: &Build) -> Result<bool> {
     let mut transaction = store.begin().await?;
     transaction.lock("e2b templates", build.account.as_str()).await?;
-    let update = store::query("UPDATE e2b_builds SET status = 'ready', updated_at = $2 WHERE id = $1");
+    let update =
+        store::query("UPDATE e2b_builds SET status = 'ready', updated_at = $2 WHERE id = $1 AND status = 'building'");
     update.bind(&build.id).bind(clock::now()).execute(&mut transaction).await?;
     let exists = set_tags(&mut transaction, build, &build.request.tags).await?;
     store.commit_durably(transaction).await.map(|()| exists)

@@ -77,8 +77,8 @@ async fn contexts(state: &AppState, session: &Session) -> ApiResult<Vec<CodeCont
     Ok(state.control.interpreter.list_contexts(&session.caller, &session.id).await?.data)
 }
 
-/// Returns false for a default context that no cell has made yet.
-async fn has_begun(state: &AppState, session: &Session, id: &str) -> ApiResult<bool> {
+/// Fails for a context that does not exist. Returns false for a default one that no cell has made yet.
+async fn check_context(state: &AppState, session: &Session, id: &str) -> ApiResult<bool> {
     match contexts(state, session).await?.iter().any(|context| context.name == id) {
         false if !ALWAYS_THERE.iter().any(|language| language.name() == id) => {
             Err(ApiError::not_found(format!("Context {id:.80} not found")))
@@ -106,14 +106,14 @@ pub(super) async fn execute(
     refuse_others(&call.others)?;
     if let Some(id) = &call.context_id {
         // A cell would make a context that is missing, and run without the variables that it counts on.
-        has_begun(&state, &session, id).await?;
+        check_context(&state, &session, id).await?;
     }
     let request = RunCode {
         code: call.code,
         language: language(call.language.as_deref())?,
         context: call.context_id,
         timeout_ms: Some(MAX_TIMEOUT_MS),
-        env: call.env_vars.unwrap_or_default(),
+        env: session.env(call.env_vars.unwrap_or_default()),
         stream: true,
     };
     let Session { caller, id, cwd, .. } = &session;
@@ -205,7 +205,7 @@ pub(super) async fn restart_context(
     Visitor(session): Visitor,
     Path(id): Path<String>,
 ) -> ApiResult<StatusCode> {
-    if has_begun(&state, &session, &id).await? {
+    if check_context(&state, &session, &id).await? {
         state.control.interpreter.restart_context(&session.caller, &session.id, &id).await?;
     }
     Ok(StatusCode::OK)
@@ -216,7 +216,7 @@ pub(super) async fn delete_context(
     Visitor(session): Visitor,
     Path(id): Path<String>,
 ) -> ApiResult<StatusCode> {
-    if has_begun(&state, &session, &id).await? {
+    if check_context(&state, &session, &id).await? {
         state.control.interpreter.delete_context(&session.caller, &session.id, &id).await?;
     }
     Ok(StatusCode::OK)

@@ -6,6 +6,8 @@ mod interpreter;
 mod process;
 mod transfer;
 
+use std::collections::BTreeMap;
+
 use axum::extract::{FromRequestParts, State};
 use axum::middleware::map_response;
 use axum::routing::{MethodRouter, delete, get, post};
@@ -18,7 +20,7 @@ use sandlot_control::Caller;
 use sandlot_control::e2b::{Admitted, Proof};
 
 pub(super) use self::filesystem::{cleaned, to_depth};
-use super::address::{envd_sandbox, header_text, signed_url};
+use super::address::{e2b_id, envd_sandbox, header_text, signed_url};
 use super::errors::reword_from_sandbox;
 use crate::error::{ApiError, ApiResult};
 use crate::{AppState, Routes, Routing, audit};
@@ -99,6 +101,12 @@ impl Session {
             state.control.e2b_sandboxes.admit(named.as_ref(), proof).await?;
         audit::identify(&caller);
         Ok(Self { caller, id, template, user: basic_user(&head.headers), cwd: starts_at_home.then(|| "~".to_owned()) })
+    }
+
+    /// The variables that E2B gives every command and cell, under the call's own.
+    fn env(&self, own: BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let all = [("E2B_SANDBOX", "true"), ("E2B_SANDBOX_ID", e2b_id(&self.id)), ("E2B_TEMPLATE_ID", &self.template)];
+        all.map(|(name, value)| (name.to_owned(), value.to_owned())).into_iter().chain(own).collect()
     }
 }
 

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use super::connect::{self as protocol, Failure};
 use super::{Session, from_home};
 use crate::AppState;
-use crate::e2b::address::{e2b_id, header_text};
+use crate::e2b::address::header_text;
 use crate::e2b::errors::unsupported;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::Json;
@@ -145,14 +145,12 @@ pub(super) async fn start(
     if tag.is_some() {
         return Err(unsupported("process tags"));
     }
-    let Session { caller, id, template, user, cwd } = session;
+    let env = session.env(process.envs);
+    let Session { caller, id, user, cwd, .. } = session;
     // As in E2B, the call's deadline is the command's too, whether or not the client stays.
     let timeout_ms = header_text(&headers, "connect-timeout-ms").and_then(|text| text.parse::<u64>().ok());
     let timeout_ms =
         timeout_ms.filter(|ms| (1..=LONGEST_TIMEOUT_MS).contains(ms)).map(|ms| ms.max(SHORTEST_TIMEOUT_MS));
-    let own = [("E2B_SANDBOX", "true"), ("E2B_SANDBOX_ID", e2b_id(&id)), ("E2B_TEMPLATE_ID", &template)];
-    let mut env = BTreeMap::from(own.map(|(name, value)| (name.to_owned(), value.to_owned())));
-    env.extend(process.envs);
     let argv = Some([vec![process.cmd], process.args].concat());
     let cwd = process.cwd.filter(|cwd| !cwd.is_empty()).map(|cwd| from_home(&cwd)).or(cwd);
 
