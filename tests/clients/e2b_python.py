@@ -212,7 +212,7 @@ def templates(_):
         built = Template.build(template, "App", tags=["default", "v1"], memory_mb=512, on_build_logs=log.append)
     assert "built by user in /home/user" in [each.message for each in log]
     with Sandbox.create("app:v1") as sandbox:
-        shown = sandbox.commands.run('whoami; cat started; echo ${AWKWARD-unset} ${PATH%%:*}; pgrep -c sleep').stdout
+        shown = sandbox.commands.run("whoami; cat started; echo ${AWKWARD-unset} ${PATH%%:*}; pgrep -c sleep").stdout
         assert shown == f"other\nother /work dir {awkward}\nunset /own\n1\n"
         shown = sandbox.commands.run("stat -c '%n %U %a' /home/user/app/* /opt/a* /made", user="root").stdout
         assert shown == "/home/user/app/one.txt user 644\n/opt/a $b user 600\n/made root 644\n"
