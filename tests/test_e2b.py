@@ -137,7 +137,8 @@ def test_ports_open_only_for_the_doors_own_sandboxes_and_as_their_settings_say(s
     assert "was not found" in ok(visit(child.id.removeprefix("sbx_")), 502)["message"]
     ok(api.post(f"/sandboxes/{child.id.removeprefix('sbx_')}/connect"), 404)
     ok(api.post(f"/sandboxes/{public['sandboxID']}/pause"), 204)
-    assert "was not found" in ok(visit(public["sandboxID"]), 502)["message"]
+    refusal = ok(visit(public["sandboxID"]), 502)
+    assert (refusal["message"], refusal["sandboxId"]) == ("The sandbox was not found", public["sandboxID"])
 
 
 def test_an_account_that_may_not_use_root_gets_no_sudo_and_no_builds(server):

@@ -23,6 +23,8 @@ with Sandbox.create(timeout=900, envs={"SHARED": "shared"}, network={"allow_publ
     [figure] = run(PLOT).results
     assert base64.b64decode(figure.png).startswith(b"\x89PNG")
     assert (figure.chart.title, [bar.value for bar in figure.chart.elements]) == ("Sales", [3, 5])
+    [figure] = run("plt.boxplot([[1, 2, 6]], labels=['a']); plt.show()").results
+    assert [(box.label, box.median) for box in figure.chart.elements] == [("a", 2)]
     assert run("const n: number = 2; n * 3", language="ts").text == "6"
     assert run("echo $PWD", language="bash").logs.stdout == ["/home/user\n"]
     with pytest.raises(SandboxException, match="kernel for java"):

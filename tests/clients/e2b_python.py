@@ -96,7 +96,8 @@ def files(sandbox):
 
 def signed_urls(sandbox):
     with httpx.Client(**OPTIONS) as web:
-        assert web.post(sandbox.upload_url("up load"), files={"file": b"sent"}).status_code == 200
+        written = web.post(sandbox.upload_url("up load"), files={"file": b"sent"}).json()
+        assert written == [{"name": "up load", "path": "/home/user/up load", "type": "file"}]
         url = sandbox.download_url("up load", use_signature_expiration=600)
         assert web.get(url).text == "sent"
         for refused in [url.replace("up%20load", ".profile"), url + "&username=root"]:

@@ -20,6 +20,7 @@ CACHE = Path(os.environ.get("SANDLOT_CACHE_DIR", "/var/cache/sandlot"))
 KERNEL = CACHE / "kernel-1"
 TOOLS = [
     "bash",
+    "busybox",
     "sh",
     "cat",
     "ip",
@@ -28,6 +29,7 @@ TOOLS = [
     "mount",
     "nsenter",
     "qemu-system-x86_64",
+    "tar",
     "true",
     "umount",
     "unshare",

@@ -74,7 +74,8 @@ def main():
     subprocess.run([*PYTEST, "--collect-only", "-qq", *(arguments or core())], cwd=ROOT, check=True)
     print("Booting an emulated host that has KVM and cgroup v2. Its timings mean nothing.", flush=True)
     # Everything there is far slower, and a guest's boots and restores cost more the larger it is.
-    variables = {"SANDLOT_BINARY": str(BINARY), "SANDLOT_KVM_PROBE_TIME": "3m", "SANDLOT_SIZES": "small:1:512:10:0.09"}
+    sizes = "small:1:512:10:0.09,medium:1:1024:10:0.18"
+    variables = {"SANDLOT_BINARY": str(BINARY), "SANDLOT_KVM_PROBE_TIME": "3m", "SANDLOT_SIZES": sizes}
     programs = [BINARY]
     if os.environ.get(FIRECRACKER_DIR):
         folder = Path(os.environ[FIRECRACKER_DIR]).resolve()

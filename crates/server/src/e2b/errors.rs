@@ -40,8 +40,10 @@ pub(super) fn is_sandbox_gone(error: &ApiError) -> bool {
 }
 
 /// Clients look for these words in a 502.
+pub(super) const SANDBOX_GONE: &str = "The sandbox was not found";
+
 pub(super) fn sandbox_gone() -> Response {
-    plain(StatusCode::BAD_GATEWAY, "The sandbox was not found")
+    plain(StatusCode::BAD_GATEWAY, SANDBOX_GONE)
 }
 
 /// Replaces a reply that is an [`ApiError`]. Its advice on when to retry is kept.

@@ -128,9 +128,12 @@ async fn write(upload: &Upload, path: Option<String>, chunks: Chunks) -> ApiResu
         .upload_with_metadata(&session.caller, &session.id, query, Some(metadata.clone()), chunks)
         .await?;
     let path = cleaned(written.path.as_ref());
-    Ok(
-        json!({ "name": path.file_name().unwrap_or_default().to_string_lossy(), "path": path.to_string_lossy(), "type": "file", "metadata": metadata }),
-    )
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let mut entry = json!({ "name": name, "path": path.to_string_lossy(), "type": "file" });
+    if !metadata.is_empty() {
+        entry["metadata"] = json!(metadata);
+    }
+    Ok(entry)
 }
 
 fn inflated(compressed: Chunks) -> Chunks {
