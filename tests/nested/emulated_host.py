@@ -23,6 +23,7 @@ TOOLS = [
     "busybox",
     "sh",
     "cat",
+    "fallocate",
     "ip",
     "mkfs.ext4",
     "modprobe",
