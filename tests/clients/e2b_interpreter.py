@@ -11,6 +11,8 @@ from e2b_code_interpreter import Sandbox
 # Without this the SDK would call E2B's cloud.
 assert os.environ["E2B_DOMAIN"].split(":")[0].endswith("localhost")
 PLOT = "import matplotlib.pyplot as plt; plt.title('Sales'); plt.bar(['a', 'b'], [3, 5]); plt.show()"
+# E2B's chart library takes boxes that are not filled for lines.
+BOXES = "plt.boxplot([[1, 2, 6], [3, 4, 5]], labels=['a', 'b'], patch_artist=True); plt.show()"
 
 with Sandbox.create(timeout=900, envs={"SHARED": "shared"}, network={"allow_public_traffic": False}) as sandbox:
     run, lines = sandbox.run_code, []
@@ -23,8 +25,8 @@ with Sandbox.create(timeout=900, envs={"SHARED": "shared"}, network={"allow_publ
     [figure] = run(PLOT).results
     assert base64.b64decode(figure.png).startswith(b"\x89PNG")
     assert (figure.chart.title, [bar.value for bar in figure.chart.elements]) == ("Sales", [3, 5])
-    [figure] = run("plt.boxplot([[1, 2, 6]], labels=['a']); plt.show()").results
-    assert [(box.label, box.median) for box in figure.chart.elements] == [("a", 2)]
+    [figure] = run(BOXES).results
+    assert [(box.label, box.median) for box in figure.chart.elements] == [("a", 2), ("b", 4)]
     assert run("const n: number = 2; n * 3", language="ts").text == "6"
     assert run("echo $PWD", language="bash").logs.stdout == ["/home/user\n"]
     with pytest.raises(SandboxException, match="kernel for java"):
