@@ -11,7 +11,7 @@ from e2b_code_interpreter import Sandbox
 # Without this the SDK would call E2B's cloud.
 assert os.environ["E2B_DOMAIN"].split(":")[0].endswith("localhost")
 PLOT = "import matplotlib.pyplot as plt; plt.title('Sales'); plt.bar(['a', 'b'], [3, 5]); plt.show()"
-# E2B's chart library takes boxes that are not filled for lines.
+# Without `patch_artist`, E2B's chart library reports a box plot as a line chart.
 BOXES = "plt.boxplot([[1, 2, 6], [3, 4, 5]], labels=['a', 'b'], patch_artist=True); plt.show()"
 
 with Sandbox.create(timeout=900, envs={"SHARED": "shared"}, network={"allow_public_traffic": False}) as sandbox:
