@@ -10,10 +10,9 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     #[cfg(server)]
     if let [_, role, user] = &std::env::args_os().collect::<Vec<_>>()[..]
-        && role == sandlot_node::volumes::gofer::ARGUMENT
+        && let Some(outcome) = sandlot_node::run_helper(&role.to_string_lossy(), &user.to_string_lossy())
     {
-        let Err(error) = sandlot_node::volumes::gofer::run(&user.to_string_lossy());
-        return commands::report(&error.into(), ExitCode::FAILURE);
+        return outcome.map_or_else(|error| commands::report(&error.into(), ExitCode::FAILURE), |()| ExitCode::SUCCESS);
     }
     sandlot_api::client::install_tls_provider();
     let (command, flags) = commands::parse();

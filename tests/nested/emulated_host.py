@@ -51,7 +51,7 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t devtmpfs dev /dev
-modprobe --all kvm-amd tun loop && ip link set lo up && {command} </dev/null 2>&1 | cat
+modprobe --all kvm-amd tun loop fuse && ip link set lo up && {command} </dev/null 2>&1 | cat
 echo "{exit_line} ${{PIPESTATUS[0]}}"
 echo b >/proc/sysrq-trigger
 """

@@ -117,7 +117,7 @@ impl Launcher {
                 if suspends {
                     self.backend.suspend(slot).await?;
                 }
-                self.backend.snapshot(slot, process, &draft).await
+                self.backend.snapshot(slot, process, &draft, purpose).await
             };
             guard(slot, self.copy_deadline(slot.resources), Some(destroy), "saving the guest", save).await?;
             if purpose == Purpose::Pause {

@@ -15,6 +15,7 @@ mod launcher;
 pub mod link;
 mod machine;
 mod memory_guard;
+mod message;
 pub mod network;
 mod pacer;
 mod pool;
@@ -33,3 +34,12 @@ pub use error::{Context, Error, Result};
 pub use host_node::{HostNode, Parts};
 pub use interface::*;
 pub use settings::Settings;
+
+/// The node starts this binary again for the servers that must outlive it. `None` if `role` names none of them.
+pub fn run_helper(role: &str, user: &str) -> Option<std::io::Result<()>> {
+    match role {
+        volumes::gofer::ARGUMENT => Some(volumes::gofer::run(user).map(drop)),
+        backend::disk_server::ARGUMENT => Some(backend::disk_server::run(user)),
+        _ => None,
+    }
+}

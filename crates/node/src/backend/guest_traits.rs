@@ -25,11 +25,13 @@ pub struct GuestTraits {
     pub snapshot_drops_connections: bool,
     /// The file in the slot that the guest's memory started from, which a snapshot copies too.
     pub memory_file: Option<&'static str>,
-    /// The names that the write layer's file may have in a slot.
+    /// The names that the write layer's file, or its directory of files, may have in a slot.
     pub write_layer_files: &'static [&'static str],
     /// Given that file and the runtime's process id, finds the file that the guest's writes reach first, if there is
     /// one.
     pub find_write_cache: fn(&Path, u32) -> Option<PathBuf>,
+    /// Given the slot's directory, frees space that the runtime cannot. It blocks.
+    pub reclaim_disk: Option<fn(&Path)>,
 }
 
 /// How a guest is made to stand still.

@@ -21,9 +21,10 @@ use async_trait::async_trait;
 
 pub use self::guest_traits::{Freezer, GuestTraits};
 pub(crate) use self::gvisor::loop_disk;
+pub(crate) use self::vm::disk::server as disk_server;
 use crate::host::{Limits, Process};
 use crate::slot::Slot;
-use crate::{Resources, Result};
+use crate::{Purpose, Resources, Result};
 
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
@@ -43,7 +44,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Saves the guest into an empty directory and leaves it running, also after a failure.
     /// The directory gets hard links to all else that a restore needs: layers, kernel, runtime.
-    async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()>;
+    async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path, purpose: Purpose) -> Result<()>;
 
     /// Does the part of a restore that needs no snapshot, for a copy of the guest in `source` that is being saved.
     async fn prepare_restore(&self, _slot: &Slot, _source: &Slot) -> Result<()> {

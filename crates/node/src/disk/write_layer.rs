@@ -14,10 +14,11 @@ const ALLOWANCE_BYTES: u64 = 8 << 20;
 const UNSET: u64 = u64::MAX;
 
 pub struct WriteLayer {
-    file: Option<PathBuf>,
+    /// Where it may be. A VM's can move while the guest runs.
+    places: Vec<PathBuf>,
     runtime_pid: u32,
     traits: &'static GuestTraits,
-    /// The file that the guest's writes reach before they reach `file`, if the backend has one.
+    /// The file that the guest's writes reach before they reach the data disk, if the backend has one.
     cached_file: OnceLock<Option<PathBuf>>,
     /// Its size when the room ran short.
     bytes_when_short: AtomicU64,
@@ -29,7 +30,7 @@ impl WriteLayer {
     pub fn of(slot_dir: &Path, runtime_pid: u32, traits: &'static GuestTraits) -> Self {
         Self {
             traits,
-            file: traits.write_layer_files.iter().map(|name| slot_dir.join(name)).find(|path| path.is_file()),
+            places: traits.write_layer_files.iter().map(|name| slot_dir.join(name)).collect(),
             runtime_pid,
             cached_file: OnceLock::new(),
             bytes_when_short: AtomicU64::new(UNSET),
@@ -39,14 +40,14 @@ impl WriteLayer {
     }
 
     pub fn bytes(&self) -> u64 {
-        allocated(self.file.as_deref()).max(allocated(self.cached_file()))
+        allocated(self.place()).max(allocated(self.cached_file()))
     }
 
     /// What the guest has written that the host has kept no room for. Only a loop device leaves any.
     pub(super) fn unflushed_bytes(&self) -> u64 {
         match allocated(self.cached_file()) {
             0 => 0,
-            cached => cached.saturating_sub(allocated(self.file.as_deref())),
+            cached => cached.saturating_sub(allocated(self.place())),
         }
     }
 
@@ -83,12 +84,21 @@ impl WriteLayer {
         }
     }
 
+    fn place(&self) -> Option<&Path> {
+        self.places.iter().map(PathBuf::as_path).find(|path| path.exists())
+    }
+
     fn cached_file(&self) -> Option<&Path> {
-        let find = || (self.traits.find_write_cache)(self.file.as_deref()?, self.runtime_pid);
+        let find = || (self.traits.find_write_cache)(self.place()?, self.runtime_pid);
         self.cached_file.get_or_init(find).as_deref()
     }
 }
 
-fn allocated(file: Option<&Path>) -> u64 {
-    file.and_then(|file| file.metadata().ok()).map_or(0, |file| file.blocks() * 512)
+/// Of a file, or of the files in a directory.
+fn allocated(path: Option<&Path>) -> u64 {
+    let Some(path) = path else { return 0 };
+    match path.read_dir() {
+        Ok(entries) => entries.flatten().flat_map(|entry| entry.metadata()).map(|file| file.blocks() * 512).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.blocks() * 512),
+    }
 }

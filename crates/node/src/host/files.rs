@@ -3,6 +3,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -16,22 +17,36 @@ pub fn copy_sparse(from: &Path, to: &Path) -> io::Result<()> {
 
 /// [`copy_sparse`] from a file that may have been deleted since it was opened.
 pub fn copy_open_file(source: File, to: &Path) -> io::Result<()> {
-    let mut target = OpenOptions::new().write(true).create_new(true).mode(0o600).open(to)?;
+    let target = OpenOptions::new().write(true).create_new(true).mode(0o600).open(to)?;
     if rustix::fs::ioctl_ficlone(&target, &source).is_ok() {
         return Ok(());
     }
     target.set_len(source.metadata()?.len())?;
+    data_ranges(&source).try_for_each(|range| copy_range(&source, &target, range?))
+}
+
+/// The parts of a file that are not holes, in order. It moves the file's position.
+pub fn data_ranges(file: &File) -> impl Iterator<Item = io::Result<Range<u64>>> {
     let mut position = 0;
-    loop {
-        let start = match rustix::fs::seek(&source, rustix::fs::SeekFrom::Data(position)) {
-            Err(Errno::NXIO) => return Ok(()),
-            found => found?,
+    std::iter::from_fn(move || {
+        let start = match rustix::fs::seek(file, rustix::fs::SeekFrom::Data(position)) {
+            Err(Errno::NXIO) => return None,
+            found => found,
         };
-        position = rustix::fs::seek(&source, rustix::fs::SeekFrom::Hole(start))?;
-        (&source).seek(SeekFrom::Start(start))?;
-        target.seek(SeekFrom::Start(start))?;
-        io::copy(&mut (&source).take(position - start), &mut target)?;
-    }
+        let range = start.and_then(|start| Ok(start..rustix::fs::seek(file, rustix::fs::SeekFrom::Hole(start))?));
+        Some(range.inspect(|range| position = range.end).map_err(Into::into))
+    })
+}
+
+/// To the same place in `target`.
+pub fn copy_range(mut source: &File, mut target: &File, range: Range<u64>) -> io::Result<()> {
+    source.seek(SeekFrom::Start(range.start))?;
+    target.seek(SeekFrom::Start(range.start))?;
+    io::copy(&mut source.take(range.end - range.start), &mut target).map(drop)
+}
+
+pub fn has_reflinks(dir: &Path) -> io::Result<bool> {
+    Ok(rustix::fs::ioctl_ficlone(tempfile::tempfile_in(dir)?, tempfile::tempfile_in(dir)?).is_ok())
 }
 
 /// For files that never change. A copy keeps the mode.

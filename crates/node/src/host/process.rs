@@ -67,6 +67,11 @@ impl Process {
         self.pid.as_raw_nonzero().get().unsigned_abs()
     }
 
+    /// A pidfd for another process to have.
+    pub fn descriptor(&self) -> Result<OwnedFd> {
+        self.handle.get_ref().try_clone().context("naming the runtime")
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         rustix::process::pidfd_send_signal(self.handle.as_fd(), signal).context("signalling the runtime")
     }

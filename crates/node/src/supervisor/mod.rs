@@ -113,6 +113,10 @@ impl Supervisor {
                 }
                 answer = async { if let Some(probe) = &mut probe { probe.await } else { pending().await } } => {
                     (probe, probed_at) = (None, Instant::now());
+                    if let Some(reclaim) = machine.traits.reclaim_disk {
+                        let dir = machine.slot.dir.clone();
+                        tokio::task::spawn_blocking(move || reclaim(&dir));
+                    }
                     let Some(Probed { no_user_process, uses }) = answer else { return Exit::Died(self.silence()) };
                     if no_user_process && machine.traits.freeze_when_idle && machine.gate.shut_if_unused_since(uses) {
                         self.apply(Event::Idle);

@@ -18,9 +18,9 @@ use sandlot_protocol::volumes::{MAX_DATA_BYTES, MAX_MESSAGE_BYTES};
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::message::{Reply, Request, errno_of};
 use super::tree::{Changes, Found, Inode, NewFile, ROOT, Rights, Tree, UNCHANGED};
 use crate::guest::{self, Guest, Tunnel};
+use crate::message::{FUSE_HEADER_BYTES as HEADER_BYTES, Reply, Request};
 
 const LOOKUP: u32 = 1;
 const GETATTR: u32 = 3;
@@ -53,7 +53,6 @@ const FUSE_ROOT: u64 = 1;
 const VERSION: (u32, u32) = (7, 31);
 /// `FUSE_BIG_WRITES` and `FUSE_MAX_PAGES`.
 const FEATURES: u32 = 1 << 5 | 1 << 22;
-const HEADER_BYTES: usize = 16;
 /// How long the guest trusts attributes, and a directory's name. It looks a file's name up at each use, and gets the
 /// attributes with it, so it sees a closed file at once.
 const CACHE_SECONDS: u64 = 1;
@@ -110,13 +109,8 @@ impl Session {
 
     fn reply_to(&mut self, operation: u32, unique: u64, request: Request<'_>) -> Vec<u8> {
         let mut reply = Reply(vec![0; HEADER_BYTES]);
-        let errno = self.perform(operation, request, &mut reply).err().map_or(0, |error| errno_of(&error));
-        if errno != 0 {
-            reply.0.truncate(HEADER_BYTES);
-        }
-        let mut header = Reply::default();
-        header.u32(reply.0.len() as u32).u32(errno.wrapping_neg()).u64(unique);
-        reply.0[..HEADER_BYTES].copy_from_slice(&header.0);
+        let outcome = self.perform(operation, request, &mut reply);
+        reply.finish_fuse(unique, outcome);
         reply.0
     }
 

@@ -9,7 +9,6 @@ mod fuse;
 pub mod gofer;
 mod guests;
 mod image;
-mod message;
 mod tree;
 
 use std::collections::HashMap;

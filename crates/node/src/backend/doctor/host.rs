@@ -1,7 +1,6 @@
 //! The findings that do not depend on the backend.
 
 use std::fs;
-use std::io;
 use std::path::Path;
 
 use rustix::fs::StatVfsMountFlags;
@@ -40,17 +39,15 @@ pub fn data_disk(data_dir: &Path) -> Vec<Finding> {
     } else {
         disk(Status::Ok, &format!("has {free} GiB free"))
     };
-    let reflinks = match has_reflinks(dir) {
+    let reflinks = match crate::host::files::has_reflinks(dir) {
         Ok(true) => Finding::new("reflinks", Status::Ok, "forks share disk blocks"),
-        Ok(false) => Finding::new("reflinks", Status::Weak, format!("none in {shown}, so forks copy what is written"))
-            .with_remedy(format!("on an empty disk: sudo mkfs.xfs DEVICE && sudo mount DEVICE {shown}")),
+        Ok(false) => {
+            Finding::new("reflinks", Status::Weak, format!("none in {shown}, so snapshots copy what is written"))
+                .with_remedy(format!("on an empty disk: sudo mkfs.xfs DEVICE && sudo mount DEVICE {shown}"))
+        }
         Err(cause) => Finding::new("reflinks", Status::Weak, format!("could not be tried in {shown}: {cause}")),
     };
     vec![space, reflinks]
-}
-
-fn has_reflinks(dir: &Path) -> io::Result<bool> {
-    Ok(rustix::fs::ioctl_ficlone(tempfile::tempfile_in(dir)?, tempfile::tempfile_in(dir)?).is_ok())
 }
 
 /// Ways in which one tenant could learn about another. `root` holds `/proc` and `/sys`.

@@ -18,11 +18,11 @@ use tokio::process::Command;
 
 use self::api::Api;
 use super::vm::jail::{self, Jail};
-use super::vm::{self, KERNEL_ARGUMENTS, Vmm, file, memory};
+use super::vm::{self, KERNEL_ARGUMENTS, Vmm, disk, file, memory};
 use crate::host::{Pins, Process, blocking, confined, programs};
 use crate::network::TAP_NAME;
 use crate::slot::Slot;
-use crate::{Context, Error, Resources, Result};
+use crate::{Context, Error, Purpose, Resources, Result};
 
 const FIRECRACKER: &str = "firecracker";
 const JAILER: &str = "jailer";
@@ -121,6 +121,11 @@ impl Vmm for Firecracker {
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Process> {
         vm::link_all(&[FIRECRACKER, JAILER, file::MEMORY, file::STATE], snapshot, &slot.dir)?;
         let process = launch(slot, &[file::MEMORY, file::STATE], &[]).await?;
+        if disk::is_stacked(slot) {
+            // Answered from inside the jail. The load then opens the disk.
+            api(slot).call(&process, Method::GET, "/", None).await?;
+            disk::attach(slot, &process, async { Ok(()) }).await?;
+        }
         let load = json!({
             "snapshot_path": file::STATE,
             "mem_backend": {"backend_type": "File", "backend_path": file::MEMORY},
@@ -136,9 +141,9 @@ impl Vmm for Firecracker {
         }
     }
 
-    async fn save(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()> {
+    async fn save(&self, slot: &Slot, process: &Process, into: &Path, purpose: Purpose) -> Result<()> {
         vm::link_all(&[FIRECRACKER, JAILER], &slot.dir, into)?;
-        let saved = save_paused(slot, process, into).await;
+        let saved = save_paused(slot, process, into, purpose).await;
         saved.and(self.resume(slot, process).await)?;
 
         // Neither file changes before the next snapshot, so the guest need not wait for these.
@@ -154,14 +159,17 @@ impl Vmm for Firecracker {
     }
 }
 
-async fn save_paused(slot: &Slot, process: &Process, into: &Path) -> Result<()> {
+async fn save_paused(slot: &Slot, process: &Process, into: &Path, purpose: Purpose) -> Result<()> {
     api(slot).call(process, Method::PATCH, "/vm", Some(json!({"state": "Paused"}))).await?;
     let create = json!({"snapshot_type": "Diff", "snapshot_path": NEW_STATE, "mem_file_path": CHANGES});
     api(slot).call(process, Method::PUT, "/snapshot/create", Some(create)).await?;
-    vm::copy(file::DISK, &slot.dir, into).await
+    let drive = json!({"drive_id": file::DISK, "path_on_host": file::DISK});
+    let reopen =
+        async { api(slot).call(process, Method::PATCH, &format!("/drives/{}", file::DISK), Some(drive)).await };
+    disk::save(slot, process, into, purpose, reopen).await
 }
 
-/// Starts the jailer, which becomes Firecracker. That process is the only one in the slot.
+/// Starts the jailer, which becomes Firecracker.
 async fn launch(slot: &Slot, shown: &[&str], arguments: &[&str]) -> Result<Process> {
     let jail = Jail::create(slot, jail_root(slot))?;
     vm::create_sparse(&slot.dir.join(NEW_STATE), 0)?;

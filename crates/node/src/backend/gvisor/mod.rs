@@ -29,7 +29,7 @@ use crate::host::{Limits, Pins, Process, blocking, confined, files, programs};
 use crate::network::Wire;
 use crate::slot::{MAX_GUEST_PROCESSES, Slot};
 use crate::volumes::{self, gofer};
-use crate::{Context, Error, Resources, Result};
+use crate::{Context, Error, Purpose, Resources, Result};
 
 pub const NAME: &str = "gvisor";
 const ROOT: &str = "root.erofs";
@@ -74,6 +74,7 @@ pub const GUEST: GuestTraits = GuestTraits {
     memory_file: None,
     write_layer_files: &[WRITE_LAYER, loop_disk::FILE],
     find_write_cache: loop_disk::find_layer,
+    reclaim_disk: None,
 };
 
 pub struct Gvisor {
@@ -219,7 +220,7 @@ impl Backend for Gvisor {
         set_paused(slot, true).await
     }
 
-    async fn snapshot(&self, slot: &Slot, _process: &Process, into: &Path) -> Result<()> {
+    async fn snapshot(&self, slot: &Slot, _process: &Process, into: &Path, _purpose: Purpose) -> Result<()> {
         link_dependencies(&slot.dir, into)?;
         let mut command = Command::new(slot.dir.join(RUNSC));
         command.env_clear().current_dir(&slot.dir).args(FLAGS);

@@ -3,9 +3,11 @@
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
+use serde_json::{Value, json};
+
 use super::Qemu;
 use crate::Resources;
-use crate::backend::vm::{KERNEL_ARGUMENTS, file, guest_mac};
+use crate::backend::vm::{KERNEL_ARGUMENTS, disk, file, guest_mac};
 use crate::network::TAP_NAME;
 
 /// The memory that QEMU keeps for translated code when it emulates.
@@ -62,6 +64,12 @@ pub fn machine(qemu: &Qemu, resources: Resources, layers: &[String], qmp: RawFd)
     ];
     let options = options.into_iter().chain(layers).chain(devices).flat_map(|(name, value)| [name.into(), value]);
     BARE.map(String::from).into_iter().chain(options).collect()
+}
+
+/// The writable disk as [`machine`] describes it, in the form that a running QEMU takes.
+pub fn disk_node(name: &str) -> Value {
+    let file = json!({"driver": "file", "filename": disk::IN_JAIL, "locking": "off"});
+    json!({"node-name": name, "driver": "raw", "discard": "unmap", "cache": {"no-flush": true}, "file": file})
 }
 
 pub async fn boot(emulated: bool, initrd_bytes: u64) -> Vec<String> {

@@ -19,10 +19,10 @@ use tokio::process::Command;
 
 use self::qmp::Qmp;
 use super::vm::jail::{self, Jail};
-use super::vm::{self, Series, Vmm, file, memory, series};
+use super::vm::{self, Series, Vmm, disk, file, memory, series};
 use crate::host::{Process, blocking, confined, programs};
 use crate::slot::Slot;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Purpose, Result};
 
 pub const PACKAGE: &str = "qemu-system-x86";
 const OLDEST: Series = (7, 2);
@@ -92,11 +92,11 @@ impl Qemu {
     }
 }
 
-async fn until_running(slot: &Slot) -> Result<()> {
+async fn until_status(wanted: &str, slot: &Slot) -> Result<Qmp> {
     let mut qmp = Qmp::connect(&slot.dir.join(SOCKET)).await?;
     loop {
         match qmp.call("query-status", json!({})).await?["status"].as_str() {
-            Some("running") => return Ok(()),
+            Some(status) if status == wanted => return Ok(qmp),
             Some("inmigrate") => tokio::time::sleep(LOAD_POLL).await,
             other => return Err(Error::host("starting QEMU", format!("the guest is {other:?}"))),
         }
@@ -125,7 +125,7 @@ impl Vmm for Qemu {
         let initrd = slot.dir.join(file::INITRD).metadata().context("inspecting the initrd")?;
         let start = arguments::boot(self.emulated, initrd.len()).await;
         let process = self.launch(slot, &[file::KERNEL, file::INITRD], start, None).await?;
-        until_running(slot).await.map(|()| process)
+        until_status("running", slot).await.map(|_| process)
     }
 
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Process> {
@@ -139,22 +139,26 @@ impl Vmm for Qemu {
         let (reader, mut writer) = std::io::pipe().context("making a pipe")?;
         // If this fails QEMU does too, and says why on the console.
         tokio::task::spawn_blocking(move || std::io::copy(&mut state, &mut writer));
-        let start = vec!["-incoming".into(), format!("fd:{}", reader.as_raw_fd())];
+        let start = vec!["-S".into(), "-incoming".into(), format!("fd:{}", reader.as_raw_fd())];
         let process = self.launch(slot, &[], start, Some(reader.into())).await?;
-        match until_running(slot).await {
+        let mut qmp = match until_status("paused", slot).await {
             Err(_) if slot.console_excerpt().contains(STATE_REFUSED) => {
                 process.exited().await;
-                Err(Error::Incompatible(slot.console_excerpt()))
+                return Err(Error::Incompatible(slot.console_excerpt()));
             }
-            running => running.map(|()| process),
+            loaded => loaded?,
+        };
+        if disk::is_stacked(slot) {
+            disk::attach(slot, &process, reopen_disk(&mut qmp)).await?;
         }
+        qmp.call("cont", json!({})).await.map(|_| process)
     }
 
-    async fn save(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()> {
+    async fn save(&self, slot: &Slot, process: &Process, into: &Path, purpose: Purpose) -> Result<()> {
         // The guest never changes this file, so it need not wait for the copy.
         vm::copy(file::MEMORY, &slot.dir, into).await?;
         let mut qmp = Qmp::connect(&slot.dir.join(SOCKET)).await?;
-        let saved = save_stopped(&mut qmp, slot, process, into).await;
+        let saved = save_stopped(&mut qmp, slot, process, into, purpose).await;
         let resumed = qmp.call("cont", json!({})).await;
         saved.and(resumed.map(drop))
     }
@@ -164,7 +168,7 @@ impl Vmm for Qemu {
     }
 }
 
-async fn save_stopped(qmp: &mut Qmp, slot: &Slot, process: &Process, into: &Path) -> Result<()> {
+async fn save_stopped(qmp: &mut Qmp, slot: &Slot, process: &Process, into: &Path, purpose: Purpose) -> Result<()> {
     // This also finishes the disk requests under way.
     qmp.call("stop", json!({})).await?;
     // Despite its name this is no Xen feature: it writes a migration stream without the memory.
@@ -172,7 +176,16 @@ async fn save_stopped(qmp: &mut Qmp, slot: &Slot, process: &Process, into: &Path
     let (pid, base, saved) = (process.id(), slot.dir.join(file::MEMORY), into.join(file::MEMORY));
     let merge = move || memory::merge_private_pages(pid, &base, &saved).context("saving a VM's memory");
     // Not `try_join`: a copy that went on after an error would write into a directory that is being removed.
-    let (memory, disk) = tokio::join!(blocking(merge), vm::copy(file::DISK, &slot.dir, into));
+    let (memory, disk) = tokio::join!(blocking(merge), disk::save(slot, process, into, purpose, reopen_disk(qmp)));
     memory.and(disk)?;
     vm::copy(file::STATE, &slot.dir, into).await
+}
+
+async fn reopen_disk(qmp: &mut Qmp) -> Result<()> {
+    let drives = qmp.call("query-block", json!({})).await?;
+    let drive = drives.as_array().into_iter().flatten().find(|drive| drive["device"] == file::DISK);
+    let device = drive.map(|drive| &drive["qdev"]);
+    let name = format!("disk-{}", rand::random::<u32>());
+    qmp.call("blockdev-add", arguments::disk_node(&name)).await?;
+    qmp.call("qom-set", json!({"path": device, "property": "drive", "value": name})).await.map(drop)
 }

@@ -9,8 +9,9 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use rustix::fs::{FallocateFlags, SeekFrom};
-use rustix::io::Errno;
+use rustix::fs::FallocateFlags;
+
+use crate::host::files::data_ranges;
 
 pub const PAGE: u64 = 4096;
 /// The most that is moved at once.
@@ -42,15 +43,7 @@ pub fn merge_private_pages(pid: u32, base: &Path, into: &Path) -> io::Result<()>
 pub fn merge_sparse_file(changes: &Path, into: &Path) -> io::Result<()> {
     let source = File::open(changes)?;
     let mut target = Target::open(into)?;
-    let mut position = 0;
-    loop {
-        let start = match rustix::fs::seek(&source, SeekFrom::Data(position)) {
-            Err(Errno::NXIO) => return Ok(()),
-            found => found?,
-        };
-        position = rustix::fs::seek(&source, SeekFrom::Hole(start))?;
-        target.copy(&source, start, start..position)?;
-    }
+    data_ranges(&source).try_for_each(|range| range.and_then(|range| target.copy(&source, range.start, range)))
 }
 
 struct Mapping {

@@ -9,6 +9,7 @@
 //! whole file, so no snapshot depends on another. Memory that the VMM here cannot use, because the
 //! CPU or the VMM differs or the state is damaged, is left behind, and the disk boots cold.
 
+pub mod disk;
 pub mod jail;
 pub mod memory;
 
@@ -26,7 +27,7 @@ use super::{Backend, Freezer, GuestTraits, Restored, Traits, layers};
 use crate::host::{Limits, Pins, Process, blocking, files, programs};
 use crate::network::Wire;
 use crate::slot::Slot;
-use crate::{Context, Error, Resources, Result, console};
+use crate::{Context, Error, Purpose, Resources, Result, console};
 
 /// Names in a slot, a snapshot and a jail. Snapshots outlive releases, so they can never change.
 pub mod file {
@@ -63,8 +64,9 @@ pub const GUEST: GuestTraits = GuestTraits {
     disk_boots_alone: true,
     snapshot_drops_connections: false,
     memory_file: Some(file::MEMORY),
-    write_layer_files: &[file::DISK],
+    write_layer_files: &[file::DISK, disk::STACK],
     find_write_cache: |_, _| None,
+    reclaim_disk: Some(disk::reclaim),
 };
 
 /// A virtual machine monitor. Every method finds the guest's files in the slot.
@@ -88,7 +90,7 @@ pub trait Vmm: Send + Sync + 'static {
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Process>;
 
     /// Writes the state, memory and disk as of one instant, and leaves the guest running.
-    async fn save(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()>;
+    async fn save(&self, slot: &Slot, process: &Process, into: &Path, purpose: Purpose) -> Result<()>;
 
     /// A running guest is no error.
     async fn resume(&self, slot: &Slot, process: &Process) -> Result<()>;
@@ -199,10 +201,11 @@ impl<V: Vmm> Backend for Vm<V> {
         self.boot_cold(slot).await
     }
 
-    async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path) -> Result<()> {
+    async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path, purpose: Purpose) -> Result<()> {
         link_all(&[file::ROOT, file::MAKER], &slot.dir, into)?;
         layers::link_upper(&slot.dir, into).context("linking the image")?;
-        self.vmm.save(slot, process, into).await
+        self.vmm.save(slot, process, into, purpose).await?;
+        disk::finish(into, purpose).await
     }
 
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored> {
@@ -210,9 +213,9 @@ impl<V: Vmm> Backend for Vm<V> {
         console::mount_for_vm(&slot.dir).context("making a console")?;
         link_all(&[file::ROOT], snapshot, &slot.dir)?;
         layers::link_upper(snapshot, &slot.dir).context("linking the image")?;
-        copy(file::DISK, snapshot, &slot.dir).await?;
         if self.can_use_memory_of(&maker) {
             let before = entries(slot)?;
+            disk::restore(snapshot, slot).await?;
             link_all(&[file::MAKER], snapshot, &slot.dir)?;
             match started(self.vmm.restore(slot, snapshot).await, slot) {
                 Err(Error::Incompatible(refusal)) => tracing::warn!(refusal, "the VMM refused a snapshot's state"),
@@ -225,6 +228,7 @@ impl<V: Vmm> Backend for Vm<V> {
         }
         let Maker { vmm, version, cpu, emulated, .. } = maker;
         tracing::warn!(vmm, version, cpu, emulated, "a snapshot's memory cannot run here; booting its disk");
+        disk::copy_plain(snapshot, &slot.dir).await?;
         Ok(Restored { process: self.boot_cold(slot).await?, memory_lost: true })
     }
 

@@ -17,7 +17,7 @@ use rustix::net::{AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, Send
 use rustix::thread::futex;
 
 use super::lisafs::{Answer, CHANNEL, MAX_MESSAGE_BYTES, Server};
-use crate::volumes::message::{Reply, Request};
+use crate::message::{Reply, Request};
 
 /// Each has a thread, so this many requests can be answered at once. gVisor asks for no more.
 const MAX_CHANNELS: usize = 4;

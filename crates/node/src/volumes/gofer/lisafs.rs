@@ -15,7 +15,7 @@ use rustix::fs::{FallocateFlags, FileType, OFlags, StatxFlags, Timespec, Timesta
 use rustix::io::Errno;
 
 use super::descriptors::{Descriptor, Descriptors, Named, Names, Place, TOP};
-use crate::volumes::message::{Reply, Request, errno_of};
+use crate::message::{Reply, Request, errno_of};
 use crate::volumes::tree::{Changes, Found, NewFile, ROOT, Rights, Tree, UNCHANGED, inode_at, is_stale, unnamed_file};
 
 const ERROR: u16 = 0;

@@ -4,6 +4,8 @@ use std::io::{self, Result};
 
 use rustix::io::Errno;
 
+pub const FUSE_HEADER_BYTES: usize = 16;
+
 /// What is left of a request. One that is too short is an error.
 pub struct Request<'a>(pub &'a [u8]);
 
@@ -70,6 +72,17 @@ impl Reply {
     /// Text behind its length. No name or link is as long as the length's limit.
     pub fn counted(&mut self, text: &[u8]) -> &mut Self {
         self.u16(text.len() as u16).bytes(text)
+    }
+
+    /// Fills in the header of a FUSE reply, which began as [`FUSE_HEADER_BYTES`] of zeros.
+    pub fn finish_fuse(&mut self, unique: u64, outcome: Result<()>) {
+        let errno = outcome.err().map_or(0, |error| errno_of(&error));
+        if errno != 0 {
+            self.0.truncate(FUSE_HEADER_BYTES);
+        }
+        let mut header = Self::default();
+        header.u32(self.0.len() as u32).u32(errno.wrapping_neg()).u64(unique);
+        self.0[..FUSE_HEADER_BYTES].copy_from_slice(&header.0);
     }
 }
 
