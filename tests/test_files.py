@@ -83,10 +83,23 @@ def test_every_byte_value_is_exact_in_base64_and_refused_as_text(sandbox):
 
 
 def test_files_of_every_size_around_a_chunk_arrive_whole(sandbox):
-    for size in [0, MIB - 1, MIB, MIB + 1, 2 * MIB]:
+    for size in [0, MIB - 1, MIB, MIB + 1, 2 * MIB, 4 * MIB, 5 * MIB, 5 * MIB + 1, 11 * MIB - 1]:
         content = os.urandom(size)
         assert ok(upload(sandbox, "file", content))["bytes"] == size
         assert sandbox.request("GET", "/files/raw", params={"path": "file"}).content == content
+
+
+def test_more_long_transfers_than_the_agent_streams_arrive_whole_while_snapshots_break_them(sandbox):
+    def there_and_back(name):
+        content = os.urandom(20 * MIB + 3)
+        ok(upload(sandbox, name, content))
+        return sandbox.request("GET", "/files/raw", params={"path": name}).content == content
+
+    with ThreadPoolExecutor(6) as threads:
+        transfers = [threads.submit(there_and_back, name) for name in "abcdef"]
+        for _ in range(3):
+            sandbox.fork()[0].destroy()
+        assert all(transfer.result() for transfer in transfers)
 
 
 @pytest.mark.slow

@@ -56,6 +56,10 @@ def test_a_data_directory_of_the_first_release_opens_whole(backend, hosts, tmp_p
         assert user.get(f"/executions/{finished['id']}")["stdout"] == "kept output\n"
         assert Sandbox.fetch(url + "/next").text == "3"
         assert paused.read("file") == "in the pause"
+        # Its agent has no streams, so a long transfer goes by calls.
+        raw, large = {"params": {"path": "large"}}, secrets.token_bytes(7 << 20)
+        ok(paused.request("PUT", "/files/raw", content=large, **raw))
+        assert paused.request("GET", "/files/raw", **raw).content == large
         paused.write("go", "")
         assert user.get(f"/executions/{waiting['id']}", wait_ms=120_000)["stdout"] == "before\nafter\n"
         assert count(paused.fork()[0]) == 4

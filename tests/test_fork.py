@@ -120,8 +120,8 @@ def test_a_command_an_upload_and_a_download_carry_on_through_a_fork(sandbox):
         until(lambda: sandbox.exec("test -e began")["exit_code"] == 0, "the command to start")
         ok(sandbox.api.put(**raw, content=upload()))
         with sandbox.api.stream("GET", **raw) as reply:
-            chunks = reply.iter_bytes()
-            first = next(chunks)
+            chunks = reply.iter_bytes(1 << 20)
+            first = b"".join(next(chunks) for _ in range(8))
             sandbox.fork()[0].destroy()
             assert hashlib.sha256(first + b"".join(chunks)).digest() == hashlib.sha256(data).digest()
         sandbox.write("stop", "")

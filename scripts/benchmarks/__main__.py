@@ -62,7 +62,7 @@ MEASURES: dict[str, Callable[[Path], Iterator[Row]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"any of {', '.join(MEASURES)}; all by default")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios that have an aim, as SVG")
     arguments = parser.parse_args()
     chosen = arguments.measures or list(MEASURES)
     if unknown := set(chosen) - set(MEASURES):
@@ -85,7 +85,7 @@ def main() -> None:
                 failed.append(name)
     print("".join(skipped))
     if arguments.chart:
-        arguments.chart.write_text(chart.draw(rows))
+        arguments.chart.write_text(chart.draw([row for row in rows if row.aim]))
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}.")
 

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, Request, State};
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
 use hyper_util::rt::TokioIo;
 use sandlot_protocol::link::{AGENT_PORT, GUEST_ADDRESS};
-use sandlot_protocol::ports::{Listening, TUNNEL_PROTOCOL, TUNNEL_ROUTE};
+use sandlot_protocol::ports::{Listening, TUNNEL_ROUTE};
 use sandlot_protocol::{Failure, FailureKind};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -54,8 +53,7 @@ async fn tunnel(State(restores): State<watch::Sender<()>>, Path(port): Path<u16>
             _ = restores.changed() => {}
         }
     });
-    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, TUNNEL_PROTOCOL)];
-    (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
+    wire::switch_protocols()
 }
 
 async fn dial(port: u16) -> Result<TcpStream> {

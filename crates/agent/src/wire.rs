@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::Bytes;
 use futures_util::{TryFutureExt, stream};
+use sandlot_protocol::ports::TUNNEL_PROTOCOL;
 use sandlot_protocol::{Call, Failure, FailureKind, frame};
 use serde::Serialize;
 
@@ -61,6 +62,12 @@ pub fn respond(outcome: Result<(impl Serialize, Bytes)>) -> Response {
 
 pub fn refuse(failure: &Failure) -> Response {
     framed(StatusCode::BAD_REQUEST, failure, Bytes::new())
+}
+
+/// Agrees to turn the connection into a plain stream of bytes.
+pub fn switch_protocols() -> Response {
+    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, TUNNEL_PROTOCOL)];
+    (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
 }
 
 fn framed(status: StatusCode, message: &impl Serialize, payload: Bytes) -> Response {

@@ -95,7 +95,7 @@ pub fn prepare_process() {
         // Page faults are slow in a guest, so the buffers of a transfer stay in one heap and are reused.
         libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
     }
 }
 

@@ -15,14 +15,12 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{self, Request, State};
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
 use hyper_util::rt::TokioIo;
 use parking_lot::{Condvar, Mutex};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
-use sandlot_protocol::ports::TUNNEL_PROTOCOL;
 use sandlot_protocol::volumes::{
     GVISOR_DIRECTORY, KillHoldersOfDeleted, MAX_MESSAGE_BYTES, MountVolume, REQUESTS_ROUTE, RESERVED_PATHS,
 };
@@ -122,8 +120,7 @@ async fn connect(State(mounts): State<Mounts>, extract::Path(id): extract::Path<
         // A connection from before a restore would never say that it is dead.
         replaced?.shutdown(Shutdown::Both).ok()
     });
-    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, TUNNEL_PROTOCOL)];
-    (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
+    wire::switch_protocols()
 }
 
 impl Relay {

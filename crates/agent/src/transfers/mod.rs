@@ -4,21 +4,27 @@
 //! the worker ends, the node aborts it or it has been idle too long; dropping it breaks the worker's
 //! stream. Its outcome is then remembered, in case the last reply was lost.
 
+mod chunks;
+mod stream;
+
 use std::collections::{HashMap, VecDeque};
-use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use bytes::{Buf, Bytes};
+use axum::routing::get;
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use sandlot_protocol::transfers::{Abort, CHUNK_BYTES, MAX_WAIT_MS, Pull, Pulled, Push, Pushed};
+use sandlot_protocol::transfers::{Abort, MAX_WAIT_MS, Pull, Pulled, Push, Pushed, STREAM_ROUTE};
 use sandlot_protocol::{Failure, FailureKind, Ticket};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
+use self::chunks::Chunk;
+pub use self::chunks::{ChunkReader, ChunkWriter};
 use crate::error::{About, Result, off_thread};
 use crate::wire::Serve;
 
@@ -33,10 +39,17 @@ pub struct Transfers(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
-    /// The sender is told of each use.
-    open: HashMap<Ticket, (Direction, watch::Sender<()>)>,
+    open: HashMap<Ticket, Open>,
     /// Newest first.
     outcomes: VecDeque<(Ticket, Result<()>)>,
+}
+
+struct Open {
+    direction: Direction,
+    /// Told of each use.
+    used: watch::Sender<()>,
+    /// Dropping it ends the stream, which holds the direction's lock.
+    stream: Option<stream::HangUp>,
 }
 
 #[derive(Clone)]
@@ -47,8 +60,8 @@ enum Direction {
 
 struct Outgoing {
     chunks: mpsc::Receiver<Result<Chunk>>,
-    /// The chunk last sent, and its offset.
-    sent: Bytes,
+    /// What the node may yet ask for, and the offset of the first.
+    kept: VecDeque<Result<Chunk>>,
     offset: u64,
 }
 
@@ -59,12 +72,6 @@ struct Incoming {
     worker: Shared<BoxFuture<'static, Result<()>>>,
 }
 
-#[derive(Default)]
-struct Chunk {
-    bytes: Bytes,
-    last: bool,
-}
-
 enum Found {
     Open(Direction),
     Complete,
@@ -72,7 +79,10 @@ enum Found {
 }
 
 pub fn routes(transfers: Transfers) -> Router {
-    Router::new().call(abort).with_state(transfers)
+    Router::new()
+        .call(abort)
+        .route(&format!("{STREAM_ROUTE}/{{ticket}}/{{offset}}"), get(stream::open))
+        .with_state(transfers)
 }
 
 async fn abort(transfers: Transfers, Abort { ticket }: Abort) -> Result<()> {
@@ -90,11 +100,11 @@ impl Transfers {
         let open = || {
             let (sender, chunks) = mpsc::channel(1);
             tokio::task::spawn_blocking(move || {
-                let mut writer = ChunkWriter { chunks: sender, pending: Vec::new() };
-                let last = produce(source, &mut writer).map(|()| Chunk { bytes: writer.pending.into(), last: true });
-                let _ = writer.chunks.blocking_send(last);
+                let mut writer = ChunkWriter::new(sender);
+                let outcome = produce(source, &mut writer);
+                writer.finish(outcome);
             });
-            Direction::Out(Arc::new(Outgoing { chunks, sent: Bytes::new(), offset: 0 }.into()))
+            Direction::Out(Arc::new(Outgoing { chunks, kept: VecDeque::new(), offset: 0 }.into()))
         };
         let reply = |chunk: Chunk| Ok((Pulled { last: chunk.last }, chunk.bytes));
         let outgoing = match self.find(ticket, offset, open)? {
@@ -103,9 +113,12 @@ impl Transfers {
             Found::Complete => return reply(Chunk { bytes: Bytes::new(), last: true }),
             Found::NoRoom => return reply(Chunk::default()),
         };
-        let Ok(chunk) = timeout(MAX_WAIT, async { outgoing.lock().await.chunk_at(offset).await }).await else {
-            return reply(Chunk::default());
+        let next = async {
+            let mut outgoing = outgoing.lock().await;
+            outgoing.forget_before(offset)?;
+            outgoing.chunk(0).await
         };
+        let Ok(chunk) = timeout(MAX_WAIT, next).await else { return reply(Chunk::default()) };
         let mut chunk = chunk.inspect_err(|failure| self.close(ticket, Some(Err(failure.clone()))))?;
         // An outcome holds no bytes. So a single chunk is forgotten, and produced again for a replay;
         // a longer transfer closes only when one more call has shown that its last bytes arrived.
@@ -130,7 +143,7 @@ impl Transfers {
         let open = || {
             let (sender, chunks) = mpsc::channel(1);
             let worker = off_thread(move || {
-                let mut reader = ChunkReader { chunks, current: Chunk::default() };
+                let mut reader = ChunkReader::new(chunks);
                 consume(sink, &mut reader)?;
                 io::copy(&mut reader, &mut io::sink()).map(drop).about("the upload")
             });
@@ -157,9 +170,11 @@ impl Transfers {
 
     fn find(&self, ticket: Ticket, offset: u64, open: impl FnOnce() -> Direction) -> Result<Found> {
         let mut table = self.0.lock();
-        if let Some((direction, used)) = table.open.get(&ticket) {
-            used.send_replace(());
-            return Ok(Found::Open(direction.clone()));
+        if let Some(open) = table.open.get_mut(&ticket) {
+            open.used.send_replace(());
+            // The node calls only when it has given up on its stream, which may never hear of that.
+            open.stream = None;
+            return Ok(Found::Open(open.direction.clone()));
         }
         if let Some((_, outcome)) = table.outcomes.iter().find(|(known, _)| *known == ticket) {
             return outcome.clone().map(|()| Found::Complete);
@@ -172,7 +187,7 @@ impl Transfers {
         }
         let (used, mut uses) = watch::channel(());
         let direction = open();
-        table.open.insert(ticket, (direction.clone(), used));
+        table.open.insert(ticket, Open { direction: direction.clone(), used, stream: None });
         let transfers = self.clone();
         tokio::spawn(async move {
             while let Ok(used) = timeout(IDLE_DEADLINE, uses.changed()).await {
@@ -196,21 +211,24 @@ impl Transfers {
 }
 
 impl Outgoing {
-    async fn chunk_at(&mut self, offset: u64) -> Result<Chunk> {
-        if offset == self.offset && !self.sent.is_empty() {
-            return Ok(Chunk { bytes: self.sent.clone(), last: false });
+    /// The node has what lies before `offset`.
+    fn forget_before(&mut self, offset: u64) -> Result<()> {
+        while self.offset < offset {
+            self.offset += self.kept.pop_front().ok_or_else(out_of_step)??.bytes.len() as u64;
         }
-        if offset != self.offset + self.sent.len() as u64 {
-            return Err(out_of_step());
+        if self.offset == offset { Ok(()) } else { Err(out_of_step()) }
+    }
+
+    /// One of the kept chunks, or the one that follows them.
+    async fn chunk(&mut self, index: usize) -> Result<Chunk> {
+        if index == self.kept.len() {
+            let next = self.chunks.recv().await.unwrap_or_else(|| Err(Failure::internal("the transfer's worker died")));
+            // For the call that confirms the last bytes.
+            let end =
+                next.as_ref().is_ok_and(|chunk| chunk.last).then(|| Ok(Chunk { bytes: Bytes::new(), last: true }));
+            self.kept.extend([next].into_iter().chain(end));
         }
-        let chunk = self.chunks.recv().await.unwrap_or_else(|| Err(Failure::internal("the transfer's worker died")))?;
-        if chunk.last {
-            let (sender, chunks) = mpsc::channel(1);
-            let _ = sender.try_send(Ok(Chunk { bytes: Bytes::new(), last: true }));
-            self.chunks = chunks;
-        }
-        (self.offset, self.sent) = (offset, chunk.bytes.clone());
-        Ok(chunk)
+        self.kept[index].clone()
     }
 }
 
@@ -228,7 +246,7 @@ impl Incoming {
                     self.chunks = None;
                 }
             }
-            _ if end == self.taken => {}
+            _ if end == self.taken || end < self.taken && !last => {}
             _ => return Err(out_of_step()),
         }
         if last { self.worker.clone().await } else { Ok(()) }
@@ -243,70 +261,12 @@ fn out_of_step() -> Failure {
     Failure::internal("a chunk of the transfer came out of order")
 }
 
-/// Writes fail once the transfer is dropped.
-pub struct ChunkWriter {
-    chunks: mpsc::Sender<Result<Chunk>>,
-    pending: Vec<u8>,
-}
-
-impl ChunkWriter {
-    /// Reads straight into the chunks, with no buffer between.
-    pub fn copy_from(&mut self, mut source: impl Read) -> io::Result<()> {
-        while source.by_ref().take(self.room()? as u64).read_to_end(&mut self.pending)? > 0 {}
-        Ok(())
-    }
-
-    /// Sends the pending chunk if it is full, and says how much more the chunk can hold.
-    fn room(&mut self) -> io::Result<usize> {
-        if self.pending.len() == CHUNK_BYTES {
-            let bytes = std::mem::replace(&mut self.pending, Vec::with_capacity(CHUNK_BYTES)).into();
-            self.chunks.blocking_send(Ok(Chunk { bytes, last: false })).map_err(|_| ErrorKind::BrokenPipe)?;
-        }
-        Ok(CHUNK_BYTES - self.pending.len())
-    }
-}
-
-impl Write for ChunkWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.room()?.min(bytes.len());
-        self.pending.extend_from_slice(&bytes[..count]);
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Reaches its end only after the last chunk: if the transfer is dropped, reads fail.
-pub struct ChunkReader {
-    chunks: mpsc::Receiver<Chunk>,
-    current: Chunk,
-}
-
-impl BufRead for ChunkReader {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.current.bytes.is_empty() && !self.current.last {
-            self.current = self.chunks.blocking_recv().ok_or(ErrorKind::ConnectionAborted)?;
-        }
-        Ok(&self.current.bytes)
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.current.bytes.advance(count);
-    }
-}
-
-impl Read for ChunkReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.fill_buf()?.read(buffer)?;
-        self.consume(count);
-        Ok(count)
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use sandlot_protocol::transfers::CHUNK_BYTES;
+
     use super::*;
 
     const TICKET: Ticket = Ticket(1);
