@@ -8,7 +8,7 @@ import subprocess
 import tarfile
 import zipfile
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -89,7 +89,7 @@ def test_files_of_every_size_around_a_chunk_arrive_whole(sandbox):
         assert sandbox.request("GET", "/files/raw", params={"path": "file"}).content == content
 
 
-def test_more_long_transfers_than_the_agent_streams_arrive_whole_while_snapshots_break_them(sandbox):
+def test_more_long_transfers_than_the_agent_streams_arrive_whole_amid_forks(sandbox):
     def there_and_back(name):
         content = os.urandom(20 * MIB + 3)
         ok(upload(sandbox, name, content))
@@ -97,8 +97,9 @@ def test_more_long_transfers_than_the_agent_streams_arrive_whole_while_snapshots
 
     with ThreadPoolExecutor(6) as threads:
         transfers = [threads.submit(there_and_back, name) for name in "abcdef"]
-        for _ in range(3):
+        while not all(transfer.done() for transfer in transfers):
             sandbox.fork()[0].destroy()
+            wait(transfers, timeout=1)
         assert all(transfer.result() for transfer in transfers)
 
 

@@ -39,7 +39,7 @@ pub use settings::Settings;
 pub fn run_helper(role: &str, user: &str) -> Option<std::io::Result<()>> {
     match role {
         volumes::gofer::ARGUMENT => Some(volumes::gofer::run(user).map(drop)),
-        backend::disk_server::ARGUMENT => Some(backend::disk_server::run(user)),
+        backend::vm_disk::server::ARGUMENT => Some(backend::vm_disk::server::run(user)),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Call, Ticket};
 
-/// The most bytes in one chunk.
+/// The most bytes in one chunk, and the size of each on a stream.
 pub const CHUNK_BYTES: usize = 1 << 20;
 /// The longest that the agent holds a chunk's call before it reports no progress.
 pub const MAX_WAIT_MS: u64 = 20_000;

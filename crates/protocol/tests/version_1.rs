@@ -4,7 +4,7 @@ use sandlot_protocol::executions::{Cancel, Input, Poll, Resize, Start};
 use sandlot_protocol::files::{List, Pack, ReadFile, Remove, Unpack, WriteFile};
 use sandlot_protocol::ports::Listening;
 use sandlot_protocol::system::{Flush, GetStatus, Renewal, Setup};
-use sandlot_protocol::transfers::{Abort, Pull, Push};
+use sandlot_protocol::transfers::{Abort, CHUNK_BYTES, Pull, Push, STREAM_ROUTE};
 use sandlot_protocol::{Call, Failure, FailureKind, frame};
 use serde_json::{Value, from_value, json, to_value};
 
@@ -87,6 +87,11 @@ fn calls_about_files_keep_their_form() {
     );
     let list = json!({"actor": actor(), "path": "p", "recursive": true, "limit": 9});
     holds::<List>("/v1/files/list", list, json!({"entries": entries, "truncated": true}));
+}
+
+#[test]
+fn a_stream_keeps_its_route_and_the_size_of_its_chunks() {
+    assert_eq!((STREAM_ROUTE, CHUNK_BYTES), ("/v1/transfers/stream", 1 << 20));
 }
 
 #[test]

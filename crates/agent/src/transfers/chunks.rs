@@ -37,7 +37,8 @@ impl ChunkWriter {
         while self.pending.len() == CHUNK_BYTES {
             self.room()?;
             self.pending.resize(CHUNK_BYTES, 0);
-            let count = source.read(&mut self.pending)?;
+            // A lasting failure is met again below.
+            let count = source.read(&mut self.pending).unwrap_or(0);
             self.pending.truncate(count);
             source.by_ref().take((CHUNK_BYTES - count) as u64).read_to_end(&mut self.pending)?;
         }

@@ -30,6 +30,8 @@ pub struct GuestTraits {
     /// Given that file and the runtime's process id, finds the file that the guest's writes reach first, if there is
     /// one.
     pub find_write_cache: fn(&Path, u32) -> Option<PathBuf>,
+    /// Given the slot's directory, says whether a process that serves the guest's disk has died.
+    pub has_lost_disk: fn(&Path) -> bool,
     /// Given the slot's directory, frees space that the runtime cannot. It blocks.
     pub reclaim_disk: Option<fn(&Path)>,
 }

@@ -21,7 +21,7 @@ use async_trait::async_trait;
 
 pub use self::guest_traits::{Freezer, GuestTraits};
 pub(crate) use self::gvisor::loop_disk;
-pub(crate) use self::vm::disk::server as disk_server;
+pub(crate) use self::vm::disk as vm_disk;
 use crate::host::{Limits, Process};
 use crate::slot::Slot;
 use crate::{Purpose, Resources, Result};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use sandlot_protocol::frame;
 use sandlot_protocol::transfers::CHUNK_BYTES;
@@ -74,6 +74,15 @@ impl Peer {
         frame::parse(&body).map_or((Value::Null, 0), |(message, payload)| (message, length - payload))
     }
 
+    /// Agrees to the next request for a tunnel, and returns its first line.
+    async fn upgrade(&mut self) -> String {
+        let mut line = String::new();
+        self.0.read_line(&mut line).await.unwrap();
+        self.request().await;
+        self.0.write_all(b"HTTP/1.1 101 -\r\nconnection: upgrade\r\nupgrade: sandlot-tunnel\r\n\r\n").await.unwrap();
+        line
+    }
+
     async fn reply(&mut self, status: u16, message: &Value, payload: &[u8]) {
         let body = [frame::head(message).unwrap().as_slice(), payload].concat();
         let head = format!("HTTP/1.1 {status} -\r\ncontent-length: {}\r\n\r\n", body.len());
@@ -122,12 +131,60 @@ async fn an_upload_repeats_only_the_chunk_that_was_in_flight_when_the_link_was_s
 }
 
 #[tokio::test]
+async fn a_long_upload_streams_and_repeats_by_calls_what_a_broken_stream_left_unconfirmed() {
+    let (script, guest) = Script::new().await;
+    let agent = async {
+        let mut first = script.accept().await;
+        for _ in 0..4 {
+            first.request().await;
+            first.reply(200, &json!({"done": true}), b"").await;
+        }
+        assert!(first.upgrade().await.contains(&format!("/{} ", 4 * CHUNK_BYTES)));
+        first.0.read_exact(&mut vec![0; 3 * CHUNK_BYTES]).await.unwrap();
+        first.0.write_all(&[0]).await.unwrap();
+        drop(first);
+        let mut second = script.accept().await;
+        for (index, size) in [(5, CHUNK_BYTES), (6, CHUNK_BYTES), (7, 5)] {
+            let (push, sent) = second.request().await;
+            assert_eq!((&push["offset"], sent), (&json!(index * CHUNK_BYTES), size));
+            second.reply(200, &json!({"done": true}), b"").await;
+        }
+    };
+    let (actor, body) = (Actor::default(), stream::iter([Ok(Bytes::from(vec![0; 7 * CHUNK_BYTES + 5]))]));
+    let (sent, ()) = tokio::join!(guest.upload_file(&actor, "file", None, None, body), agent);
+    assert_eq!(sent.unwrap(), 7 * CHUNK_BYTES as u64 + 5);
+}
+
+#[tokio::test]
+async fn a_long_download_streams_and_asks_again_for_the_chunk_in_which_its_stream_broke() {
+    let (script, guest) = Script::new().await;
+    let content = [vec![1; 4 * CHUNK_BYTES], vec![2; CHUNK_BYTES], vec![3; 5]];
+    let agent = async {
+        let mut first = script.accept().await;
+        for chunk in content[0].chunks(CHUNK_BYTES) {
+            first.request().await;
+            first.reply(200, &json!({"last": false}), chunk).await;
+        }
+        first.upgrade().await;
+        first.0.write_all(&[&content[1][..], b"torn"].concat()).await.unwrap();
+        first.0.read_u8().await.unwrap();
+        drop(first);
+        let mut second = script.accept().await;
+        assert_eq!(second.request().await.0["offset"], 5 * CHUNK_BYTES);
+        second.reply(200, &json!({"last": true}), &content[2]).await;
+    };
+    let download = async { guest.download_file(&Actor::default(), "file", 0, None).await?.try_collect().await };
+    let (received, ()): (Result<Vec<Bytes>>, ()) = tokio::join!(download, agent);
+    assert!(received.unwrap().concat() == content.concat());
+}
+
+#[tokio::test]
 async fn a_tunnel_carries_bytes_until_the_link_is_severed() {
     let (script, guest) = Script::new().await;
     let agent = async {
         let mut peer = script.accept().await;
-        peer.request().await;
-        peer.0.write_all(b"HTTP/1.1 101 -\r\nconnection: upgrade\r\nupgrade: sandlot-tunnel\r\n\r\n!").await.unwrap();
+        peer.upgrade().await;
+        peer.0.write_all(b"!").await.unwrap();
         peer
     };
     let (tunnel, _still_open) = tokio::join!(guest.connect(80), agent);

@@ -1,7 +1,8 @@
 //! Streams into and out of a guest, chunk by chunk.
 //!
 //! A transfer begins and ends with a call for each chunk. A long one sends the rest on a stream, and goes back to
-//! calls whenever that breaks, as it does in a snapshot. One that is dropped before its end is aborted in the guest.
+//! calls whenever that breaks, as it does when gVisor saves a guest. One that is dropped before its end is aborted in
+//! the guest.
 
 use std::collections::VecDeque;
 use std::io;

@@ -4,10 +4,15 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
+
+const F_SETSIG: libc::c_int = 10;
+const WRITERS_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Makes `to`, which must not exist, with mode 0600: a reflink where the file system has them,
 /// and otherwise a copy that skips holes.
@@ -47,6 +52,27 @@ pub fn copy_range(mut source: &File, mut target: &File, range: Range<u64>) -> io
 
 pub fn has_reflinks(dir: &Path) -> io::Result<bool> {
     Ok(rustix::fs::ioctl_ficlone(tempfile::tempfile_in(dir)?, tempfile::tempfile_in(dir)?).is_ok())
+}
+
+/// Fails unless a moment comes soon at which no process has the file open for writing. It may have to wait for a
+/// process that the daemon is starting, which has copies of the daemon's descriptors until it runs its program.
+pub fn wait_for_writers(path: &Path) -> io::Result<()> {
+    let (file, deadline) = (File::open(path)?, Instant::now() + WRITERS_DEADLINE);
+    // SAFETY: the commands below take only an integer.
+    let set = |command, argument: libc::c_int| match unsafe { libc::fcntl(file.as_raw_fd(), command, argument) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    };
+    // A lease is refused while there is a writer. One who comes later causes a signal, so pick a harmless one.
+    set(F_SETSIG, libc::SIGURG)?;
+    loop {
+        match set(libc::F_SETLEASE, libc::F_RDLCK) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            leased => return leased.and_then(|()| set(libc::F_SETLEASE, libc::F_UNLCK)),
+        }
+    }
 }
 
 /// For files that never change. A copy keeps the mode.

@@ -127,6 +127,9 @@ impl Supervisor {
                     if machine.slot.cgroup.ran_out_of_memory() {
                         return Exit::Died(machine.cause_of_death());
                     }
+                    if (machine.traits.has_lost_disk)(&machine.slot.dir) {
+                        return Exit::Died(machine.ending(EndReason::Crashed, "the process that serves its disk was killed"));
+                    }
                     let _ = console::trim(&machine.slot.console());
                     if let Some(cgroup) = uncounted.take() {
                         tokio::task::spawn_blocking(move || cgroup.count_pressure());

@@ -20,7 +20,7 @@ pub struct Outgoing {
     pub bytes: u64,
     pub mode: u32,
     pub link_target: Option<String>,
-    pub has_other_links: bool,
+    pub may_be_common: bool,
     /// Tells a file that never changes from every other, without reading it.
     pub identity: String,
 }
@@ -28,13 +28,15 @@ pub struct Outgoing {
 impl Outgoing {
     pub fn file(path: &Path) -> io::Result<Self> {
         let metadata = path.symlink_metadata()?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
             path: path.to_owned(),
-            name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             bytes: metadata.len(),
             mode: metadata.mode() & 0o777,
             link_target: fs::read_link(path).ok().map(|target| target.to_string_lossy().into_owned()),
-            has_other_links: metadata.nlink() > 1,
+            // A common file is kept for hours after its last use, which a sandbox's own data must not be.
+            may_be_common: metadata.nlink() > 1 && !crate::backend::vm_disk::is_layer(&name),
+            name,
             identity: identity(&metadata),
         })
     }

@@ -172,7 +172,7 @@ impl SharedFiles {
 
     async fn send(&self, file: Outgoing, kind: FileKind) -> Result<Entry> {
         // An image becomes part of snapshots.
-        let is_common = kind == FileKind::Image || kind == FileKind::Snapshot && file.has_other_links;
+        let is_common = kind == FileKind::Image || kind == FileKind::Snapshot && file.may_be_common;
         let key = if file.link_target.is_some() { None } else { Some(self.objects.put(&file, is_common).await?) };
         let Outgoing { name, bytes, mode, link_target, .. } = file;
         Ok(Entry { name, bytes, key, digest: None, link_target, mode, is_common })

@@ -6,6 +6,7 @@ use std::path::Path;
 use rustix::fs::StatVfsMountFlags;
 
 use super::{Finding, Status};
+use crate::backend::vm_disk;
 use crate::host::{files, programs};
 
 /// Each program that a server runs, and its Debian package.
@@ -39,10 +40,11 @@ pub fn data_disk(data_dir: &Path) -> Vec<Finding> {
     } else {
         disk(Status::Ok, &format!("has {free} GiB free"))
     };
-    let reflinks = match crate::host::files::has_reflinks(dir) {
+    let copiers = if vm_disk::has_fuse() { "snapshots" } else { "snapshots, and forks too for want of /dev/fuse," };
+    let reflinks = match files::has_reflinks(dir) {
         Ok(true) => Finding::new("reflinks", Status::Ok, "forks share disk blocks"),
         Ok(false) => {
-            Finding::new("reflinks", Status::Weak, format!("none in {shown}, so snapshots copy what is written"))
+            Finding::new("reflinks", Status::Weak, format!("none in {shown}, so {copiers} copy what is written"))
                 .with_remedy(format!("on an empty disk: sudo mkfs.xfs DEVICE && sudo mount DEVICE {shown}"))
         }
         Err(cause) => Finding::new("reflinks", Status::Weak, format!("could not be tried in {shown}: {cause}")),

@@ -74,6 +74,7 @@ pub const GUEST: GuestTraits = GuestTraits {
     memory_file: None,
     write_layer_files: &[WRITE_LAYER, loop_disk::FILE],
     find_write_cache: loop_disk::find_layer,
+    has_lost_disk: |_| false,
     reclaim_disk: None,
 };
 

@@ -1,8 +1,8 @@
 //! What the two VM backends share: the guest's files, and the way from a snapshot to a guest.
 //!
-//! A slot and a snapshot hold the same few files, under the names in [`file`]. Root works only on
-//! those; the VMM sees hard links to some of them in its [`jail`], so nothing that it does there can
-//! redirect a write of ours.
+//! A slot and a snapshot hold the same few files, under the names in [`file`], but that a fork's
+//! [`disk`] may be several. Root works only on those; the VMM sees hard links to some of them in its
+//! [`jail`], so nothing that it does there can redirect a write of ours.
 //!
 //! A guest maps `memory` privately and never changes it, so clones share the pages that they have
 //! not written. A snapshot's `memory` is the source's own plus the pages that it changed; it is one
@@ -66,6 +66,7 @@ pub const GUEST: GuestTraits = GuestTraits {
     memory_file: Some(file::MEMORY),
     write_layer_files: &[file::DISK, disk::STACK],
     find_write_cache: |_, _| None,
+    has_lost_disk: disk::is_lost,
     reclaim_disk: Some(disk::reclaim),
 };
 
@@ -204,8 +205,7 @@ impl<V: Vmm> Backend for Vm<V> {
     async fn snapshot(&self, slot: &Slot, process: &Process, into: &Path, purpose: Purpose) -> Result<()> {
         link_all(&[file::ROOT, file::MAKER], &slot.dir, into)?;
         layers::link_upper(&slot.dir, into).context("linking the image")?;
-        self.vmm.save(slot, process, into, purpose).await?;
-        disk::finish(into, purpose).await
+        self.vmm.save(slot, process, into, purpose).await
     }
 
     async fn restore(&self, slot: &Slot, snapshot: &Path) -> Result<Restored> {

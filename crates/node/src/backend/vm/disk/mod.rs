@@ -9,7 +9,6 @@ mod stack;
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Stdio;
@@ -17,6 +16,7 @@ use std::process::Stdio;
 use tokio::io::AsyncReadExt;
 
 use self::stack::Stack;
+pub use self::stack::is_layer;
 use super::file::DISK;
 use crate::host::{Process, blocking, confined, files};
 use crate::slot::Slot;
@@ -29,14 +29,17 @@ pub const IN_JAIL: &str = "/disk";
 const DEVICE: &str = "/dev/fuse";
 /// Copying this much takes about as long as starting a stack's server.
 const SMALL_BYTES: u64 = 32 << 20;
-const F_SETSIG: libc::c_int = 10;
 
 /// Whether forks in this directory would copy their disks, and need not.
-pub fn wants_stacks(dir: &Path) -> bool {
-    files::has_reflinks(dir).is_ok_and(|has| !has) && File::open(DEVICE).is_ok()
+fn wants_stacks(dir: &Path) -> bool {
+    files::has_reflinks(dir).is_ok_and(|has| !has) && has_fuse()
 }
 
-/// The guest must be stopped. `reopen` makes the VMM open [`IN_JAIL`] anew. Follow it with [`finish`].
+pub fn has_fuse() -> bool {
+    File::open(DEVICE).is_ok()
+}
+
+/// The guest must be stopped. `reopen` makes the VMM open [`IN_JAIL`] anew.
 pub async fn save(
     slot: &Slot,
     vmm: &Process,
@@ -55,19 +58,12 @@ pub async fn save(
     if slot.dir.join(DISK).exists() {
         return super::copy(DISK, &slot.dir, into).await;
     }
+    if purpose != Purpose::Fork {
+        return copy_plain(&slot.dir.join(STACK), into).await;
+    }
     let (dir, into, user) = (slot.dir.join(STACK), into.to_owned(), slot.uid);
     blocking(move || Stack::open(&dir).and_then(|stack| stack.seal_into(&into, user)).context("saving a VM's disk"))
         .await
-}
-
-/// The part of a save for which the guest need not wait.
-pub async fn finish(snapshot: &Path, purpose: Purpose) -> Result<()> {
-    if purpose == Purpose::Fork || !Stack::is_in(snapshot) {
-        return Ok(());
-    }
-    copy_plain(snapshot, snapshot).await?;
-    let snapshot = snapshot.to_owned();
-    blocking(move || Stack::open(&snapshot).and_then(Stack::remove).context("saving a VM's disk")).await
 }
 
 /// Gives a slot a snapshot's disk. If that is a stack, the plain file is only a stand-in until [`attach`].
@@ -84,12 +80,13 @@ pub async fn restore(snapshot: &Path, slot: &Slot) -> Result<()> {
     .await
 }
 
-pub async fn copy_plain(snapshot: &Path, to: &Path) -> Result<()> {
-    if !Stack::is_in(snapshot) {
-        return super::copy(DISK, snapshot, to).await;
+/// Writes the disk in one directory, of either form, into another as a plain file.
+pub async fn copy_plain(from: &Path, to: &Path) -> Result<()> {
+    if !Stack::is_in(from) {
+        return super::copy(DISK, from, to).await;
     }
-    let (snapshot, to) = (snapshot.to_owned(), to.join(DISK));
-    blocking(move || Stack::open(&snapshot).and_then(|stack| stack.flatten(&to)).context("copying a VM's disk")).await
+    let (from, to) = (from.to_owned(), to.join(DISK));
+    blocking(move || Stack::open(&from).and_then(|stack| stack.flatten(&to)).context("copying a VM's disk")).await
 }
 
 pub fn is_stacked(slot: &Slot) -> bool {
@@ -101,12 +98,17 @@ pub async fn attach(slot: &Slot, vmm: &Process, reopen: impl Future<Output = Res
     // This program, even if an upgrade has replaced its file.
     let mut server = confined(Path::new("/proc/self/exe"), slot)?;
     server.arg0("sandlot").args([server::ARGUMENT, &slot.uid.to_string()]);
-    let mut server = server.stdin(vmm.descriptor()?).stdout(Stdio::piped()).spawn().context("serving a VM's disk")?;
+    server.stdin(vmm.descriptor()?).stdout(Stdio::piped());
+    let mut server = blocking(move || server.spawn().context("serving a VM's disk")).await?;
     let failed = || Error::host("serving a VM's disk", slot.console_excerpt());
     server.stdout.take().ok_or_else(failed)?.read_u8().await.map_err(|_| failed())?;
     reopen.await?;
-    let plain = slot.dir.join(DISK);
-    require_unused(&plain).and_then(|()| fs::remove_file(plain)).context("taking a VM's disk from its VMM")
+    fs::remove_file(slot.dir.join(DISK)).context("removing a VM's plain disk")
+}
+
+/// Whether the slot's guest depends on a server that has died. A live one holds a lock on the stack's directory.
+pub fn is_lost(slot_dir: &Path) -> bool {
+    !slot_dir.join(DISK).exists() && File::open(slot_dir.join(STACK)).is_ok_and(|dir| dir.try_lock().is_ok())
 }
 
 /// Frees what a slot's guest has deleted from layers that it no longer shares. It blocks.
@@ -123,27 +125,20 @@ async fn convert(slot: &Slot, vmm: &Process, reopen: impl Future<Output = Result
     let (plain, dir, user) = (slot.dir.join(DISK), slot.dir.join(STACK), slot.uid);
     let around = move || make_directory(&dir).and_then(|()| Stack::around(&plain, &dir, user));
     blocking(move || around().context("mapping a VM's disk")).await?;
-    attach(slot, vmm, reopen).await
+    let let_go = async {
+        reopen.await?;
+        let plain = slot.dir.join(DISK);
+        // The slot's link and the stack's. With a third, a VMM could open the file again.
+        let check = move || match plain.metadata()?.nlink() {
+            ..=2 => files::wait_for_writers(&plain),
+            _ => Err(io::ErrorKind::TooManyLinks.into()),
+        };
+        blocking(move || check().context("taking a VM's disk from its VMM")).await
+    };
+    attach(slot, vmm, let_go).await
 }
 
 /// The server reads it under the guest's user id.
 fn make_directory(dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir).and_then(|()| fs::set_permissions(dir, Permissions::from_mode(0o755)))
-}
-
-/// A VMM that could still write to the file would change the disks of the guest's children.
-fn require_unused(plain: &Path) -> io::Result<()> {
-    let file = File::open(plain)?;
-    // The slot's and the stack's.
-    if file.metadata()?.nlink() > 2 {
-        return Err(io::ErrorKind::TooManyLinks.into());
-    }
-    // A lease is refused while a writer has the file open. One who comes later causes a signal, so pick a harmless one.
-    for (command, argument) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_RDLCK)] {
-        // SAFETY: these commands take only an integer.
-        if unsafe { libc::fcntl(file.as_raw_fd(), command, argument) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-    }
-    Ok(())
 }

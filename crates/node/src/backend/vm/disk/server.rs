@@ -42,11 +42,13 @@ const MAX_DATA_BYTES: usize = 1 << 20;
 /// the file is there.
 pub fn run(user: &str) -> Result<()> {
     let (id, stack_dir) = (user.parse().map_err(io::Error::other)?, File::open(STACK)?);
+    // This tells the daemon that a server lives.
+    stack_dir.lock_shared()?;
     let device = OpenOptions::new().read(true).write(true).open(DEVICE)?;
     thread::move_into_thread_name_spaces(io::stdin().as_fd(), ThreadNameSpaceType::MOUNT)?;
     let is_needed = mount_in_jail(&device, user)?;
 
-    rustix::process::fchdir(stack_dir)?;
+    rustix::process::fchdir(&stack_dir)?;
     rustix::process::chroot(".")?;
     let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
     thread::set_no_new_privs(true)?;

@@ -4,7 +4,7 @@
 //! of `disk.map` is the top's number, and each further byte says which layer holds one block; 0 is for zeros.
 //!
 //! The files are the whole state. So the daemon and the [server](super::server), which may be of different releases,
-//! need not talk, and either can be killed at any point. These functions block, so call them off the async threads.
+//! need not talk, and a kill at any point leaves the files whole. These functions block, so call them off the async threads.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::Result;
@@ -78,6 +78,10 @@ impl Stack {
             // Every server that shares it may read it, and none may write.
             chown(&path, Some(rustix::process::geteuid().as_raw()), None)?;
             fs::set_permissions(&path, Permissions::from_mode(0o644))?;
+            // A VMM that only claims to have stopped may have a write under way, which would reach the children.
+            if path.metadata()?.nlink() == 1 {
+                files::wait_for_writers(&path)?;
+            }
         }
         self.link_into(dir)
     }
@@ -89,14 +93,9 @@ impl Stack {
         self.for_each_run(|range, layer| files::copy_range(&File::open(self.path(layer))?, &target, range))
     }
 
-    pub fn remove(self) -> Result<()> {
-        self.layers()?.into_iter().try_for_each(|layer| fs::remove_file(self.path(layer)))?;
-        fs::remove_file(self.dir.join(MAP))
-    }
-
     /// Frees the overwritten and discarded blocks of the layers that are no longer shared. The disk may be in use.
     pub fn reclaim(self) -> Result<()> {
-        self.map.lock()?;
+        self.map.try_lock()?;
         let mut own = self.sealed()?;
         own.retain(|layer| self.path(*layer).metadata().is_ok_and(|file| file.nlink() == 1));
         if own.is_empty() {
@@ -164,10 +163,13 @@ impl Stack {
         let (top, live) = (self.top()?, self.live_bytes()?);
         let mut sealed = self.sealed()?;
         sealed.sort_by_key(|layer| std::cmp::Reverse(live[usize::from(*layer)]));
-        let mut merged = Vec::new();
+        // What is copied stays if the fork then fails, so it must not fill the host's disk.
+        let (mut merged, mut room) = (Vec::new(), files::available_bytes(&self.dir) / 4);
         for (rank, layer) in (1..).zip(sealed) {
             let live = live[usize::from(layer)];
-            if rank >= MAX_LAYERS || live == 0 || self.stored_bytes(layer)? > 2 * live + SLACK_BYTES {
+            let is_wasteful = rank >= MAX_LAYERS || live == 0 || self.stored_bytes(layer)? > 2 * live + SLACK_BYTES;
+            if is_wasteful && live <= room {
+                room -= live;
                 merged.push(layer);
             }
         }
@@ -213,7 +215,7 @@ impl Stack {
 
     fn layers(&self) -> Result<Vec<u8>> {
         let entries = fs::read_dir(&self.dir)?.collect::<Result<Vec<_>>>()?;
-        Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.strip_prefix("disk.")?.parse().ok()).collect())
+        Ok(entries.iter().filter_map(|entry| number(entry.file_name().to_str()?)).collect())
     }
 
     fn sealed(&self) -> Result<Vec<u8>> {
@@ -269,6 +271,14 @@ impl Stack {
 
 fn name(layer: u8) -> String {
     format!("disk.{layer}")
+}
+
+fn number(name: &str) -> Option<u8> {
+    name.strip_prefix("disk.")?.parse().ok()
+}
+
+pub fn is_layer(name: &str) -> bool {
+    number(name).is_some()
 }
 
 fn blocks_of(bytes: &Range<u64>) -> Range<u64> {

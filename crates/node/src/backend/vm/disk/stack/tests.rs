@@ -119,6 +119,17 @@ fn a_fork_lets_go_of_a_layer_that_is_mostly_overwritten() {
 }
 
 #[test]
+fn a_layer_that_is_still_being_written_is_not_shared() {
+    let (disk, snapshot) = (Checked::new(MIB), TempDir::new().unwrap());
+    let writer = disk.stack().writable(1).unwrap();
+    for _ in 0..2 {
+        assert!(disk.stack().seal_into(snapshot.path(), user()).is_err() && !Stack::is_in(snapshot.path()));
+    }
+    drop(writer);
+    assert!(disk.fork().is_right());
+}
+
+#[test]
 fn nothing_is_read_or_written_beyond_the_end() {
     let disk = Checked::new(MIB);
     let (stack, end) = (disk.stack(), MIB as u64);
