@@ -128,7 +128,9 @@ def test_a_guest_whose_disk_server_is_killed_ends_with_the_cause_and_its_parent_
 
 
 @pytest.mark.slow("qemu")
-def test_a_full_host_disk_costs_a_shared_disk_no_write(on_ext4):
+def test_a_full_host_disk_costs_a_shared_disk_no_write(on_ext4, backend):
+    if backend == "firecracker":
+        pytest.skip("Firecracker fails a write that meets the full disk before the server has held its guest")
     [child] = with_large_file(on_ext4).fork()
     expected, filler = on_disk(child), on_ext4.folder / "filler"
     copying = child.exec("for _ in $(seq 6); do dd if=large of=copy bs=1M oflag=direct || exit; done", background=True)

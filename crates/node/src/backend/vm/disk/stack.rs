@@ -173,6 +173,9 @@ impl Stack {
                 merged.push(layer);
             }
         }
+        if merged.is_empty() {
+            return Ok(());
+        }
         let target = self.writable(top)?;
         self.for_each_run(|range, layer| {
             if merged.contains(&layer) {

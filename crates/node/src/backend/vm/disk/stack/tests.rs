@@ -48,6 +48,12 @@ impl Checked {
         Self { dir, model: self.model.clone() }
     }
 
+    fn reclaim(&self) {
+        // A process that another test is starting may still have the descriptor of an earlier lock.
+        let stack = self.stack();
+        stack.map.lock().and_then(|()| stack.reclaim()).unwrap();
+    }
+
     fn reads_right(&self, range: Range<usize>) -> bool {
         let mut found = vec![1; range.len()];
         self.stack().read(range.start as u64, &mut found).unwrap();
@@ -76,7 +82,7 @@ fn a_family_of_disks_holds_what_plain_ones_would() {
         match random.random_range(0..20) {
             0..8 => family[index].write(range, random.random()),
             8..11 => family[index].discard(range),
-            11 => family[index].stack().reclaim().unwrap(),
+            11 => family[index].reclaim(),
             12 | 13 => family.push(family[index].fork()),
             14 | 15 if family.len() > 3 => assert!(family.swap_remove(index).is_right(), "step {step}"),
             _ => assert!(family[index].reads_right(range), "step {step}"),
@@ -101,10 +107,10 @@ fn deleted_data_is_freed_only_once_no_other_disk_has_it() {
     let child = parent.fork();
     parent.discard(MIB..15 * MIB);
 
-    parent.stack().reclaim().unwrap();
+    parent.reclaim();
     assert!(child.is_right() && parent.stored_mib() == 16);
     drop(child);
-    parent.stack().reclaim().unwrap();
+    parent.reclaim();
     assert!(parent.is_right() && parent.stored_mib() == 2);
 }
 
