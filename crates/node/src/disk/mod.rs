@@ -94,16 +94,21 @@ impl DataDisk {
         loop {
             let (disk, guests) = (self.clone(), guests());
             let level = blocking(move || Ok(disk.look(&guests))).await.unwrap_or(Level::Low);
-            let until_low = Duration::from_secs_f64(self.available_bytes() as f64 / FILL_BYTES_PER_SECOND);
-            let pause = until_low.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            let due = Instant::now() + pause;
+            let looked = Instant::now();
             loop {
-                sleep(pause.min(GLANCE_EVERY)).await;
-                if Instant::now() >= due || self.level() != level {
+                sleep(self.pause().min(GLANCE_EVERY)).await;
+                // Another program may have taken most of the room since the look, which brings the next one forward.
+                if looked.elapsed() >= self.pause() || self.level() != level {
                     break;
                 }
             }
         }
+    }
+
+    /// How long guests can be left unmeasured. A glance does not see what they have written to the host's cache.
+    fn pause(&self) -> Duration {
+        let until_low = Duration::from_secs_f64(self.available_bytes() as f64 / FILL_BYTES_PER_SECOND);
+        until_low.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
     fn look(&self, guests: &[Arc<Machine>]) -> Level {
