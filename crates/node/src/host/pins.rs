@@ -16,8 +16,15 @@ use crate::{Context, Result};
 
 pub struct Pins {
     dir: PathBuf,
-    /// Pins that this process may still link to, and for how many users.
-    held: Mutex<HashMap<PathBuf, usize>>,
+    /// Pins that this process may still link to.
+    held: Mutex<HashMap<PathBuf, Hold>>,
+}
+
+#[derive(Default)]
+struct Hold {
+    users: usize,
+    /// The pin is a hard link to its source, and not a copy.
+    is_link: bool,
 }
 
 impl Pins {
@@ -32,7 +39,10 @@ impl Pins {
         let source = source.canonicalize().context(doing())?;
         let found = source.metadata().context(doing())?;
         let identity = format!("{} {} {} {}", source.display(), found.ino(), found.len(), found.mtime());
-        self.publish(identity.as_bytes(), |draft| files::link_or_copy(&source, draft)).context(doing())
+        let pin = self.publish(identity.as_bytes(), |draft| files::link_or_copy(&source, draft)).context(doing())?;
+        let is_link = pin.metadata().is_ok_and(|pin| (pin.dev(), pin.ino()) == (found.dev(), found.ino()));
+        self.held.lock().entry(pin.clone()).or_default().is_link = is_link;
+        Ok(pin)
     }
 
     /// The same for contents that come from memory. It blocks on file I/O.
@@ -47,7 +57,7 @@ impl Pins {
             return Ok(pin);
         }
         let draft = self.dir.join(hex::encode(rand::random::<[u8; 8]>()));
-        self.held.lock().insert(draft.clone(), 1);
+        self.held.lock().insert(draft.clone(), Hold { users: 1, is_link: false });
         let written = fs::File::create_new(&draft).context(DOING).and_then(|file| {
             // Runtimes read it under other user ids.
             file.set_permissions(PermissionsExt::from_mode(0o644)).context(DOING)?;
@@ -68,16 +78,18 @@ impl Pins {
             let written = write(&draft).and_then(|()| fs::File::open(&draft)?.sync_all());
             written.and_then(|()| fs::rename(&draft, &pin)).inspect_err(|_| drop(fs::remove_file(&draft)))?;
         }
-        *held.entry(pin.clone()).or_default() += 1;
+        held.entry(pin.clone()).or_default().users += 1;
         Ok(pin)
     }
 
-    /// Says that this process is done with a pin; its links keep the contents alive.
+    /// Says that the caller is done with a pin, whose path may then vanish. Its links keep the contents.
     pub fn release(&self, pin: &Path) {
         let mut held = self.held.lock();
-        match held.get_mut(pin) {
-            Some(users @ 2..) => *users -= 1,
-            _ => drop(held.remove(pin)),
+        if let Some(Hold { users: users @ 2.., .. }) = held.get_mut(pin) {
+            *users -= 1;
+        } else if held.remove(pin).is_some_and(|hold| hold.is_link) {
+            // Cheap to make again. Another server's sweep would count it as a user, and neither would free the image.
+            let _ = fs::remove_file(pin);
         }
     }
 
@@ -89,5 +101,29 @@ impl Pins {
                 let _ = fs::remove_file(entry.path());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_evicted_image_that_two_servers_used_is_freed() {
+        let dir = tempfile::tempdir().unwrap();
+        let image = dir.path().join("image");
+        let file = fs::File::create(&image).unwrap();
+        let servers = ["one", "other"].map(|name| Pins::open(dir.path().join(name)).unwrap());
+
+        for pins in &servers {
+            let (first, second) = (pins.pin(&image).unwrap(), pins.pin(&image).unwrap());
+            pins.release(&first);
+            assert!(second.exists());
+            pins.release(&second);
+        }
+        fs::remove_file(image).unwrap();
+        servers.iter().for_each(Pins::sweep);
+
+        assert_eq!(file.metadata().unwrap().nlink(), 0);
     }
 }
