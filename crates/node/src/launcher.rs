@@ -40,7 +40,7 @@ impl Launcher {
         let slot = self.slot(resources, Priority::Cpus(resources.cpus)).await?;
         let boot = self.backend.boot(&slot, layers);
         let boot = async { if for_volumes { self.volumes.boot(&slot, boot).await } else { boot.await } };
-        let booted = guard(&slot, self.deadline(), None, "booting the guest", boot).await;
+        let booted = self.guard_start(&slot, self.deadline(), "booting the guest", boot).await;
         let machine = self.machine(slot, booted, &new_token()).await?;
         let ready = self.set_up(&machine).await;
         self.unless_failed(machine, ready).await
@@ -51,7 +51,7 @@ impl Launcher {
         self.require_backend(&source.backend, "the sandbox was started")?;
         let slot = self.slot(source.slot.resources, Priority::Cpus(source.slot.resources.cpus)).await?;
         let prepare = self.backend.prepare_restore(&slot, &source.slot);
-        match guard(&slot, self.deadline(), None, "preparing a guest", prepare).await {
+        match self.guard_start(&slot, self.deadline(), "preparing a guest", prepare).await {
             Ok(()) => Ok(slot),
             Err(error) => self.slots.release(&slot).await.and(Err(error)),
         }
@@ -75,10 +75,7 @@ impl Launcher {
             let restore = self.backend.restore(&slot, &snapshot.dir);
             self.volumes.restore(&slot, self.backend.traits().guest, &snapshot.dir, restore).await
         };
-        let restored = guard(&slot, self.copy_deadline(*resources), None, "restoring the guest", restore).await;
-        // A runtime that meets a full disk may die of a signal, and not say why.
-        let restored =
-            restored.map_err(|error| if self.disk.level() == Level::Ample { error } else { Error::DiskFull });
+        let restored = self.guard_start(&slot, self.copy_deadline(*resources), "restoring the guest", restore).await;
         let memory_lost = restored.as_ref().is_ok_and(|restored| restored.memory_lost);
         let token = if memory_lost { &new_token() } else { token };
         let machine = self.machine(slot, restored.map(|restored| restored.process), token).await?;
@@ -185,6 +182,16 @@ impl Launcher {
         Ok(slot)
     }
 
+    async fn guard_start<T>(
+        &self,
+        slot: &Slot,
+        deadline: Duration,
+        doing: &'static str,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.disk.blame_if_full(guard(slot, deadline, None, doing, call)).await
+    }
+
     async fn machine(&self, slot: Slot, started: Result<Process>, token: &str) -> Result<Machine> {
         match started {
             Ok(process) => Ok(Machine::new(slot, process, token, self.backend.traits().name.to_owned())),
@@ -199,7 +206,9 @@ impl Launcher {
             memory_mib: machine.slot.resources.memory_mib,
             max_processes: MAX_GUEST_PROCESSES,
         };
-        machine.while_alive("booting the guest", self.deadline(), machine.guest.setup(setup)).await
+        self.disk
+            .blame_if_full(machine.while_alive("booting the guest", self.deadline(), machine.guest.setup(setup)))
+            .await
     }
 
     pub fn check_disk_to_save(&self, machine: &Machine, purpose: Purpose) -> Result<()> {

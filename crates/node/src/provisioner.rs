@@ -136,7 +136,8 @@ impl Provisioner {
     }
 
     async fn renewed(&self, machine: Machine, hostname: &str, processes: bool) -> Result<Machine> {
-        let renewed = machine.renew(hostname.to_owned(), processes, self.launcher.deadline()).await;
+        let renewed = machine.renew(hostname.to_owned(), processes, self.launcher.deadline());
+        let renewed = self.launcher.disk.blame_if_full(renewed).await;
         self.launcher.unless_failed(machine, renewed).await
     }
 

@@ -86,9 +86,11 @@ impl Templates {
             self.launcher.boot(&files, resources, for_volumes).await
         };
         let booted = booted.await;
-        pinned.iter().for_each(|pin| self.pins.release(pin));
+        let pins = self.pins.clone();
+        // It may free a large file.
+        let _ = tokio::task::spawn_blocking(move || pinned.iter().for_each(|pin| pins.release(pin))).await;
         let machine = booted?;
-        let saved = self.save(&machine, name).await;
+        let saved = self.launcher.disk.blame_if_full(self.save(&machine, name)).await;
         self.launcher.dispose(&machine).await;
         saved
     }

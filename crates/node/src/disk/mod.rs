@@ -20,13 +20,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 use tokio::time::{Instant, sleep};
 
 pub use self::write_layer::WriteLayer;
 use crate::host::{blocking, files};
 use crate::machine::Machine;
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 /// The ballast's size, beyond what guests have written that has not reached the disk yet.
 const BALLAST_BYTES: u64 = 64 << 20;
@@ -54,6 +55,7 @@ pub struct DataDisk {
     /// What guests had written, at the last look, that was only in the host's memory.
     unflushed_bytes: AtomicU64,
     was_ample: AtomicBool,
+    last_short: Mutex<Option<Instant>>,
 }
 
 impl DataDisk {
@@ -64,6 +66,7 @@ impl DataDisk {
             ballast: tempfile::tempfile_in(dir).context("making a file on the data disk")?,
             unflushed_bytes: AtomicU64::new(0),
             was_ample: AtomicBool::new(true),
+            last_short: Mutex::default(),
         })
     }
 
@@ -84,9 +87,26 @@ impl DataDisk {
             _ => Level::Ample,
         };
         if level != Level::Ample {
+            *self.last_short.lock() = Some(Instant::now());
             self.resize_ballast(0);
         }
         level
+    }
+
+    /// Reports a failure of `start` as a full disk, if the room was seen to be short while it ran.
+    /// A runtime that meets a full disk often dies without a word, and its files are gone before anyone looks.
+    pub async fn blame_if_full<T>(&self, start: impl Future<Output = Result<T>>) -> Result<T> {
+        let began = Instant::now();
+        start.await.map_err(|error| {
+            let was_short = self.level() != Level::Ample || self.last_short.lock().is_some_and(|at| at >= began);
+            let names_its_cause =
+                matches!(error, Error::Missing(_) | Error::Unavailable(_) | Error::AtCapacity(_) | Error::DiskFull);
+            if names_its_cause || !was_short {
+                return error;
+            }
+            tracing::warn!(%error, "a guest failed while the data disk was full");
+            Error::DiskFull
+        })
     }
 
     /// Holds and releases the `guests` that run, for as long as it is polled.
@@ -149,5 +169,37 @@ impl DataDisk {
             now if now > bytes => self.ballast.set_len(bytes),
             _ => Ok(()),
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_start_that_met_a_shortage_is_told_that_the_disk_is_full() {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = DataDisk::open(dir.path(), 0).unwrap();
+        let silent_death = || Err::<(), _>(Error::host("starting", "exit status 128"));
+        let brief_shortage = || {
+            disk.unflushed_bytes.store(u64::MAX, Ordering::Relaxed);
+            assert_eq!(disk.level(), Level::Exhausted);
+            disk.unflushed_bytes.store(0, Ordering::Relaxed);
+        };
+
+        let during = disk.blame_if_full(async {
+            brief_shortage();
+            silent_death()
+        });
+        assert!(matches!(during.await, Err(Error::DiskFull)));
+
+        let missing = disk.blame_if_full(async {
+            brief_shortage();
+            Err::<(), _>(Error::Missing("the volume".to_owned()))
+        });
+        assert!(matches!(missing.await, Err(Error::Missing(_))));
+
+        sleep(Duration::from_millis(1)).await;
+        assert!(matches!(disk.blame_if_full(async { silent_death() }).await, Err(Error::Host { .. })));
     }
 }
