@@ -33,7 +33,8 @@ def catalogue(tmp_path):
     directory = shutil.copytree(HERE / "catalogue", tmp_path / "catalogue")
     for name in ["second", "third"]:
         (directory / "environments" / name).mkdir()
-        (directory / "environments" / name / "file").write_text(name)
+        # No other test may use these contents: an image that is also in the shared cache is never freed.
+        (directory / "environments" / name / "file").write_text(f"{name}, to be evicted")
         server = (directory / "servers/fixture.toml").read_text().replace('["fixture"]', f'["fixture", "{name}"]')
         (directory / f"servers/{name}.toml").write_text(server)
     return directory
