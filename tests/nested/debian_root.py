@@ -15,6 +15,8 @@ PACKAGES = [
     # What `sandlot doctor` asks for. The host has no network to get them later.
     *["mmdebstrap", "runsc"],
     *["docker-cli", "docker.io"],
+    # The tests that run inside make images of it.
+    "busybox-static",
 ]
 # For the tests that run inside, in the versions that the suite pins.
 LIBRARIES = ["cryptography", "httpx", "pytest", "pytest-timeout", "websockets"]
