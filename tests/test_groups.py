@@ -213,14 +213,15 @@ def test_a_fork_that_passes_the_accounts_limit_makes_no_copy(server):
 @one_backend
 @pytest.mark.slow
 def test_members_do_not_keep_each_other_awake_for_ever(server):
-    options = {"group": "chatty", "on_deadline": "pause", "ttl_seconds": STALL}
-    members = [greet(server.create(hostnames=[name], **options), name) for name in ["one", "other"]]
+    # With equal terms both could pause at once, and neither would wake the other.
+    terms, options = {"one": STALL, "other": 2 * STALL - 3}, {"group": "chatty", "on_deadline": "pause"}
+    members = [greet(server.create(hostnames=[name], ttl_seconds=terms[name], **options), name) for name in terms]
     for member, peer in zip(members, ["other", "one"], strict=True):
         member.exec(f"while sleep 0.1; do read -r _ < /dev/tcp/{peer}/7000; done", background=True)
 
     until(lambda: {each.get()["pause_reason"] for each in members} == {"deadline"}, "both to stay paused")
 
-    assert sum(each.get()["running_seconds"] for each in members) > 2 * STALL
+    assert members[0].get()["running_seconds"] > 1.5 * STALL, "the other has woken it for a second term"
     assert greeting(members[0], "other") == "other"
 
 
