@@ -13,7 +13,7 @@ from harness import Sandbox, ok, until
 from harness.accounts import new_account, refused
 from harness.books import PER_SECOND, assert_books_balance, credit
 from harness.cluster import MAX_SANDBOXES
-from harness.waiting import PATIENCE
+from harness.waiting import PATIENCE, STALL
 from harness.web import start_app, streamed, websocket
 from local.client import BUILD_SECONDS, acquire
 from test_dashboard import browser, page, press, sign_in  # noqa: F401
@@ -162,16 +162,16 @@ def test_an_admin_sees_each_node_through_each_replica(ingress, cluster, replicas
 def test_a_sandbox_expires_once_on_either_node_unless_it_was_extended(ingress, cluster):
     user = new_account(ingress, credit_usd=1)
     # Forks stay on their source's node, and their time starts only now.
-    families = []
+    families, ttl = [], STALL + 5
     for source in ingress.create_on_each(user):
-        extended, expiring = source.fork(count=2, ttl_seconds=6)
+        extended, expiring = source.fork(count=2, ttl_seconds=ttl)
         extended.post("/extend")
         source.destroy()
         families.append((extended, expiring))
 
     for extended, expiring in families:
         ended = until(lambda: (now := expiring.get())["deleted_at"] and now, "the sandbox to end")  # noqa: B023
-        assert (ended["status"], ended["end_reason"], ended["running_seconds"]) == ("deleted", "expired", 6)
+        assert (ended["status"], ended["end_reason"], ended["running_seconds"]) == ("deleted", "expired", ttl)
         assert ended["deleted_at"] >= ended["expires_at"]
         first_deadline = datetime.fromisoformat(extended.created["expires_at"]).timestamp()
         until(lambda: time.time() > first_deadline + 1, "its first deadline to pass")  # noqa: B023

@@ -468,7 +468,8 @@ def test_a_backup_has_the_volume_and_a_paused_sandbox_keeps_its_open_files(new_s
     paused, busy = (server.create(volumes=[volume.at()]) for _ in range(2))
     start_holder(paused)
     paused.post("/pause")
-    busy.exec("while :; do date >/data/draft && mv /data/draft /data/now; done", background=True)
+    # It replaces no file: one that is still open would be an orphan in the copy, which `e2fsck -n` takes for damage.
+    busy.exec("while :; do date >>/data/now; done", background=True)
     until(lambda: "now" in volume.names(), "the writer to begin")
 
     made = back_up(server, tmp_path / "backup")
@@ -494,7 +495,13 @@ def test_a_volume_that_a_killed_backup_left_frozen_is_thawed(new_server):
     sandbox = server.create(volumes=[volume.at()])
     image = server.data_dir / "volumes" / f"{volume.id}.img"
     device = os.stat(f"/dev/{leaks.loop_devices(server.data_dir / 'volumes')[0]}").st_rdev
-    top = next(path for path in Path(f"/proc/{server.process.pid}/fd").iterdir() if path.stat().st_dev == device)
+
+    def is_on_volume(descriptor):
+        # The server opens and closes others meanwhile.
+        with contextlib.suppress(FileNotFoundError):
+            return descriptor.stat().st_dev == device
+
+    top = next(filter(is_on_volume, Path(f"/proc/{server.process.pid}/fd").iterdir()))
     image.with_suffix(".frozen").write_text("x")
     descriptor = os.open(top, os.O_RDONLY)
     fcntl.ioctl(descriptor, 0xC0045877, 0)  # FIFREEZE
