@@ -148,9 +148,11 @@ def run(command, variables, programs, files):
 
 def _boot(disk):
     line = "console=ttyS0 loglevel=3 panic=-1 root=/dev/nvme0n1 rootwait rw rootflags=noinit_itable init=/init"
-    line += f" {KERNEL_OPTIONS}"
+    # The first of three CPUs runs no guest. Whenever any CPU restores its FPU, QEMU's `cpu_clear_ignne` rewrites
+    # flags of the first without a lock, which can undo that one's entry to or exit from a guest and crash the host.
+    line += f" isolcpus=0 {KERNEL_OPTIONS}"
     qemu = ["timeout", str(DEADLINE_SECONDS), "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"]
-    qemu += ["-machine", "q35", "-accel", "tcg", "-cpu", CPU, "-smp", "2", "-m", "6G"]
+    qemu += ["-machine", "q35", "-accel", "tcg", "-cpu", CPU, "-smp", "3", "-m", "6G"]
     qemu += ["-display", "none", "-serial", "stdio", "-kernel", KERNEL / "vmlinux", "-append", line]
     qemu += ["-drive", f"id=disk,file={disk},if=none,format=raw,cache=unsafe", "-device", "nvme,drive=disk,serial=0"]
     status = 1
