@@ -233,7 +233,8 @@ def test_a_shutdown_whose_pause_does_not_fit_names_the_sandbox_and_fails(new_ser
     with mounted(tmp_path, "ext4", gib=4) as disk:
         server = new_server(parent=disk, reserve_disk_mib=0, on_shutdown="pause")
         sandbox = server.create()
-        sandbox.run("head -c 40M /dev/urandom > /dev/shm/ballast")
+        # More than the room that is left, with the 64 MiB that the server keeps.
+        sandbox.run("head -c 120M /dev/urandom > /dev/shm/ballast")
         with (disk / "filler").open("wb") as filler:
             os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - (16 << 20))
 
@@ -243,7 +244,7 @@ def test_a_shutdown_whose_pause_does_not_fit_names_the_sandbox_and_fails(new_ser
         assert f"{sandbox.id} is still running" in server.log()
         (disk / "filler").unlink()
         server.start(on_shutdown="destroy")
-        assert sandbox.run("stat -c %s /dev/shm/ballast") == str(40 << 20)
+        assert sandbox.run("stat -c %s /dev/shm/ballast") == str(120 << 20)
         server.close()
 
 
