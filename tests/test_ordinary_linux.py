@@ -6,6 +6,7 @@ import pytest
 
 from harness import ok, until
 from harness.accounts import clear_account, new_account, refused
+from harness.counter import start_counter
 from harness.images import Layout, busybox_binary, entry, folder, layer, load
 from harness.runtimes import require_current_runtime
 from test_terminal import shown, terminal
@@ -58,6 +59,20 @@ def test_no_local_connection_hangs_after_a_fork_or_a_wake(sandbox, backend):
     child.run(connect)
     child.post("/pause")
     child.run(connect)
+
+
+def test_a_preview_answers_when_its_connection_meets_a_closed_one(sandbox, backend):
+    if backend != "gvisor":
+        pytest.skip("Linux lets a new connection replace a closed one")
+    # A small range that comes round again at once, where a guest's own takes seven wakes.
+    use_few_ports = "echo 20000 20079 > /proc/sys/net/ipv4/ip_local_port_range"
+    sandbox.run(use_few_ports, user="root")
+    url = start_counter(sandbox)
+    sandbox.run("for _ in $(seq 40); do curl -s 127.0.0.1:8000; done")
+    sandbox.post("/pause")
+    sandbox.run(use_few_ports, user="root")
+
+    assert [sandbox.fetch(f"{url}/next").text for _ in range(20)] == [str(each + 1) for each in range(20)]
 
 
 @pytest.mark.timeout(3600)

@@ -1,6 +1,7 @@
 //! Tunnels to the guest's servers, dialled from inside so that those bound to loopback work.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use sandlot_protocol::ports::{Listening, TUNNEL_ROUTE};
 use sandlot_protocol::{Failure, FailureKind};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::error::{Result, off_thread};
 use crate::wire::{self, Serve};
@@ -22,6 +24,9 @@ const ADDRESSES: [IpAddr; 3] =
     [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST), IpAddr::V4(GUEST_ADDRESS)];
 /// A local connection is slow only when the server's backlog is full.
 const DIAL_DEADLINE: Duration = Duration::from_secs(30);
+/// A restored gVisor guest can ignore a dial from a port that a closed connection used (see `system/local_ports.rs`).
+/// So one that has no answer after this long is made again, from another port.
+const REDIAL_AFTER: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 64 << 10;
 /// `TCP_LISTEN`, as `/proc/net/tcp` writes it.
 const LISTENING: &str = "0A";
@@ -58,7 +63,7 @@ async fn tunnel(State(restores): State<watch::Sender<()>>, Path(port): Path<u16>
 
 async fn dial(port: u16) -> Result<TcpStream> {
     for address in ADDRESSES.into_iter().filter(|_| port != AGENT_PORT) {
-        match tokio::time::timeout(DIAL_DEADLINE, TcpStream::connect((address, port))).await {
+        match timeout(DIAL_DEADLINE, dial_until_answered(address, port)).await {
             // With no listener, a socket can be given the very port that it dials, and connect to itself.
             Ok(Ok(server)) if server.local_addr().ok() != server.peer_addr().ok() => {
                 let _ = server.set_nodelay(true);
@@ -69,6 +74,14 @@ async fn dial(port: u16) -> Result<TcpStream> {
         }
     }
     Err(Failure::new(FailureKind::NotListening, format!("nothing is listening on port {port}")))
+}
+
+async fn dial_until_answered(address: IpAddr, port: u16) -> io::Result<TcpStream> {
+    loop {
+        if let Ok(answer) = timeout(REDIAL_AFTER, TcpStream::connect((address, port))).await {
+            return answer;
+        }
+    }
 }
 
 fn listeners(tables: &str) -> Vec<u16> {
