@@ -64,11 +64,12 @@ def test_no_local_connection_hangs_after_a_fork_or_a_wake(sandbox, backend):
 def test_a_preview_answers_when_its_connection_meets_a_closed_one(sandbox, backend):
     if backend != "gvisor":
         pytest.skip("Linux lets a new connection replace a closed one")
-    # A small range that comes round again at once, where a guest's own takes seven wakes.
+    # Each wake moves to a new range of local ports, and the seventh returns to the first. This forces that return.
     use_few_ports = "echo 20000 20079 > /proc/sys/net/ipv4/ip_local_port_range"
     sandbox.run(use_few_ports, user="root")
     url = start_counter(sandbox)
-    sandbox.run("for _ in $(seq 40); do curl -s 127.0.0.1:8000; done")
+    # The server closes first, so that each connection leaves it a socket in TIME_WAIT.
+    sandbox.run("for _ in $(seq 60); do curl -s --ignore-content-length 127.0.0.1:8000; done")
     sandbox.post("/pause")
     sandbox.run(use_few_ports, user="root")
 

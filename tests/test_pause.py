@@ -233,7 +233,7 @@ def test_a_shutdown_whose_pause_does_not_fit_names_the_sandbox_and_fails(new_ser
     with mounted(tmp_path, "ext4", gib=4) as disk:
         server = new_server(parent=disk, reserve_disk_mib=0, on_shutdown="pause")
         sandbox = server.create()
-        # More than the room that is left, with the 64 MiB that the server keeps.
+        # More than the 16 MiB left free plus the 64 MiB that the server gives up when the disk fills.
         sandbox.run("head -c 120M /dev/urandom > /dev/shm/ballast")
         with (disk / "filler").open("wb") as filler:
             os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - (16 << 20))

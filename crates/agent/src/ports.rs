@@ -22,7 +22,7 @@ use crate::wire::{self, Serve};
 
 const ADDRESSES: [IpAddr; 3] =
     [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST), IpAddr::V4(GUEST_ADDRESS)];
-/// A local connection is slow only when the server's backlog is full.
+/// How long to keep dialling a server whose backlog is full.
 const DIAL_DEADLINE: Duration = Duration::from_secs(30);
 /// A restored gVisor guest can ignore a dial from a port that a closed connection used (see `system/local_ports.rs`).
 /// So one that has no answer after this long is made again, from another port.
