@@ -69,7 +69,8 @@ impl From<Error> for sandlot_core::Error {
         let message = error.to_string();
         match error {
             Error::NotRunning | Error::Incompatible(_) => Self::conflict(message),
-            Error::Ended(_) | Error::Missing(_) => Self::not_found(message),
+            Error::Ended(_) => Self::not_found(message).with_code(sandlot_core::ErrorCode::SandboxEnded),
+            Error::Missing(_) => Self::not_found(message),
             Error::AtCapacity(_) => Self::limit(message),
             Error::DiskFull | Error::Unavailable(_) | Error::TimedOut(_) => Self::unavailable(message),
             Error::Host { .. } => Self::internal("operating the sandbox", message),

@@ -68,6 +68,7 @@ impl LiveSandbox {
     pub fn explain_call(&self, error: guest::Error) -> Error {
         match error {
             guest::Error::Refused(_) | guest::Error::Upload(_) => error.into(),
+            guest::Error::Node(error @ sandlot_node::Error::Ended(_)) => self.explain(error),
             _ => self.check_alive().err().unwrap_or_else(|| error.into()),
         }
     }

@@ -192,7 +192,11 @@ impl LiveSandbox {
 
     /// If the sandbox is ending, that is why the node failed.
     pub fn explain(&self, error: sandlot_node::Error) -> Error {
-        self.check_alive().err().unwrap_or_else(|| error.into())
+        self.check_alive().err().unwrap_or_else(|| match error {
+            // A call can hear of a death before the sandbox does.
+            sandlot_node::Error::Ended(death) => Ending::from(death).error(&self.id),
+            error => error.into(),
+        })
     }
 }
 

@@ -105,6 +105,19 @@ async fn a_death_that_is_reported_late_does_not_end_the_guest_that_replaced_it()
 }
 
 #[tokio::test]
+async fn a_call_that_hears_of_a_death_before_its_sandbox_does_gives_the_same_error() {
+    let machine = Machine::new();
+    let daemon = machine.start(10.0).await;
+    let live = daemon.create().await.unwrap();
+    let death = sandlot_node::Ending { reason: sandlot_node::EndReason::Crashed, detail: "it stopped".into() };
+
+    let error = live.explain_call(sandlot_node::guest::Error::Node(sandlot_node::Error::Ended(death)));
+
+    assert_eq!(error.code(), sandlot_api::ErrorCode::SandboxEnded);
+    assert_eq!(error.message(), format!("sandbox {} has ended (crashed): it stopped", live.id));
+}
+
+#[tokio::test]
 async fn shutdown_leaves_the_sandboxes_as_the_operator_chose() {
     for (choice, status) in [
         (OnShutdown::Pause, Status::Paused),
