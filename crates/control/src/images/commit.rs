@@ -41,7 +41,13 @@ impl Images {
         let slot = self.admit_job(&account).await?;
         let copy = self.builders.start_copy(live).await?;
         progress.say("Reading the sandbox's disk");
-        let disk = copy.guest.download_disk().await?.map_err(io::Error::other).boxed();
+        let disk = match copy.guest.download_disk().await {
+            // Passed on, this would say that the caller's own sandbox has ended.
+            Err(sandlot_node::guest::Error::Node(sandlot_node::Error::Ended(death))) => {
+                return Err(Error::unavailable(format!("the copy that was being read has ended: {}", death.detail)));
+            }
+            disk => disk?.map_err(io::Error::other).boxed(),
+        };
         let images = self.clone();
         let operation = async move {
             let _slot = slot;
