@@ -193,6 +193,8 @@ def test_a_terminal_is_the_same_shell_with_focus_after_a_reload_another_tab_and_
 
     server.stop()
     expect(screen).to_contain_text("Connecting again")
+    # A key that comes before the replay must not let that answer through.
+    screen.evaluate("setInterval(() => dispatchEvent(new KeyboardEvent('keydown')))")
     server.start()
     expect(screen).not_to_contain_text("Connecting again")
     echo("restarted", "same")

@@ -50,6 +50,8 @@ function run() {
   let waitsForEnter = false;
   /** Output that is shown again may hold questions to the terminal, whose answers would now land on the prompt. */
   let isReplay = false;
+  /** The user's first key or click ends a replay, but not before it is on the screen. */
+  let isDrawn = false;
 
   const say = (/** @type {string} */ text) => terminal.write(`\r\n\x1b[0;2m${text}\x1b[0m\r\n`);
 
@@ -88,11 +90,12 @@ function run() {
     socket.onopen = () => {
       ended = lost();
       isReplay = shell.startsWith("pid=");
+      isDrawn = false;
       if (isReplay) terminal.reset();
       else if (isRetry) say("That shell has ended. This is a new one.");
     };
     socket.onmessage = ({ data }) => {
-      if (typeof data !== "string") return terminal.write(new Uint8Array(data));
+      if (typeof data !== "string") return terminal.write(new Uint8Array(data), () => (isDrawn = true));
       const { type, pid, exit_code, message } = JSON.parse(data);
       if (type === "start") remember(pid);
       else ended = type === "exit" ? () => stop(`The shell exited with ${exit_code}. Press Enter for a new one.`) : lost(message);
@@ -106,7 +109,7 @@ function run() {
     if (waitsForEnter && keys === "\r") connect();
     else if (!(isReplay && keys.startsWith("\x1b"))) send(new TextEncoder().encode(keys));
   });
-  for (const event of ["keydown", "pointerdown"]) addEventListener(event, () => (isReplay = false), { capture: true });
+  for (const event of ["keydown", "pointerdown"]) addEventListener(event, () => (isReplay &&= !isDrawn), { capture: true });
   terminal.onResize((/** @type {object} */ size) => send(JSON.stringify({ type: "resize", ...size })));
   // Tab belongs to the shell, so the keyboard needs another way out.
   terminal.attachCustomKeyEventHandler((/** @type {KeyboardEvent} */ event) => !(event.shiftKey && event.key === "Tab"));
