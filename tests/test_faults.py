@@ -1,6 +1,8 @@
-"""Each step of each operation fails in turn, or the daemon dies there. The steps are named in `steps.rs`."""
+"""Each step of each operation fails in turn, or the daemon dies there. See `failpoints.rs`."""
 
+import contextlib
 import itertools
+import os
 import signal
 
 import httpx
@@ -10,6 +12,8 @@ from harness import Sandbox, binary, leaks, ok, until
 from harness.accounts import Caller, clear_account, new_account, refused
 from harness.consistency import assert_consistent, settled
 from harness.counter import count, start_counter
+from harness.runtimes import require_vm
+from harness.volumes import Volume
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -25,6 +29,16 @@ STEPS = {
     "resume": START | DROP | RECORD,
     "destroy": REMOVE | RECORD,
 }
+# Perl, because it starts quickly under emulation.
+CHANGES = """use Fcntl; chdir "/data"; umask 022;
+mkdir "d" or die "mkdir: $!";
+sysopen FILE, "f", O_WRONLY | O_CREAT | O_EXCL or die "create: $!";
+link "f", "l" or die "link: $!";
+rename "l", "d/l" or die "rename: $!";
+unlink "f" or die "unlink: $!";
+symlink "l", "d/s" or die "symlink: $!";"""
+# There is a step before and after each write. Making a file writes three times, and each other change twice.
+JOURNAL_STEPS = 2 * (3 * 3 + 3 * 2)
 
 
 @pytest.fixture
@@ -121,3 +135,58 @@ def test_a_guest_that_cannot_be_removed_goes_once_it_can(new_server, order):
     order.write_text("")
 
     until(lambda: not folder.exists(), "the next tidying")
+
+
+def run_into_a_kill(server, sandbox, order, step, command):
+    order.write_text(f"{step} kill write journal")
+    with contextlib.suppress(httpx.TransportError):
+        sandbox.exec(f"{command} >output 2>&1; touch ended", background=True)
+    assert server.process.wait(120) == -signal.SIGKILL
+
+
+def output_of(sandbox):
+    return sandbox.run("until [ -e ended ]; do sleep 0.1; done; rm ended; cat output")
+
+
+@pytest.mark.slow
+def test_a_vms_change_to_a_volume_happens_once_wherever_the_daemon_dies(new_server, backend, order):
+    require_vm(backend)
+    server = new_server(env={"SANDLOT_FAULT_FILE": str(order)})
+    sandbox = server.create(volumes=[Volume(server).at()])
+    sandbox.write("changes.pl", CHANGES)
+    user = sandbox.run("id -u")
+
+    for step in range(1, JOURNAL_STEPS + 1):
+        run_into_a_kill(server, sandbox, order, step, "perl changes.pl")
+        server.start()
+        assert output_of(sandbox) == "", step
+        found = sandbox.run("stat -c '%n %u %a' /data/* /data/*/* && rm -r /data/d").splitlines()
+        assert found == [f"/data/d {user} 755", f"/data/d/l {user} 644", f"/data/d/s {user} 777"], step
+
+    order.write_text(f"{JOURNAL_STEPS + 1} kill write journal")
+    sandbox.run("perl changes.pl")
+    assert order.read_text() == "1 kill write journal", "every step was tried"
+    order.write_text("")
+
+
+@pytest.mark.slow
+def test_an_interrupted_change_fails_if_another_took_the_name_meanwhile(new_server, backend, order):
+    require_vm(backend)
+    server = new_server(env={"SANDLOT_FAULT_FILE": str(order)})
+    volume = Volume(server)
+    sandbox = server.create(volumes=[volume.at()])
+    volume.write("job", "")
+    runtime = server.slot(sandbox.id)[1]["pid"]
+
+    def lose(command, route, status, **body):
+        # The second step is after the note and before the change.
+        run_into_a_kill(server, sandbox, order, 2, command)
+        # So that the guest does not ask again before the API has had its turn.
+        os.kill(runtime, signal.SIGSTOP)
+        server.start()
+        ok(volume.request("POST", route, json=body), status)
+        os.kill(runtime, signal.SIGCONT)
+        return output_of(sandbox)
+
+    assert "File exists" in lose("mkdir /data/lock", "/files/mkdir", 201, path="lock")
+    assert "No such file" in lose("mv /data/job /data/mine", "/files/move", 200, **{"from": "job", "to": "theirs"})

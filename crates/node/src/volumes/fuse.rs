@@ -1,10 +1,10 @@
 //! Serves a volume to a VM. Its agent passes on the requests of Linux's FUSE, one at a time.
 //!
 //! A request names its file by an [`Inode`], so any daemon can answer it, after any restore. The agent sends its
-//! request again when a connection dies. Most can be done twice; for the others, the last reply is kept in a file.
+//! request again when a connection dies. Most can be done twice; the others go through the [`Journal`].
 
 use std::collections::HashMap;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Result};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, FileType, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use sandlot_protocol::volumes::{MAX_DATA_BYTES, MAX_MESSAGE_BYTES};
-use sha2::{Digest, Sha256};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::journal::Journal;
 use super::tree::{Changes, Found, Inode, NewFile, ROOT, Rights, Tree, UNCHANGED};
 use crate::guest::{self, Guest, Tunnel};
 use crate::message::{FUSE_HEADER_BYTES as HEADER_BYTES, Reply, Request};
@@ -58,22 +58,18 @@ const FEATURES: u32 = 1 << 5 | 1 << 22;
 const CACHE_SECONDS: u64 = 1;
 /// The open files that stay usable after they are deleted. Each takes one of the daemon's descriptors.
 const MAX_HELD: usize = 256;
-/// The request's digest, the reply's length, and the longest reply to one of [`ONCE_ONLY`].
-const RECORD_BYTES: usize = 256;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Session {
     tree: Arc<Tree>,
     /// Each with how often the guest has it open.
     held: HashMap<Inode, (File, u64)>,
-    /// Locked during a request that it will record.
-    last_reply: File,
+    journal: Journal,
 }
 
 impl Session {
-    pub fn new(tree: Arc<Tree>, last_reply: &Path) -> Result<Self> {
-        let last_reply = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(last_reply)?;
-        Ok(Self { tree, held: HashMap::new(), last_reply })
+    pub fn new(tree: Arc<Tree>, journal: &Path) -> Result<Self> {
+        Ok(Self { tree, held: HashMap::new(), journal: Journal::open(journal)? })
     }
 
     /// Returns when the guest is gone.
@@ -95,16 +91,11 @@ impl Session {
         if !ONCE_ONLY.contains(&operation) {
             return Ok(self.reply_to(operation, unique, request));
         }
-        let (digest, mut record) = (Sha256::digest(message), [0; RECORD_BYTES]);
-        self.last_reply.read_at(&mut record, 0)?;
-        if let Some(recorded) = record.strip_prefix(&digest[..]) {
-            return Ok(Request(recorded).counted()?.to_vec());
+        if let Some(reply) = self.journal.begin(message)? {
+            return Ok(reply);
         }
-        self.last_reply.lock()?;
         let reply = self.reply_to(operation, unique, request);
-        // Without the record a request can only fail where it had worked, and only if its connection dies now.
-        let _ = self.last_reply.write_all_at(&Reply::default().bytes(&digest).counted(&reply).0, 0);
-        self.last_reply.unlock().map(|()| reply)
+        self.journal.end(&reply).map(|()| reply)
     }
 
     fn reply_to(&mut self, operation: u32, unique: u64, request: Request<'_>) -> Vec<u8> {
@@ -120,12 +111,14 @@ impl Session {
 
     fn perform(&mut self, operation: u32, mut request: Request<'_>, reply: &mut Reply) -> Result<()> {
         let (node, uid, gid, _pid_and_padding) = (request.u64()?, request.u32()?, request.u32()?, request.u64()?);
-        let (tree, rights) = (self.tree.clone(), |mode| Rights { mode, uid, gid });
         if operation == RELEASE {
             self.release(node);
             return Ok(());
         }
-        let found = self.find(node)?;
+        let (tree, journal, found) = (&self.tree, &self.journal, self.find(node)?);
+        let make = |name, new, mode| {
+            tree.give_rights_in(&found, journal.make_private(&found, name, new)?, Rights { mode, uid, gid })
+        };
         match operation {
             INIT => {
                 reply.u32(VERSION.0).u32(VERSION.1).u32(MAX_DATA_BYTES as u32).u32(FEATURES).zeros(4);
@@ -137,20 +130,20 @@ impl Session {
             READLINK => reply.0.extend(found.read_link()?),
             SYMLINK => {
                 let (name, target) = (request.terminated()?, request.terminated()?);
-                entry(reply, &tree.make(&found, name, NewFile::Symlink(target), rights(0))?);
+                entry(reply, &make(name, NewFile::Symlink(target), 0)?);
             }
             MKNOD => {
                 let (mode, _, name) = (request.u32()?, request.bytes(12)?, request.terminated()?);
-                entry(reply, &tree.make(&found, name, NewFile::Node(FileType::from_raw_mode(mode)), rights(mode))?);
+                entry(reply, &make(name, NewFile::Node(FileType::from_raw_mode(mode)), mode)?);
             }
             MKDIR => {
                 let (mode, _, name) = (request.u32()?, request.u32()?, request.terminated()?);
-                entry(reply, &tree.make(&found, name, NewFile::Directory, rights(mode))?);
+                entry(reply, &make(name, NewFile::Directory, mode)?);
             }
             CREATE => {
                 let (flags, mode, _, name) = (request.u32()?, request.u32()?, request.u64()?, request.terminated()?);
                 let is_exclusive = OFlags::from_bits_retain(flags).contains(OFlags::EXCL);
-                let made = match tree.make(&found, name, NewFile::Node(FileType::RegularFile), rights(mode)) {
+                let made = match make(name, NewFile::Node(FileType::RegularFile), mode) {
                     // Another sandbox was first. This makes the guest look again, and open that file.
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists && !is_exclusive => Err(Errno::STALE)?,
                     made => made?,
@@ -158,15 +151,15 @@ impl Session {
                 entry(reply, &made);
                 self.hold(made, reply);
             }
-            UNLINK | RMDIR => found.unlink(request.terminated()?, operation == RMDIR)?,
+            UNLINK | RMDIR => journal.unlink(&found, request.terminated()?, operation == RMDIR)?,
             RENAME | RENAME2 => {
                 let to = self.find(request.u64()?)?;
                 let flags = if operation == RENAME2 { request.u64()? as u32 } else { 0 };
-                found.rename(request.terminated()?, &to, request.terminated()?, flags)?;
+                journal.rename(&found, request.terminated()?, &to, request.terminated()?, flags)?;
             }
             LINK => {
                 let target = self.find(request.u64()?)?;
-                entry(reply, &found.link(request.terminated()?, &target)?);
+                entry(reply, &journal.link(&found, request.terminated()?, &target)?);
             }
             OPEN => {
                 // A read-only volume refuses here, and not at the first write.

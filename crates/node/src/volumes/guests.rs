@@ -50,7 +50,7 @@ pub fn has_mounts(dir: &Path) -> bool {
     Record::read(dir).is_ok_and(|record| record.is_some_and(|record| !record.mounts.is_empty()))
 }
 
-fn last_reply_file(mount: &Mount) -> String {
+fn journal_file(mount: &Mount) -> String {
     format!("{}.reply", mount.id)
 }
 
@@ -73,7 +73,7 @@ impl Volumes {
         let mut trees = Vec::new();
         for mount in &mounts {
             trees.push((mount.id.clone(), self.open(&mount.id, mount.read_only).await?));
-            let name = last_reply_file(mount);
+            let name = journal_file(mount);
             unless_gone(fs::copy(snapshot.join(&name), slot.dir.join(&name))).context("restoring a volume")?;
         }
         Record { mounts, names: None }.write(&slot.dir)?;
@@ -103,7 +103,7 @@ impl Volumes {
             if !runs_linux {
                 record.names = Some(gofer::names(&slot)?);
             }
-            for name in record.mounts.iter().map(last_reply_file) {
+            for name in record.mounts.iter().map(journal_file) {
                 let copy = File::open(slot.join(&name)).and_then(|mut file| {
                     // This waits for a request that is being answered.
                     file.lock_shared()?;
@@ -147,10 +147,10 @@ impl Volumes {
         let record = machine.traits.runs_linux.then(|| Record::read(&machine.slot.dir).ok().flatten());
         for mount in record.flatten().unwrap_or_default().mounts {
             let (volumes, guest) = (self.clone(), machine.guest.clone());
-            let last_reply = machine.slot.dir.join(last_reply_file(&mount));
+            let journal = machine.slot.dir.join(journal_file(&mount));
             tokio::spawn(async move {
                 let tree = volumes.open(&mount.id, mount.read_only).await;
-                match tree.and_then(|tree| fuse::Session::new(tree, &last_reply).context("serving a volume")) {
+                match tree.and_then(|tree| fuse::Session::new(tree, &journal).context("serving a volume")) {
                     Ok(session) => session.serve(guest, mount.id).await,
                     Err(error) => tracing::error!(%error, volume = mount.id, "a guest's volume is not served"),
                 }

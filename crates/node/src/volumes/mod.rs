@@ -9,6 +9,7 @@ mod fuse;
 pub mod gofer;
 mod guests;
 mod image;
+mod journal;
 mod tree;
 
 use std::collections::HashMap;

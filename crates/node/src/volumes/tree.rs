@@ -109,6 +109,32 @@ impl Found {
         Ok(rustix::fs::readlinkat(&self.file, "", Vec::new())?.into_bytes())
     }
 
+    /// Makes an entry that only its maker can use, until [`Tree::give_rights_in`].
+    pub fn make_private(&self, name: &[u8], new: NewFile<'_>) -> Result<Self> {
+        let name = checked(name)?;
+        match new {
+            NewFile::Node(kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket)) => {
+                rustix::fs::mknodat(&self.file, name, kind, Mode::RWXU, 0)?;
+            }
+            NewFile::Node(_) => return Err(Errno::PERM.into()),
+            NewFile::Directory => rustix::fs::mkdirat(&self.file, name, Mode::RWXU)?,
+            NewFile::Symlink(target) => rustix::fs::symlinkat(target, &self.file, name)?,
+        }
+        self.child(name)
+    }
+
+    /// Whether it is as the daemon's [`Self::make_private`] leaves such a file.
+    pub fn is_as_made(&self, new: &NewFile<'_>) -> bool {
+        let (file, kind) = (&self.metadata, FileType::from_raw_mode(self.metadata.mode()));
+        let is_private = file.mode() & 0o777 == Mode::RWXU.bits();
+        let is_alike = match new {
+            NewFile::Node(wanted) => kind == *wanted && is_private && file.len() == 0,
+            NewFile::Directory => kind == FileType::Directory && is_private,
+            NewFile::Symlink(target) => self.read_link().is_ok_and(|found| found == *target),
+        };
+        is_alike && file.uid() == 0
+    }
+
     pub fn link(&self, name: &[u8], target: &Self) -> Result<Self> {
         rustix::fs::linkat(&target.file, "", &self.file, checked(name)?, AtFlags::EMPTY_PATH)?;
         self.child(name)
@@ -170,17 +196,12 @@ impl Tree {
         self.open_inode(found.inode, flags & (OFlags::RWMODE | OFlags::TRUNC))
     }
 
-    pub(super) fn make(&self, dir: &Found, name: &[u8], new: NewFile<'_>, mut rights: Rights) -> Result<Found> {
-        let (name, private) = (checked(name)?, Mode::RWXU);
-        match new {
-            NewFile::Node(kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket)) => {
-                rustix::fs::mknodat(&dir.file, name, kind, private, 0)?;
-            }
-            NewFile::Node(_) => return Err(Errno::PERM.into()),
-            NewFile::Directory => rustix::fs::mkdirat(&dir.file, name, private)?,
-            NewFile::Symlink(target) => rustix::fs::symlinkat(target, &dir.file, name)?,
-        }
-        let made = dir.child(name)?;
+    pub(super) fn make(&self, dir: &Found, name: &[u8], new: NewFile<'_>, rights: Rights) -> Result<Found> {
+        self.give_rights_in(dir, dir.make_private(name, new)?, rights)
+    }
+
+    /// A directory with the setgid bit passes on its group.
+    pub(super) fn give_rights_in(&self, dir: &Found, made: Found, mut rights: Rights) -> Result<Found> {
         if dir.metadata.mode() & libc::S_ISGID != 0 {
             rights.gid = dir.metadata.gid();
             rights.mode |= if made.metadata.is_dir() { libc::S_ISGID } else { 0 };
