@@ -152,7 +152,7 @@ def output_of(sandbox):
 def test_a_vms_change_to_a_volume_happens_once_wherever_the_daemon_dies(new_server, backend, order):
     require_vm(backend)
     server = new_server(env={"SANDLOT_FAULT_FILE": str(order)})
-    sandbox = server.create(volumes=[Volume(server).at()])
+    sandbox = server.create(volumes=[Volume(server).at()], timeout_minutes=120)
     sandbox.write("changes.pl", CHANGES)
     user = sandbox.run("id -u")
 

@@ -117,7 +117,7 @@ impl Session {
         }
         let (tree, journal, found) = (&self.tree, &self.journal, self.find(node)?);
         let make = |name, new, mode| {
-            tree.give_rights_in(&found, journal.make_private(&found, name, new)?, Rights { mode, uid, gid })
+            tree.give_rights_in(&found, journal.make_private(tree, &found, name, new)?, Rights { mode, uid, gid })
         };
         match operation {
             INIT => {

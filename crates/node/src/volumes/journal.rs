@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use sandlot_core::failpoints;
 use sha2::{Digest, Sha256};
 
-use super::tree::{Found, Inode, NewFile};
+use super::tree::{Found, Inode, NewFile, Tree};
 use crate::message::{Reply, Request};
 use crate::transfer::unless_gone;
 
@@ -55,9 +55,12 @@ impl Journal {
     }
 
     /// As [`Found::make_private`]. A file whose inode was not noted yet is known by having no rights of its own.
-    pub fn make_private(&self, dir: &Found, name: &[u8], new: NewFile<'_>) -> Result<Found> {
+    pub fn make_private(&self, tree: &Tree, dir: &Found, name: &[u8], new: NewFile<'_>) -> Result<Found> {
+        // Not by its name, which another sandbox may have changed since.
+        if let Some(Ok(made)) = self.earlier_note.filter(|noted| *noted != NO_INODE_YET).map(|noted| tree.find(noted)) {
+            return Ok(made);
+        }
         let made = match unless_gone(dir.child(name))? {
-            Some(file) if self.earlier_note == Some(file.inode) => file,
             Some(file) if self.earlier_note == Some(NO_INODE_YET) && file.is_as_made(&new) => file,
             Some(_) => return Err(Errno::EXIST.into()),
             None => {
