@@ -54,7 +54,7 @@ impl Journal {
         self.file.unlock()
     }
 
-    /// As [`Found::make_private`]. A file whose inode was not noted yet is known by having no rights of its own.
+    /// As [`Found::make_private`]. If the kill came before the new inode was noted, the file is still private.
     pub fn make_private(&self, tree: &Tree, dir: &Found, name: &[u8], new: NewFile<'_>) -> Result<Found> {
         // Not by its name, which another sandbox may have changed since.
         if let Some(Ok(made)) = self.earlier_note.filter(|noted| *noted != NO_INODE_YET).map(|noted| tree.find(noted)) {
@@ -107,6 +107,7 @@ impl Journal {
 
     /// Without its record a request can only fail where it had worked, and only if its connection dies now.
     fn write(&self, record: &Reply) {
+        // A test kills the daemon on either side of the write.
         let _ = failpoints::reach("write journal");
         let _ = self.file.write_all_at(&record.0, 0);
         let _ = failpoints::reach("write journal");
